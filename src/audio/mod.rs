@@ -1,0 +1,1 @@
+//! Decoding, resampling, mu-law and WAV output.

@@ -1,0 +1,45 @@
+//! The typed, fully resolved configuration.
+
+mod mel;
+mod model;
+mod train;
+
+use serde::{Deserialize, Serialize};
+
+pub use mel::*;
+pub use model::*;
+pub use train::*;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub mel: MelConfig,
+    pub audio: AudioConfig,
+    pub model: ModelConfig,
+    pub train: TrainConfig,
+}
+
+/// How samples become classes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AudioConfig {
+    pub bits: u32,
+    pub preemphasis: f64,
+}
+
+impl Default for AudioConfig {
+    fn default() -> Self {
+        Self { bits: 8, preemphasis: 0.85 }
+    }
+}
+
+impl AudioConfig {
+    pub fn classes(&self) -> usize {
+        1 << self.bits
+    }
+
+    /// The class of a silent sample.
+    pub fn silence(&self) -> u32 {
+        1 << (self.bits - 1)
+    }
+}

@@ -1,0 +1,46 @@
+//! The `[train]` section.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TrainConfig {
+    pub steps: u64,
+    pub seed: u64,
+    pub batch_size: usize,
+    pub segment_frames: usize,
+    /// Each device works through its items in this many passes; 0 lets melwave choose.
+    pub micro_batches: usize,
+    pub learning_rate: f64,
+    pub warmup_steps: u64,
+    pub weight_decay: f64,
+    pub clip_norm: f64,
+    pub ema_decay: f64,
+    pub gain_db: f64,
+    pub carry_state: bool,
+    pub log_every: u64,
+    pub valid_every: u64,
+    pub checkpoint_every: u64,
+}
+
+impl Default for TrainConfig {
+    fn default() -> Self {
+        Self {
+            steps: 10_000,
+            seed: 0,
+            batch_size: 8,
+            segment_frames: 64,
+            micro_batches: 0,
+            learning_rate: 3e-3,
+            warmup_steps: 100,
+            weight_decay: 0.01,
+            clip_norm: 1.0,
+            ema_decay: 0.999,
+            gain_db: 0.0,
+            carry_state: false,
+            log_every: 50,
+            valid_every: 1000,
+            checkpoint_every: 1000,
+        }
+    }
+}

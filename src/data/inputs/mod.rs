@@ -1,0 +1,1 @@
+//! Turning the user's paths into named clips.

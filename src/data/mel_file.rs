@@ -1,0 +1,1 @@
+//! Mels that other programs saved.

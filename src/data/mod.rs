@@ -1,0 +1,4 @@
+//! Finding inputs, datasets, and drawing items from them.
+
+pub mod inputs;
+pub mod mel_file;

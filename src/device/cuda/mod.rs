@@ -1,0 +1,82 @@
+//! One stream on one GPU, through the driver API alone.
+
+mod launch;
+mod memory;
+mod staging;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::{Context, Result};
+use candle_core::cuda::cudarc::driver::{CudaContext, CudaStream};
+pub use candle_core::cuda::cudarc::driver::{DeviceRepr, DriverError, result as driver, sys};
+
+pub use launch::{Argument, Kernel, Launch, Module};
+pub use memory::{GpuBuffer, Ptr};
+pub use staging::Download;
+
+/// Clones share the stream. Two replicas on one card each open their own.
+#[derive(Clone)]
+pub struct Gpu(Arc<Shared>);
+
+struct Shared {
+    stream: Arc<CudaStream>,
+    multiprocessors: usize,
+    shared_memory_limit: usize,
+    modules: Mutex<HashMap<&'static str, launch::LoadedModule>>,
+    staging: Mutex<staging::Pool>,
+    live_bytes: AtomicUsize,
+    peak_bytes: AtomicUsize,
+    candle: OnceLock<candle_core::Device>,
+}
+
+impl Gpu {
+    /// Creates a context on the driver's device `ordinal` and on no other.
+    pub fn open(ordinal: usize) -> Result<Self> {
+        use sys::CUdevice_attribute::*;
+        let context = CudaContext::new(ordinal).with_context(|| format!("cannot open GPU {ordinal}"))?;
+        Ok(Self(Arc::new(Shared {
+            stream: context.new_stream()?,
+            multiprocessors: context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+            shared_memory_limit: context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
+            modules: Mutex::default(),
+            staging: Mutex::default(),
+            live_bytes: AtomicUsize::new(0),
+            peak_bytes: AtomicUsize::new(0),
+            candle: OnceLock::new(),
+        })))
+    }
+
+    pub fn multiprocessors(&self) -> usize {
+        self.0.multiprocessors
+    }
+
+    /// The most shared memory, in bytes, that one block can have.
+    pub fn shared_memory_limit(&self) -> usize {
+        self.0.shared_memory_limit
+    }
+
+    /// The most bytes that this stream's buffers have held at once.
+    pub fn peak_bytes(&self) -> usize {
+        self.0.peak_bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        Ok(self.0.stream.synchronize()?)
+    }
+
+    /// Makes this GPU's context current on the calling thread, and returns the stream for a driver call.
+    pub fn bind(&self) -> Result<sys::CUstream> {
+        self.0.stream.context().bind_to_thread()?;
+        Ok(self.0.stream.cu_stream())
+    }
+
+    pub(super) fn candle(&self) -> Result<candle_core::Device> {
+        if let Some(device) = self.0.candle.get() {
+            return Ok(device.clone());
+        }
+        let device = candle_core::Device::new_cuda_with_stream(self.0.stream.context().ordinal())?;
+        Ok(self.0.candle.get_or_init(|| device).clone())
+    }
+}

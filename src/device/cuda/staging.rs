@@ -1,0 +1,114 @@
+//! Copies between host and device that do not stall the host, through reused page-locked memory.
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+
+use anyhow::Result;
+use bytemuck::Pod;
+use candle_core::cuda::cudarc::driver::CudaEvent;
+
+use super::{Gpu, Ptr, driver, sys};
+
+/// With this many blocks of one size in flight, the host waits for the oldest instead of running further ahead.
+const BLOCKS_PER_SIZE: usize = 16;
+const SMALLEST_BLOCK: usize = 1 << 16;
+
+/// Page-locked memory, and the event that marks the end of the last copy through it.
+struct Block {
+    start: *mut u8,
+    bytes: usize,
+    copied: CudaEvent,
+}
+
+// SAFETY: a block is plain memory with one owner.
+unsafe impl Send for Block {}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if self.copied.synchronize().is_ok() {
+            // SAFETY: the memory came from `malloc_host`, and no copy uses it any more.
+            let _ = unsafe { driver::free_host(self.start.cast()) };
+        }
+    }
+}
+
+/// Blocks that nobody holds, oldest first.
+#[derive(Default)]
+pub(super) struct Pool(VecDeque<Block>);
+
+impl Gpu {
+    fn take_block(&self, bytes: usize) -> Result<Block> {
+        let bytes = bytes.next_power_of_two().max(SMALLEST_BLOCK);
+        let mut pool = self.0.staging.lock().unwrap();
+        let crowded = pool.0.iter().filter(|block| block.bytes == bytes).count() >= BLOCKS_PER_SIZE;
+        let oldest = pool.0.iter().position(|block| block.bytes == bytes);
+        let reusable = oldest.filter(|&index| crowded || pool.0[index].copied.is_complete());
+        let reused = reusable.and_then(|index| pool.0.remove(index));
+        drop(pool);
+        if let Some(block) = reused {
+            block.copied.synchronize()?;
+            return Ok(block);
+        }
+        let copied = self.0.stream.context().new_event(None)?;
+        // SAFETY: the context is current, and each use writes the bytes that it later reads.
+        let start = unsafe { driver::malloc_host(bytes, 0) }?.cast();
+        Ok(Block { start, bytes, copied })
+    }
+
+    fn return_block(&self, block: Block) {
+        self.0.staging.lock().unwrap().0.push_back(block);
+    }
+
+    /// # Safety
+    /// `target` must have room for `bytes`.
+    pub(super) unsafe fn send(&self, target: sys::CUdeviceptr, bytes: &[u8]) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let stream = self.bind()?;
+        let block = self.take_block(bytes.len())?;
+        // SAFETY: the block is large enough and idle, and is not reused before the event below has passed.
+        unsafe {
+            block.start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            driver::memcpy_htod_async(target, std::slice::from_raw_parts(block.start, bytes.len()), stream)?;
+        }
+        block.copied.record(&self.0.stream)?;
+        self.return_block(block);
+        Ok(())
+    }
+
+    /// # Safety
+    /// `source` must hold `len` elements.
+    pub(super) unsafe fn fetch<T: Pod>(&self, source: Ptr<T>, len: usize) -> Result<Download<T>> {
+        let (stream, bytes) = (self.bind()?, len * size_of::<T>());
+        let block = self.take_block(bytes)?;
+        if bytes > 0 {
+            // SAFETY: the block is large enough, and nothing reads it before the event below has passed.
+            unsafe { sys::cuMemcpyDtoHAsync_v2(block.start.cast(), source.0, bytes, stream) }.result()?;
+        }
+        block.copied.record(&self.0.stream)?;
+        Ok(Download { block, gpu: self.clone(), len, element: PhantomData })
+    }
+}
+
+/// A copy to the host that may still be running. Any thread can wait for it.
+pub struct Download<T> {
+    block: Block,
+    gpu: Gpu,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Download<T> {
+    pub fn is_ready(&self) -> bool {
+        self.block.copied.is_complete()
+    }
+
+    pub fn wait(self) -> Result<Vec<T>> {
+        self.block.copied.synchronize()?;
+        // SAFETY: the finished copy wrote `len` elements, and page-locked memory is aligned for any of them.
+        let values = unsafe { std::slice::from_raw_parts(self.block.start.cast::<T>(), self.len) }.to_vec();
+        self.gpu.return_block(self.block);
+        Ok(values)
+    }
+}

@@ -1,0 +1,69 @@
+//! Devices, the memory on them, and the ways they meet.
+
+mod buffer;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytemuck::Pod;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+pub use buffer::{Buffer, Pending};
+
+/// An open device. Work given to it runs in order, and on a GPU may still be running when the call returns.
+#[derive(Clone)]
+pub enum Device {
+    Cpu(Arc<ThreadPool>),
+    #[cfg(feature = "cuda")]
+    Gpu(cuda::Gpu),
+}
+
+impl Device {
+    pub fn cpu(threads: usize) -> Result<Self> {
+        Ok(Self::Cpu(Arc::new(ThreadPoolBuilder::new().num_threads(threads).build()?)))
+    }
+
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        Ok(match self {
+            Self::Cpu(_) => Buffer::Host(vec![T::zeroed(); len]),
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu) => Buffer::Gpu(gpu.zeros(len)?),
+        })
+    }
+
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let mut buffer = self.zeros(values.len())?;
+        buffer.assign(values)?;
+        Ok(buffer)
+    }
+
+    /// Waits until all work given so far is done.
+    pub fn synchronize(&self) -> Result<()> {
+        match self {
+            Self::Cpu(_) => Ok(()),
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu) => gpu.synchronize(),
+        }
+    }
+
+    /// The same hardware as candle sees it. On a GPU this starts cuBLAS, so the fused kernels stay away from it.
+    pub fn candle(&self) -> Result<candle_core::Device> {
+        match self {
+            Self::Cpu(_) => Ok(candle_core::Device::Cpu),
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu) => gpu.candle(),
+        }
+    }
+}
+
+/// The CPU, and in a CUDA build the first GPU too.
+#[cfg(test)]
+pub fn test_devices() -> Vec<Device> {
+    vec![
+        Device::cpu(2).unwrap(),
+        #[cfg(feature = "cuda")]
+        Device::Gpu(cuda::Gpu::open(0).unwrap()),
+    ]
+}

@@ -1,0 +1,1 @@
+//! Kernels for the CPU, compiled once per instruction set and chosen at run time.

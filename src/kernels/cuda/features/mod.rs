@@ -1,0 +1,1 @@
+//! STFT, mel projection and mu-law on a GPU.

@@ -1,0 +1,66 @@
+// Sums and the optimizer, over whole flat buffers.
+#include "ptx.cuh"
+
+constexpr int SUM_BLOCKS = 128;
+
+extern "C" __global__ void add_into(float *target, const float *source, unsigned count) {
+    wait_for_previous_kernel();
+    unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < count) target[i] += source[i];
+}
+
+// The sum over the block, in thread 0.
+__device__ double block_sum(double value) {
+    __shared__ double of_warp[32];
+    for (int offset = 16; offset; offset /= 2) value += __shfl_xor_sync(~0u, value, offset);
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    if (threadIdx.x == 0)
+        for (unsigned warp = 1; warp < blockDim.x / 32; warp++) value += of_warp[warp];
+    return value;
+}
+
+// Whichever block ends last adds up the blocks' sums, always in the same order.
+extern "C" __global__ void sum_into(float *target, const float *source, unsigned count, unsigned squares, double *scratch) {
+    __shared__ bool is_last;
+    wait_for_previous_kernel();
+    double sum = 0;
+#pragma unroll 8
+    for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += SUM_BLOCKS * blockDim.x) {
+        double value = source[i];
+        sum += squares ? value * value : value;
+    }
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) {
+        scratch[blockIdx.x] = sum;
+        __threadfence();
+        is_last = atomicInc(reinterpret_cast<unsigned *>(scratch + SUM_BLOCKS), SUM_BLOCKS - 1) == SUM_BLOCKS - 1;
+        __threadfence();
+    }
+    __syncthreads();
+    if (!is_last) return;
+    sum = block_sum(threadIdx.x < SUM_BLOCKS ? static_cast<volatile double *>(scratch)[threadIdx.x] : 0.0);
+    if (threadIdx.x == 0) *target += float(sum);
+}
+
+struct AdamW {
+    float learning_rate, beta1, beta2, epsilon, weight_decay, first_correction, second_correction, clip_norm, average_decay;
+};
+
+extern "C" __global__ void adamw(float *weights, float *first_moment, float *second_moment, float *average,
+                                 const float *gradient, const float *squared_norm, unsigned count, AdamW step) {
+    wait_for_previous_kernel();
+    unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= count || !isfinite(*squared_norm)) return;
+    float slope = gradient[i] * fminf(step.clip_norm / (sqrtf(*squared_norm) + 1e-6f), 1.0f);
+    float first = step.beta1 * first_moment[i] + (1 - step.beta1) * slope;
+    float second = step.beta2 * second_moment[i] + (1 - step.beta2) * slope * slope;
+    float spread = sqrtf(second / step.second_correction) + step.epsilon;
+    float weight = weights[i] * (1 - step.learning_rate * step.weight_decay) -
+                   step.learning_rate / step.first_correction * first / spread;
+    first_moment[i] = first;
+    second_moment[i] = second;
+    weights[i] = weight;
+    average[i] = step.average_decay * average[i] + (1 - step.average_decay) * weight;
+}

@@ -1,0 +1,56 @@
+//! Launchers for `flat.cu`; `kernels::flat` checks the lengths and holds the tests.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use crate::device::cuda::{Argument, GpuBuffer, Launch, Module};
+use crate::kernels::flat::{AdamW, OptimizerState, Terms};
+
+static MODULE: Module = module!("flat");
+/// As in `flat.cu`.
+const SUM_BLOCKS: usize = 128;
+
+impl Argument for AdamW {}
+
+pub fn add(target: &mut GpuBuffer<f32>, source: &GpuBuffer<f32>) -> Result<()> {
+    let kernel = target.device().kernel(&MODULE, "add_into")?;
+    // SAFETY: the target is at least as long as the source.
+    unsafe { kernel.launch(Launch::elementwise(source.len()), &[&target.ptr(), &source.ptr(), &(source.len() as u32)]) }
+}
+
+pub fn accumulate(
+    scratch: &mut Option<GpuBuffer<f64>>,
+    terms: Terms,
+    (source, range): (&GpuBuffer<f32>, Range<usize>),
+    (target, index): (&mut GpuBuffer<f32>, usize),
+) -> Result<()> {
+    let gpu = source.device();
+    let scratch = match scratch {
+        Some(scratch) => scratch,
+        None => scratch.insert(gpu.zeros(SUM_BLOCKS + 1)?),
+    };
+    let (first, count, squares) =
+        (source.ptr().add(range.start), range.len() as u32, u32::from(terms == Terms::Squares));
+    let launch = Launch { early: true, ..Launch::new(SUM_BLOCKS, 512) };
+    // SAFETY: the range and the index are inside their buffers; the scratch holds a sum per block and a counter.
+    unsafe {
+        gpu.kernel(&MODULE, "sum_into")?
+            .launch(launch, &[&target.ptr().add(index), &first, &count, &squares, &scratch.ptr()])
+    }
+}
+
+pub fn adamw(
+    step: &AdamW,
+    state: &mut OptimizerState,
+    gradient: &GpuBuffer<f32>,
+    squared_norm: &GpuBuffer<f32>,
+) -> Result<()> {
+    let count = state.weights.len();
+    let [weights, first, second, average] =
+        [&state.weights, &state.first_moment, &state.second_moment, &state.average].map(|buffer| buffer.gpu().ptr());
+    let arguments: [&dyn Argument; 8] =
+        [&weights, &first, &second, &average, &gradient.ptr(), &squared_norm.ptr(), &(count as u32), step];
+    // SAFETY: all five buffers hold `count` elements, and the norm one.
+    unsafe { gradient.device().kernel(&MODULE, "adamw")?.launch(Launch::elementwise(count), &arguments) }
+}

@@ -1,0 +1,74 @@
+// The instructions that CUDA C++ has no name for. All inline PTX is here or in a file named ptx_*.cuh.
+#pragma once
+#include <cuda_bf16.h>
+#include <stdint.h>
+
+using bf16 = __nv_bfloat16;
+
+#define DEVICE __device__ __forceinline__
+
+DEVICE char *dynamic_shared_memory() {
+    extern __shared__ __align__(128) char memory[];
+    return memory;
+}
+
+DEVICE uint32_t shared_address(const void *pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
+
+// A kernel that is launched early calls this before it touches global memory. It also lets the next kernel start
+// early, which is safe because that one waits here in turn: so all kernels but the previous one are always complete.
+DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Starts a copy of 16 bytes to shared memory. Without `real`, zeros are written and `source` is not read.
+DEVICE void copy_async(void *shared, const void *source, bool real = true) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(source),
+                 "r"(real ? 16 : 0)
+                 : "memory");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most PENDING of this thread's committed groups of copies are unfinished.
+template <int PENDING> DEVICE void wait_for_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
+
+// A barrier among `threads` threads, a multiple of 32. `id` is 1 to 15.
+DEVICE void named_barrier(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+// Relative error up to 2^-11.
+DEVICE float tanh_approximate(float x) {
+    float y;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+// Four 8 × 8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
+template <bool TRANSPOSE> DEVICE void load_matrices(uint32_t (&fragment)[4], const void *row) {
+    if constexpr (TRANSPOSE)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+}
+
+// sums[16 × 8] += a[16 × 16] × b[16 × 8] in bf16, by one warp.
+DEVICE void mma_bf16(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// sums[16 × 8] += a[16 × 8] × b[8 × 8] in tf32, by one warp. The low 13 bits of each operand are ignored.
+DEVICE void mma_tf32(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}

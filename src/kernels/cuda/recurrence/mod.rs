@@ -1,0 +1,1 @@
+//! The LSTM's time loop.

@@ -1,0 +1,13 @@
+//! Fused arithmetic for the CPU and for CUDA.
+
+pub mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+pub mod flat;
+
+/// The type of the matrix operands. Master weights, accumulators and the loss are always f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    F32,
+    Bf16,
+}

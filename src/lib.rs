@@ -1,0 +1,31 @@
+//! melwave trains neural vocoders. The command line is its interface; [`run`] is the only public item.
+//!
+//! A module uses only those declared above it.
+
+mod error;
+
+mod random;
+
+mod config;
+
+mod audio;
+
+mod device;
+
+mod kernels;
+
+mod features;
+
+mod data;
+
+mod model;
+
+mod synth;
+
+mod report;
+
+mod train;
+
+mod cli;
+
+pub use cli::run;

@@ -1,0 +1,3 @@
+//! Both models on the fused CUDA kernels.
+
+mod lstm;

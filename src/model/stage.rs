@@ -1,0 +1,68 @@
+//! The seam for compute: a contiguous group of layers on one device. The whole model is the one-stage case.
+
+use anyhow::Result;
+
+use crate::device::Buffer;
+use crate::features::Features;
+use crate::random::Random;
+
+/// One micro-batch on its way through a stage.
+#[derive(Clone, Copy)]
+pub struct Pass<'a> {
+    /// At least one item.
+    pub features: &'a Features,
+    /// Which workspace keeps the activations until `backward`. Micro-batches in flight together use 0, 1, 2 and so on.
+    pub lane: usize,
+    /// `None` when only scoring: no dropout, and no `backward` follows.
+    pub training: Option<Training>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Training {
+    /// The loss is this times the sum of the rows' NLL: one over the samples of the global batch.
+    pub loss_scale: f32,
+    pub seed: u64,
+    pub step: u64,
+}
+
+impl Training {
+    /// Dropout after `layer` zeroes unit `u` at time `t` of the item in `slot` when
+    /// `hash32(key, t × hidden + u) < dropout × 2³²`, so masks do not depend on how the batch is split.
+    pub fn dropout_key(&self, slot: usize, layer: usize) -> u32 {
+        Random::new("dropout", &[self.seed, self.step, slot as u64, layer as u64]).bits() as u32
+    }
+}
+
+/// Weights and gradients follow the stage's [`Layout`](super::Layout). All buffers are on the stage's device.
+///
+/// Between two stages passes one f32 buffer, and its gradient in the same form, whatever their kernels:
+/// - WaveNet: the residual stream `[rows, residual]`, then the skip sum so far `[rows, skip]` without its bias, then
+///   the conditioner's hidden layer `[edges, cond]`.
+/// - LSTM: the last layer's output after dropout, `[rows, hidden]`.
+pub trait Stage: Send {
+    /// Takes the weights for all passes until the next call, in whatever form the kernels want them.
+    fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()>;
+
+    /// `input` is the previous stage's output; the first stage has none. `output` is resized and overwritten: by the
+    /// last stage with each row's negative log-likelihood.
+    ///
+    /// `state` is an LSTM's `[items, layers of this stage, h then c, hidden]`: read as each item's first state and
+    /// overwritten with its last. Without it items start from zeros. No gradient flows into it.
+    fn forward(
+        &mut self,
+        pass: Pass,
+        input: Option<&Buffer<f32>>,
+        state: Option<&mut Buffer<f32>>,
+        output: &mut Buffer<f32>,
+    ) -> Result<()>;
+
+    /// Follows a training `forward` of the same pass, once. Adds to the start of `gradient`.
+    /// The last stage has no `output_gradient`, and the first no `input_gradient`, which is resized and overwritten.
+    fn backward(
+        &mut self,
+        pass: Pass,
+        output_gradient: Option<&Buffer<f32>>,
+        input_gradient: Option<&mut Buffer<f32>>,
+        gradient: &mut Buffer<f32>,
+    ) -> Result<()>;
+}

@@ -1,0 +1,3 @@
+//! What a run shows: progress, metrics and pictures.
+
+pub mod visual;

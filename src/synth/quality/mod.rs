@@ -1,0 +1,1 @@
+//! How close generated speech comes to the original.

@@ -1,0 +1,1 @@
+//! The training loop, its replicas and its checkpoints.

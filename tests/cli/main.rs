@@ -1,0 +1,13 @@
+//! Tests that drive the real binary.
+
+mod devices;
+mod eval;
+mod formats;
+mod inspect;
+mod preprocess;
+mod ranks;
+mod runs;
+mod support;
+mod synth;
+mod train;
+mod usage;
