@@ -3,6 +3,12 @@
 mod buffer;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+#[cfg(feature = "cuda")]
+mod cuda_cards;
+mod id;
+pub mod machine;
+mod selection;
+pub mod table;
 
 use std::sync::Arc;
 
@@ -11,6 +17,7 @@ use bytemuck::Pod;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub use buffer::{Buffer, Pending};
+pub use selection::{Member, Selection};
 
 /// An open device. Work given to it runs in order, and on a GPU may still be running when the call returns.
 #[derive(Clone)]

@@ -1,3 +1,9 @@
 //! What a run shows: progress, metrics and pictures.
 
+mod console;
+pub mod metrics;
+mod progress;
 pub mod visual;
+
+pub use console::{note, print_error, printable, set_quiet, warn};
+pub use progress::Progress;

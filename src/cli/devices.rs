@@ -1,0 +1,73 @@
+//! `melwave devices`, and the flags by which every command chooses its devices.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::device::machine::{Machine, ThisMachine, free_host_bytes, processor_name};
+use crate::device::{Member, Selection, table};
+use crate::report;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Devices")]
+pub struct DeviceArgs {
+    /// Devices to use, as in 3,4: GPU numbers, GPU-… UUIDs, all, cpu or cpu:N [default: the first GPU, else cpu]
+    #[arg(long, value_name = "LIST", allow_negative_numbers = true)]
+    pub device_ids: Option<String>,
+
+    /// The listed device that validates, generates samples and gathers results [default: the first]
+    #[arg(long, value_name = "ID")]
+    pub primary: Option<String>,
+}
+
+impl DeviceArgs {
+    /// Opens nothing yet. Call it before starting any thread.
+    pub fn select(&self) -> Result<Selection> {
+        let selection = Selection::resolve(&ThisMachine, self.device_ids.as_deref(), self.primary.as_deref())?;
+        for card in selection.shared_cards() {
+            report::warn(format!("GPU {} is listed more than once, which makes it no faster", card.number));
+        }
+        Ok(selection)
+    }
+}
+
+/// List the devices that --device-ids can name
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  melwave devices
+  CUDA_VISIBLE_DEVICES=4,3 melwave devices --json")]
+pub struct Args {
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let cards = ThisMachine.cards();
+    let members = table::existing(&ThisMachine, cards.as_deref().unwrap_or_default());
+    let text = match args.json {
+        true => json!({ "devices": members.iter().map(as_json).collect::<Vec<_>>() }).to_string(),
+        false => table::of_members(&members),
+    };
+    writeln!(std::io::stdout(), "{text}")?;
+    if let Err(none) = cards {
+        report::note(format!("no GPUs: {}; {}", none.reason, none.remedy));
+    }
+    Ok(())
+}
+
+fn as_json(member: &Member) -> Value {
+    let mebibytes = |bytes: Option<u64>| bytes.map(|bytes| bytes >> 20);
+    match member.card() {
+        Some(card) => json!({
+            "id": member.id,
+            "name": card.name,
+            "free_mib": mebibytes(card.free_bytes),
+            "total_mib": card.total_bytes >> 20,
+            "physical_index": card.physical_index,
+            "uuid": card.uuid,
+        }),
+        None => json!({ "id": member.id, "name": processor_name(), "free_mib": mebibytes(free_host_bytes()) }),
+    }
+}

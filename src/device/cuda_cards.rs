@@ -1,0 +1,94 @@
+//! Lists the visible GPUs through the driver and NVML, neither of which needs a context for that.
+
+use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::sync::Once;
+
+use libloading::Library;
+
+use super::cuda::{DriverError, driver};
+use super::machine::{Card, NoGpu};
+
+pub fn visible() -> Result<Vec<Card>, NoGpu> {
+    number_like_nvidia_smi();
+    let none = |reason: String| {
+        let hidden = std::env::var("CUDA_VISIBLE_DEVICES").map(|list| format!(" under CUDA_VISIBLE_DEVICES={list}"));
+        NoGpu {
+            reason: format!("CUDA finds no GPU{}{reason}", hidden.unwrap_or_default()),
+            remedy: "check the driver with `nvidia-smi`",
+        }
+    };
+    match list() {
+        Ok(cards) if cards.is_empty() => Err(none(String::new())),
+        Ok(cards) => Ok(cards),
+        Err(error) => Err(none(format!(" ({:?})", error.0))),
+    }
+}
+
+/// The driver's own default puts the fastest card first, and reads `CUDA_VISIBLE_DEVICES` in that order too.
+fn number_like_nvidia_smi() {
+    static ORDER: Once = Once::new();
+    ORDER.call_once(|| {
+        if std::env::var_os("CUDA_DEVICE_ORDER").is_none() {
+            // SAFETY: commands select their devices before they start threads or foreign code that could read it.
+            unsafe { std::env::set_var("CUDA_DEVICE_ORDER", "PCI_BUS_ID") };
+        }
+    });
+}
+
+fn list() -> Result<Vec<Card>, DriverError> {
+    driver::init()?;
+    let nvml = Nvml::load();
+    let card = |number| {
+        let device = driver::device::get(number)?;
+        let uuid = uuid_text(driver::device::get_uuid(device)?.bytes.map(|byte| byte as u8));
+        let (physical_index, free_bytes) = nvml.as_ref().and_then(|nvml| nvml.index_and_free_bytes(&uuid)).unzip();
+        // SAFETY: the handle has just come from the driver.
+        let total_bytes = unsafe { driver::device::total_mem(device) }? as u64;
+        let name = driver::device::get_name(device)?;
+        Ok(Card { number: number as usize, physical_index, name, uuid, free_bytes: free_bytes.flatten(), total_bytes })
+    };
+    (0..driver::device::get_count()?).map(card).collect()
+}
+
+fn uuid_text(bytes: [u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+}
+
+/// The library behind `nvidia-smi`. It comes with the driver, but a container may lack it.
+struct Nvml(Library);
+
+type Handle = *mut c_void;
+
+impl Nvml {
+    fn load() -> Option<Self> {
+        // SAFETY: NVML may be loaded at any time, and the signature is that of nvml.h.
+        unsafe {
+            let library = Library::new("libnvidia-ml.so.1").ok()?;
+            let status = library.get::<unsafe extern "C" fn() -> c_int>("nvmlInit_v2").ok()?();
+            (status == 0).then_some(Self(library))
+        }
+    }
+
+    fn index_and_free_bytes(&self, uuid: &str) -> Option<(usize, Option<u64>)> {
+        type Find = unsafe extern "C" fn(*const c_char, *mut Handle) -> c_int;
+        type Index = unsafe extern "C" fn(Handle, *mut c_uint) -> c_int;
+        // nvmlMemory_t: total, free and used bytes.
+        type Memory = unsafe extern "C" fn(Handle, *mut [u64; 3]) -> c_int;
+        let (uuid, mut handle, mut index, mut memory) = (CString::new(uuid).ok()?, std::ptr::null_mut(), 0, [0; 3]);
+        // SAFETY: the signatures are those of nvml.h, and the handle is used only after it was found.
+        unsafe {
+            let found = self.0.get::<Find>("nvmlDeviceGetHandleByUUID").ok()?(uuid.as_ptr(), &mut handle) == 0
+                && self.0.get::<Index>("nvmlDeviceGetIndex").ok()?(handle, &mut index) == 0;
+            let measured = found && self.0.get::<Memory>("nvmlDeviceGetMemoryInfo").ok()?(handle, &mut memory) == 0;
+            found.then_some((index as usize, measured.then_some(memory[1])))
+        }
+    }
+}
+
+impl Drop for Nvml {
+    fn drop(&mut self) {
+        // SAFETY: this pairs with the successful `nvmlInit_v2`, and no handle outlives it.
+        let _ = unsafe { self.0.get::<unsafe extern "C" fn() -> c_int>("nvmlShutdown").map(|shut_down| shut_down()) };
+    }
+}

@@ -1,0 +1,61 @@
+//! How a user names a device.
+
+use std::str::FromStr;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DeviceId {
+    /// `cpu` is `cpu:0`. The number only tells replicas apart.
+    Cpu(usize),
+    Gpu(usize),
+    /// The start of a UUID, with its `GPU-`.
+    Uuid(String),
+    All,
+}
+
+pub const ID_FORMS: &str = "an id is a GPU's number (3 or cuda:3), the start of its UUID (GPU-…), all, cpu or cpu:N";
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct NotAnId;
+
+impl FromStr for DeviceId {
+    type Err = NotAnId;
+
+    fn from_str(text: &str) -> Result<Self, NotAnId> {
+        let text = text.trim().to_ascii_lowercase();
+        let number = |digits: &str| digits.parse::<u16>().map(usize::from).map_err(|_| NotAnId);
+        match (text.as_str(), text.split_once(':')) {
+            ("all", _) => Ok(Self::All),
+            ("cpu", _) => Ok(Self::Cpu(0)),
+            ("cuda", _) => Ok(Self::Gpu(0)),
+            (_, Some(("cpu", digits))) => number(digits).map(Self::Cpu),
+            (_, Some(("cuda", digits))) => number(digits).map(Self::Gpu),
+            _ => match text.strip_prefix("gpu-") {
+                Some(start) if !start.is_empty() => Ok(Self::Uuid(format!("GPU-{start}"))),
+                _ => number(&text).map(Self::Gpu),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_is_read() {
+        let forms = [
+            ("3", DeviceId::Gpu(3)),
+            (" CUDA:3 ", DeviceId::Gpu(3)),
+            ("cpu", DeviceId::Cpu(0)),
+            ("cpu:2", DeviceId::Cpu(2)),
+            ("all", DeviceId::All),
+            ("GPU-8F6a", DeviceId::Uuid("GPU-8f6a".into())),
+        ];
+        for (text, id) in forms {
+            assert_eq!(text.parse(), Ok(id));
+        }
+        for text in ["", "-1", "gpu", "GPU-", "cpu:", "cuda:x", "1.5", "99999999999999999999", "mps"] {
+            assert_eq!(text.parse::<DeviceId>(), Err(NotAnId), "{text}");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Progress as a bar on a terminal, and as a plain line now and then in a log.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::console::{BARS, is_interactive, is_quiet, note, wants_colour};
+
+/// A log gets its first line after this long, and then lines ever further apart, up to [`LONGEST_SILENCE`].
+const FIRST_LINE: Duration = Duration::from_secs(2);
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const REDRAW: Duration = Duration::from_millis(100);
+
+/// Any thread may advance it. The bar leaves the screen when this is dropped.
+pub struct Progress {
+    label: String,
+    unit: String,
+    bar: Option<ProgressBar>,
+    began: Instant,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// What was already done at the start, which says nothing about the speed.
+    head_start: u64,
+    done: u64,
+    total: u64,
+    details: String,
+    time_limit: Option<Duration>,
+    next_showing: Duration,
+}
+
+impl Progress {
+    /// Reads as `label done/total unit`.
+    pub fn new(label: &str, total: u64, unit: &str) -> Self {
+        let bar = (is_interactive() && !is_quiet()).then(|| {
+            let template =
+                if wants_colour() { "{prefix} {bar:20.cyan} {wide_msg}" } else { "{prefix} {bar:20} {wide_msg}" };
+            let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+            BARS.add(ProgressBar::new(total).with_style(style).with_prefix(label.to_string()))
+        });
+        let next_showing = if bar.is_some() { Duration::ZERO } else { FIRST_LINE };
+        let state = State { head_start: 0, done: 0, total, details: String::new(), time_limit: None, next_showing };
+        Self { label: label.into(), unit: unit.into(), bar, began: Instant::now(), state: Mutex::new(state) }
+    }
+
+    /// For work of which `done` was finished earlier, and which ends after `time_limit` at the latest.
+    pub fn resumed(self, done: u64, time_limit: Option<Duration>) -> Self {
+        self.update(|state| (state.head_start, state.done, state.time_limit) = (done, done, time_limit));
+        self
+    }
+
+    pub fn advance(&self, count: u64) {
+        self.update(|state| state.done += count);
+    }
+
+    pub fn set_total(&self, total: u64) {
+        self.update(|state| state.total = total);
+    }
+
+    /// Text to show between the count and the time left.
+    pub fn set_details(&self, details: String) {
+        self.update(|state| state.details = details);
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock().unwrap();
+        change(&mut state);
+        let elapsed = self.began.elapsed();
+        if elapsed < state.next_showing {
+            return;
+        }
+        let status = state.status(&self.unit, elapsed);
+        if let Some(bar) = &self.bar {
+            state.next_showing = elapsed + REDRAW;
+            bar.set_length(state.total);
+            bar.set_position(state.done);
+            bar.set_message(status);
+        } else {
+            state.next_showing = elapsed + elapsed.min(LONGEST_SILENCE);
+            note(format!("{} {status}", self.label));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+            BARS.remove(bar);
+        }
+    }
+}
+
+impl State {
+    fn status(&self, unit: &str, elapsed: Duration) -> String {
+        let left = self.seconds_left(elapsed).map(|seconds| format!("{} left", clock(seconds)));
+        let parts = [format!("{}/{} {unit}", self.done, self.total), self.details.clone(), left.unwrap_or_default()];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+    }
+
+    fn seconds_left(&self, elapsed: Duration) -> Option<u64> {
+        let gained = self.done.checked_sub(self.head_start).filter(|&gained| gained > 0)?;
+        let needed = elapsed.as_secs_f64() * self.total.saturating_sub(self.done) as f64 / gained as f64;
+        let allowed = self.time_limit.map_or(f64::INFINITY, |limit| limit.saturating_sub(elapsed).as_secs_f64());
+        Some(needed.min(allowed).ceil() as u64)
+    }
+}
+
+fn clock(seconds: u64) -> String {
+    match seconds {
+        0..60 => format!("{seconds} s"),
+        60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        _ => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_left_counts_only_new_work_and_respects_the_limit() {
+        let (details, next_showing) = ("loss 3.1".into(), Duration::ZERO);
+        let mut state = State { head_start: 500, done: 510, total: 1000, details, time_limit: None, next_showing };
+        let status = |state: &State| state.status("steps", Duration::from_secs(5));
+        assert_eq!(status(&state), "510/1000 steps, loss 3.1, 4 min 5 s left");
+        state.time_limit = Some(Duration::from_secs(60));
+        assert_eq!(status(&state), "510/1000 steps, loss 3.1, 55 s left");
+        state.done = 500;
+        assert_eq!(status(&state), "500/1000 steps, loss 3.1");
+    }
+}
