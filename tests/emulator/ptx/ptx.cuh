@@ -1,0 +1,31 @@
+// Stands in for src/kernels/cuda/ptx.cuh, which says what each function does.
+#pragma once
+#include <cuda_bf16.h>
+#include <stdint.h>
+
+using bf16 = __nv_bfloat16;
+
+#define DEVICE inline
+
+using emulator::commit_copies, emulator::mma_bf16, emulator::mma_tf32;
+
+DEVICE char *dynamic_shared_memory() { return emulator::shared_memory(); }
+
+DEVICE uint32_t shared_address(const void *pointer) { return static_cast<const char *>(pointer) - dynamic_shared_memory(); }
+
+DEVICE void wait_for_previous_kernel() {}
+
+DEVICE void copy_async(void *shared, const void *source, bool real = true) {
+    emulator::start_copy(shared, real ? source : nullptr, 16);
+}
+
+template <int PENDING> DEVICE void wait_for_copies() { emulator::wait_for_copies(PENDING); }
+
+DEVICE void named_barrier(int id, int threads) { emulator::meet_block(id, threads); }
+
+// As coarse as the instruction may be, so that a kernel that needs more fails here too.
+DEVICE float tanh_approximate(float x) { return __uint_as_float((__float_as_uint(tanhf(x)) + 0x800) & 0xfffff000); }
+
+template <bool TRANSPOSE> DEVICE void load_matrices(uint32_t (&fragment)[4], const void *row) {
+    emulator::load_matrices(fragment, 4, TRANSPOSE, row);
+}
