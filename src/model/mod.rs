@@ -3,11 +3,14 @@
 mod fused_cpu;
 #[cfg(feature = "cuda")]
 mod fused_cuda;
+mod initial;
 mod layout;
 mod reference;
 mod spec;
 mod stage;
 mod stepper;
+#[cfg(test)]
+pub mod testing;
 
 pub use layout::{Layout, Parameter};
 pub use spec::{Model, Spec};

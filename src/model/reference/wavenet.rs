@@ -1,0 +1,56 @@
+//! The WaveNet's layers in plain tensor operations.
+
+use candle_core::{DType, Result, Tensor};
+use candle_nn::ops::sigmoid;
+
+use super::graph::{Graph, project, relu, tap_matrix};
+use crate::config::WavenetConfig;
+use crate::features::Item;
+
+/// The logits in the last stage, and in any other the flat input of the next.
+pub fn forward(graph: &mut Graph, shape: &WavenetConfig, input: Option<&Tensor>) -> Result<Tensor> {
+    let [mut x, skip, cond] = inputs(graph, shape, input)?;
+    let cond = graph.tape.cut(cond)?;
+    let edges = graph.linear("cond.proj", &cond)?.reshape(((), graph.layout.layers.len(), 2 * shape.residual))?;
+    let mut gated = Vec::new();
+    for (index, layer) in graph.layout.layers.clone().enumerate() {
+        let taps = Tensor::cat(&[&delayed(graph, &x, shape.dilation(layer))?, &x], 1)?;
+        let gate = project(&taps, &tap_matrix(graph.weight(&format!("layers.{layer}.gate.weight")))?)?;
+        let halves = (gate + graph.upsample(&edges.get_on_dim(1, index)?)?)?.chunk(2, 1)?;
+        let z = graph.tape.cut((halves[0].tanh()? * sigmoid(&halves[1].contiguous()?)?)?)?;
+        if layer + 1 < shape.layers {
+            let next = (&x + graph.linear(&format!("layers.{layer}.res"), &z)?)?;
+            x = graph.tape.cut(next)?;
+        }
+        gated.push(z);
+    }
+    let skip = (skip + project(&Tensor::cat(&gated, 1)?, graph.weight("skip.weight"))?)?;
+    if graph.layout.is_last {
+        graph.head(&relu(&skip.broadcast_add(graph.weight("skip.bias"))?)?)
+    } else {
+        Tensor::cat(&[x.flatten_all()?, skip.flatten_all()?, cond.flatten_all()?], 0)
+    }
+}
+
+/// The residual stream, the skip sum so far and the conditioner's hidden layer.
+fn inputs(graph: &Graph, shape: &WavenetConfig, input: Option<&Tensor>) -> Result<[Tensor; 3]> {
+    let (rows, edges) = (graph.lengths().sum::<usize>(), graph.items.iter().map(Item::edges).sum::<usize>());
+    let Some(input) = input else {
+        let no_skip = Tensor::zeros((rows, shape.skip), DType::F32, graph.device)?;
+        return Ok([graph.embed()?, no_skip, graph.conditioner()?]);
+    };
+    let matrix = |start, height, width| input.narrow(0, start, height * width)?.reshape((height, width));
+    Ok([
+        matrix(0, rows, shape.residual)?,
+        matrix(rows * shape.residual, rows, shape.skip)?,
+        matrix(rows * (shape.residual + shape.skip), edges, shape.cond)?,
+    ])
+}
+
+/// `x[t - delay]`, with zeros before the start of each item.
+fn delayed(graph: &Graph, x: &Tensor, delay: usize) -> Result<Tensor> {
+    let rows = x.dim(0)?;
+    let inside = graph.lengths().flat_map(|length| (0..length).map(move |t| f32::from(t >= delay)));
+    let inside = Tensor::from_iter(inside, graph.device)?.unsqueeze(1)?;
+    x.pad_with_zeros(0, delay.min(rows), 0)?.narrow(0, 0, rows)?.broadcast_mul(&inside)
+}

@@ -1,0 +1,106 @@
+//! Holds any stage or stepper to the reference on the CPU.
+
+mod stages;
+mod steppers;
+
+use anyhow::Result;
+
+pub use self::stages::Check;
+pub use self::steppers::check_stepper;
+use super::reference::Reference;
+use super::{Layout, Spec, Stage};
+use crate::config::{AudioConfig, LstmConfig, MelConfig, ModelConfig, WavenetConfig};
+use crate::device::Device;
+use crate::features::{Features, Item};
+use crate::kernels::Precision;
+use crate::random::Random;
+
+/// A WaveNet with 256 classes, 10 mel bands and a hop of 50.
+pub fn wavenet(layers: usize, dilation_cycle: usize, residual: usize, skip: usize, cond: usize) -> Spec {
+    spec(ModelConfig::Wavenet(WavenetConfig { layers, dilation_cycle, residual, skip, cond }))
+}
+
+/// An LSTM with 256 classes, 10 mel bands and a hop of 50.
+pub fn lstm(embed: usize, hidden: usize, layers: usize, dropout: f64, head: usize, cond: usize) -> Spec {
+    spec(ModelConfig::Lstm(LstmConfig { embed, hidden, layers, dropout, head, cond }))
+}
+
+fn spec(model: ModelConfig) -> Spec {
+    let (mel, audio) = (MelConfig::default(), AudioConfig::default());
+    Spec { model, mel, audio, mel_mean: Vec::new(), mel_std: Vec::new() }.with_hop(50).with_mels(10)
+}
+
+impl Spec {
+    pub fn with_hop(mut self, hop: usize) -> Self {
+        self.mel.hop = hop;
+        self
+    }
+
+    pub fn with_bits(mut self, bits: u32) -> Self {
+        self.audio.bits = bits;
+        self
+    }
+
+    pub fn with_mels(mut self, mels: usize) -> Self {
+        let mut random = Random::new("statistics", &[]);
+        self.mel.mels = mels;
+        self.mel_mean = (0..mels).map(|_| random.within(2.0) - 5.0).collect();
+        self.mel_std = (0..mels).map(|_| random.within(1.0) + 2.0).collect();
+        self
+    }
+}
+
+/// Random items of so many `frames`, in slots that are not their places in the list. Each starts after silence.
+///
+/// As in speech, most classes lie near silence and the bands move together. On pure noise a gradient would be a sum
+/// of terms that cancel, and one ReLU that rounding tips over would outweigh every error of interest.
+pub fn features(spec: &Spec, frames: &[usize], seed: u64, device: &Device) -> Result<Features> {
+    let mut random = Random::new("features", &[seed]);
+    let items: Vec<Item> =
+        frames.iter().enumerate().map(|(place, &frames)| Item { slot: 2 * place + 1, frames }).collect();
+    let (mut previous, mut targets, mut mel) = (Vec::new(), Vec::new(), Vec::new());
+    for item in &items {
+        let mut class = spec.audio.silence();
+        for _ in 0..item.frames * spec.mel.hop {
+            previous.push(class);
+            class = match random.below(16) {
+                0 => random.below(spec.audio.classes()) as u32,
+                _ => spec.audio.silence() - 1 + random.below(3) as u32,
+            };
+            targets.push(class);
+        }
+        for _ in 0..item.columns() {
+            let level = 0.5 + random.within(0.5);
+            let bands = spec.mel_mean.iter().zip(&spec.mel_std);
+            mel.extend(bands.map(|(mean, std)| mean + std * (level + 0.7 * random.normal())));
+        }
+    }
+    let (previous, targets, mel) = (device.upload(&previous)?, device.upload(&targets)?, device.upload(&mel)?);
+    Ok(Features { items, previous, targets, mel })
+}
+
+/// The reference as a stage under test, or as one link of a mixed chain.
+pub fn reference(spec: &Spec, layout: &Layout, device: &Device) -> Result<Box<dyn Stage>> {
+    Ok(Box::new(open_reference(spec, layout, device)?))
+}
+
+pub(super) fn open_reference(spec: &Spec, layout: &Layout, device: &Device) -> Result<Reference> {
+    let classes = spec.audio.classes();
+    let identity: Vec<f32> = (0..classes * classes).map(|index| f32::from(index % (classes + 1) == 0)).collect();
+    Reference::new(spec, layout, device, &device.upload(&identity)?)
+}
+
+/// The largest [`relative_error`] allowed against the reference.
+pub fn tolerance(precision: Precision) -> f64 {
+    match precision {
+        Precision::F32 => 1e-4,
+        Precision::Bf16 => 3e-2,
+    }
+}
+
+/// `‖got - expected‖ / ‖expected‖`; not a number if any value is not.
+pub fn relative_error(got: &[f32], expected: &[f32]) -> f64 {
+    assert_eq!(got.len(), expected.len(), "lengths differ");
+    let difference: f64 = got.iter().zip(expected).map(|(got, expected)| f64::from(got - expected).powi(2)).sum();
+    (difference / expected.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().max(1e-60)).sqrt()
+}

@@ -1,0 +1,227 @@
+//! A stage, or a chain of them, against the whole reference model.
+
+use anyhow::Result;
+
+use super::{features, reference, relative_error, tolerance};
+use crate::config::ModelConfig;
+use crate::device::{Buffer, Device};
+use crate::features::Features;
+use crate::kernels::Precision;
+use crate::model::{Layout, Model, Pass, Spec, Stage, Training};
+use crate::random::Random;
+
+/// `Check::new(spec, &device, precision).cuts(&[1]).run(|spec, layout, device| ...)`.
+///
+/// Each pass has new weights and items. Its NLL, with and without training, every gradient, and on odd passes an
+/// LSTM's carried state are compared with the reference. Then the last two passes run again, both in flight at once
+/// and into one gradient buffer: the gradients must add, and a pass must repeat its bits.
+pub struct Check {
+    spec: Spec,
+    device: Device,
+    precision: Precision,
+    passes: Vec<Vec<usize>>,
+    cuts: Vec<usize>,
+}
+
+impl Check {
+    pub fn new(spec: Spec, device: &Device, precision: Precision) -> Self {
+        let passes = vec![vec![3, 1, 6, 2], vec![2, 5, 1]];
+        Self { spec, device: device.clone(), precision, passes, cuts: Vec::new() }
+    }
+
+    /// The frames of each item in each pass.
+    pub fn passes(self, passes: &[&[usize]]) -> Self {
+        Self { passes: passes.iter().map(|frames| frames.to_vec()).collect(), ..self }
+    }
+
+    /// The layers at which a further stage begins.
+    pub fn cuts(self, cuts: &[usize]) -> Self {
+        Self { cuts: cuts.to_vec(), ..self }
+    }
+
+    /// Prints the error of every tensor, then panics if one is too large.
+    pub fn run(self, mut open: impl FnMut(&Spec, &Layout, &Device) -> Result<Box<dyn Stage>>) -> Result<()> {
+        let mut tested = Chain::new(&self.spec, &self.cuts, &self.device, &mut open)?;
+        let mut trusted = Chain::new(&self.spec, &[], &Device::cpu(1)?, &mut reference)?;
+        let mut table = Table { limit: tolerance(self.precision), failures: Vec::new() };
+        println!("{:?}, {:?}, cut at {:?}", self.spec.model, self.precision, self.cuts);
+        for (index, frames) in self.passes.iter().enumerate() {
+            println!(" pass {index}: frames {frames:?}, hop {}", self.spec.mel.hop);
+            let weights = Model::initial(self.spec.clone(), index as u64).weights;
+            let [got, expected] = [&mut tested, &mut trusted].map(|chain| {
+                chain.load_weights(&weights)?;
+                let scored = chain.score(&chain.work(index, frames)?)?;
+                anyhow::Ok((scored, chain.train(&[&chain.work(index, frames)?])?))
+            });
+            let ((got_score, got), (expected_score, expected)) = (got?, expected?);
+            table.compare_forward("scoring", &got_score, &expected_score);
+            table.compare_forward("training", &got.outputs[0], &expected.outputs[0]);
+            for tensor in Layout::whole(&self.spec).parameters {
+                table.compare(&tensor.name, &got.gradient[tensor.range()], &expected.gradient[tensor.range()]);
+            }
+        }
+        assert!(table.failures.is_empty(), "errors over {:e}: {:?}", table.limit, table.failures);
+        self.check_repeats_and_sums(&mut tested)
+    }
+
+    fn check_repeats_and_sums(&self, chain: &mut Chain) -> Result<()> {
+        let last = self.passes.len() - 1;
+        let (one, other) = (chain.work(last, &self.passes[last])?, chain.work(last + 1, &self.passes[0])?);
+        let (first, second) = (chain.train(&[&one])?, chain.train(&[&other])?);
+        assert!(chain.train(&[&one])? == first, "a second run of the same pass gave other bits");
+        let both = chain.train(&[&one, &other])?;
+        assert!(both.outputs.iter().eq(first.outputs.iter().chain(&second.outputs)), "the lane changes the output");
+        let sum: Vec<f32> = first.gradient.iter().zip(&second.gradient).map(|(a, b)| a + b).collect();
+        for tensor in Layout::whole(&self.spec).parameters {
+            let error = relative_error(&both.gradient[tensor.range()], &sum[tensor.range()]);
+            assert!(error < 1e-5, "{}: two passes in flight do not add up; error {error:e}", tensor.name);
+        }
+        Ok(())
+    }
+}
+
+struct Table {
+    limit: f64,
+    failures: Vec<String>,
+}
+
+impl Table {
+    fn compare(&mut self, name: &str, got: &[f32], expected: &[f32]) {
+        let error = relative_error(got, expected);
+        let passed = error < self.limit;
+        println!("  {name:<26} {error:.2e}{}", if passed { "" } else { "  <-- too large" });
+        if !passed {
+            self.failures.push(name.into());
+        }
+    }
+
+    fn compare_forward(&mut self, mode: &str, got: &Output, expected: &Output) {
+        // An untrained model's NLL is near ln(classes) whatever it computes, so only the departure from that counts.
+        let mean = expected.nll.iter().sum::<f32>() / expected.nll.len() as f32;
+        let spread = expected.nll.iter().map(|nll| (nll - mean).abs()).fold(0.1, f32::max);
+        let departure = |output: &Output| output.nll.iter().map(|nll| nll - mean + spread).collect::<Vec<_>>();
+        self.compare(&format!("nll, {mode}"), &departure(got), &departure(expected));
+        if !expected.state.is_empty() {
+            self.compare(&format!("state, {mode}"), &got.state, &expected.state);
+        }
+    }
+}
+
+/// One micro-batch, on the chain's device.
+struct Work {
+    features: Features,
+    training: Training,
+    /// The first state of each item in each layer, `[layers][items][h then c]`.
+    state: Option<Vec<Vec<Vec<f32>>>>,
+}
+
+#[derive(PartialEq)]
+struct Output {
+    nll: Vec<f32>,
+    /// `[layers, items, h then c]`, if it is carried.
+    state: Vec<f32>,
+}
+
+#[derive(PartialEq)]
+struct Trained {
+    outputs: Vec<Output>,
+    gradient: Vec<f32>,
+}
+
+type Open<'a> = &'a mut dyn FnMut(&Spec, &Layout, &Device) -> Result<Box<dyn Stage>>;
+
+struct Chain {
+    spec: Spec,
+    device: Device,
+    stages: Vec<(Layout, Box<dyn Stage>)>,
+}
+
+/// Callers keep their own values after the gradient.
+const GUARD: [f32; 3] = [7.0; 3];
+
+impl Chain {
+    fn new(spec: &Spec, cuts: &[usize], device: &Device, open: Open) -> Result<Self> {
+        let bounds = [&[0], cuts, &[spec.model.layers()]].concat();
+        let layouts = bounds.windows(2).map(|pair| Layout::part(spec, pair[0]..pair[1]));
+        let stages = layouts.map(|layout| Ok((layout.clone(), open(spec, &layout, device)?))).collect::<Result<_>>()?;
+        Ok(Self { spec: spec.clone(), device: device.clone(), stages })
+    }
+
+    fn work(&self, index: usize, frames: &[usize]) -> Result<Work> {
+        let features = features(&self.spec, frames, index as u64, &self.device)?;
+        let training = Training { loss_scale: 0.7 / features.rows() as f32, seed: 5, step: 1 + index as u64 };
+        let mut random = Random::new("state", &[index as u64]);
+        let state = match self.spec.model {
+            ModelConfig::Lstm(shape) if index % 2 == 1 => {
+                let mut item = || (0..2 * shape.hidden).map(|_| random.within(0.8)).collect();
+                Some((0..shape.layers).map(|_| frames.iter().map(|_| item()).collect()).collect())
+            }
+            _ => None,
+        };
+        Ok(Work { features, training, state })
+    }
+
+    fn load_weights(&mut self, weights: &[f32]) -> Result<()> {
+        let whole = Layout::whole(&self.spec);
+        for (layout, stage) in &mut self.stages {
+            stage.load_weights(&self.device.upload(&layout.take(&whole, weights))?)?;
+        }
+        Ok(())
+    }
+
+    fn score(&mut self, work: &Work) -> Result<Output> {
+        self.forward(work, Pass { features: &work.features, lane: 0, training: None })
+    }
+
+    /// All forward passes, each in its own lane, and then all backward passes.
+    fn train(&mut self, works: &[&Work]) -> Result<Trained> {
+        let pass = |lane: usize| Pass { features: &works[lane].features, lane, training: Some(works[lane].training) };
+        let outputs = (0..works.len()).map(|lane| self.forward(works[lane], pass(lane))).collect::<Result<_>>()?;
+        let zeros = |layout: &Layout| self.device.upload(&[&vec![0.0; layout.len()][..], &GUARD].concat());
+        let mut parts = self.stages.iter().map(|(layout, _)| zeros(layout)).collect::<Result<Vec<_>>>()?;
+        for lane in 0..works.len() {
+            let mut slope: Option<Buffer<f32>> = None;
+            for ((layout, stage), part) in self.stages.iter_mut().zip(&mut parts).rev() {
+                let mut earlier = (!layout.is_first).then(|| stale(&self.device)).transpose()?;
+                stage.backward(pass(lane), slope.as_ref(), earlier.as_mut(), part)?;
+                slope = earlier;
+            }
+        }
+        let whole = Layout::whole(&self.spec);
+        let mut gradient = vec![0.0; whole.len()];
+        for ((layout, _), part) in self.stages.iter().zip(parts) {
+            let part = part.to_vec()?;
+            assert_eq!(part[layout.len()..], GUARD, "the stage wrote past its gradient");
+            layout.put(&whole, &part, &mut gradient);
+        }
+        Ok(Trained { outputs, gradient })
+    }
+
+    fn forward(&mut self, work: &Work, pass: Pass) -> Result<Output> {
+        let (mut input, mut last_state) = (None, Vec::new());
+        let items = work.features.items.len();
+        for (layout, stage) in &mut self.stages {
+            let first_state = work.state.as_ref().map(|state| {
+                let layers = &state[layout.layers.clone()];
+                let values = (0..items).flat_map(|item| layers.iter().flat_map(move |layer| &layer[item]));
+                self.device.upload(&values.copied().collect::<Vec<_>>())
+            });
+            let (mut state, mut output) = (first_state.transpose()?, stale(&self.device)?);
+            stage.forward(pass, input.as_ref(), state.as_mut(), &mut output)?;
+            input = Some(output);
+            if let Some(state) = state {
+                let (values, layers) = (state.to_vec()?, layout.layers.len());
+                for layer in 0..layers {
+                    last_state
+                        .extend(values.chunks(values.len() / (items * layers)).skip(layer).step_by(layers).flatten());
+                }
+            }
+        }
+        Ok(Output { nll: input.map_or(Ok(Vec::new()), |nll| nll.to_vec())?, state: last_state })
+    }
+}
+
+/// A buffer to be resized and overwritten, holding what would show if it were not.
+fn stale(device: &Device) -> Result<Buffer<f32>> {
+    device.upload(&[f32::NAN; 1001])
+}
