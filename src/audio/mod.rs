@@ -1,1 +1,17 @@
 //! Decoding, resampling, mu-law and WAV output.
+
+mod findings;
+mod formats;
+mod mu_law;
+mod reader;
+mod resample;
+mod warnings;
+mod wav_writer;
+
+pub use findings::Findings;
+pub use formats::{Format, Unreadable, holds_audio};
+pub use mu_law::MuLaw;
+pub use reader::{Reader, read};
+pub use resample::resample;
+pub use warnings::Warnings;
+pub use wav_writer::{WavWriter, write_wav};

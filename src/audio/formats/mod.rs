@@ -1,0 +1,110 @@
+//! File formats, known by their content, and the limits that hold for all of them.
+
+mod compressed;
+mod pcm;
+mod signature;
+mod wav;
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use signature::Signature;
+
+const RATES: RangeInclusive<u32> = 1_000..=768_000;
+const CHANNELS: RangeInclusive<usize> = 1..=64;
+const MOST_HOURS: u64 = 24;
+
+/// Why a file gives no audio. It does not name the file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unreadable(pub String);
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unreadable {}
+
+impl From<io::Error> for Unreadable {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => Self("the file is truncated inside its header".into()),
+            _ => Self(format!("cannot read the file: {error}")),
+        }
+    }
+}
+
+pub(super) fn unreadable<T>(reason: impl Into<String>) -> Result<T, Unreadable> {
+    Err(Unreadable(reason.into()))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Format {
+    /// Such as `WAV, 16-bit`.
+    pub name: String,
+    pub rate: u32,
+    pub channels: usize,
+}
+
+impl Format {
+    fn new(name: String, rate: u32, channels: usize) -> Result<Self, Unreadable> {
+        if !RATES.contains(&rate) {
+            return unreadable(format!(
+                "a rate of {rate} Hz is outside the limits of {} to {} Hz",
+                RATES.start(),
+                RATES.end()
+            ));
+        }
+        if !CHANNELS.contains(&channels) {
+            return unreadable(format!("{channels} channels are outside the limits of 1 to {}", CHANNELS.end()));
+        }
+        Ok(Self { name, rate, channels })
+    }
+
+    pub(super) fn check_length(&self, frames: u64) -> Result<(), Unreadable> {
+        if frames > MOST_HOURS * 3600 * u64::from(self.rate) {
+            return unreadable(format!("the recording is longer than the limit of {MOST_HOURS} hours"));
+        }
+        Ok(())
+    }
+
+    /// Describes a file that ended after `read` of its `claimed` frames.
+    fn truncation(&self, read: u64, claimed: u64) -> Option<String> {
+        (read < claimed).then(|| format!("truncated: it holds {read} of the {claimed} samples that its header claims"))
+    }
+}
+
+pub(super) trait Decoder: Send {
+    /// Appends some whole frames, interleaved. Returns false once there are no more.
+    fn decode(&mut self, samples: &mut Vec<f32>) -> Result<bool, Unreadable>;
+
+    /// What was lost, once the end is reached.
+    fn damage(&self) -> Option<String>;
+}
+
+type Opened = (Box<dyn Decoder>, Format);
+
+pub(super) fn open(path: &Path) -> Result<Opened, Unreadable> {
+    let metadata = fs::metadata(path)?;
+    // Opening a named pipe would wait for a writer.
+    if !metadata.is_file() {
+        return unreadable("not a regular file");
+    }
+    if metadata.len() == 0 {
+        return unreadable("the file is empty");
+    }
+    let file = File::open(path)?;
+    match Signature::of(&file)? {
+        Some(Signature::Wav { start }) => wav::open(file, start),
+        _ => compressed::open(file),
+    }
+}
+
+/// Whether a file begins as audio does, whatever its name.
+pub fn holds_audio(path: &Path) -> bool {
+    File::open(path).and_then(|file| Signature::of(&file)).is_ok_and(|signature| signature.is_some())
+}
