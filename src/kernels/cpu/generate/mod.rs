@@ -1,0 +1,1 @@
+//! Kernels that generate one sample at a time.

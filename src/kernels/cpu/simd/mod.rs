@@ -1,0 +1,328 @@
+//! Vectors of f32 on whichever instruction set the processor has.
+//!
+//! A kernel is written once against [`Simd`] and entered through [`dispatch!`]. Whatever it calls must be
+//! `#[inline(always)]`, and should loop with `for` rather than with closures: code that is not inlined into the
+//! dispatched function is compiled without the instruction set, which is correct but many times slower.
+
+mod portable;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::f32::consts::LOG2_E;
+use std::ops::{Add, Div, Mul, Sub};
+
+use bytemuck::Pod;
+use half::bf16;
+
+pub use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub use x86::{Avx2, Avx512};
+
+/// An instruction set that this processor is known to have.
+#[derive(Clone, Copy, Debug)]
+pub enum Isa {
+    Portable(Portable),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512<false>),
+    #[cfg(target_arch = "x86_64")]
+    Avx512Bf16(Avx512<true>),
+}
+
+/// `dispatch!(isa, |simd| body)` compiles `body` for each instruction set, and runs it on `isa`.
+macro_rules! dispatch {
+    ($isa:expr, |$simd:ident| $body:expr) => {{
+        use $crate::kernels::cpu::simd::{Isa, Simd};
+        match $isa {
+            Isa::Portable($simd) => Simd::enter(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2($simd) => Simd::enter(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512($simd) => Simd::enter(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Bf16($simd) => Simd::enter(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+        }
+    }};
+}
+pub(crate) use dispatch;
+
+impl Isa {
+    /// All that this processor can run, the fastest last.
+    pub fn available() -> Vec<Self> {
+        let candidates = [
+            Some(Self::Portable(Portable)),
+            #[cfg(target_arch = "x86_64")]
+            Avx2::detect().map(Self::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            Avx512::detect().map(Self::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            Avx512::detect().map(Self::Avx512Bf16),
+        ];
+        candidates.into_iter().flatten().collect()
+    }
+
+    pub fn best() -> Self {
+        Self::available().pop().unwrap_or(Self::Portable(Portable))
+    }
+
+    /// Whether [`Simd::dot_pairs`] is one instruction.
+    pub fn has_bf16(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16(_) => true,
+            _ => false,
+        }
+    }
+}
+
+/// [`Simd::LANES`] values of f32. Where a method speaks of *pairs*, each lane holds two bf16, the first in its low half.
+pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    /// `self × factor + addend`.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// A NaN in `self` comes through, so that a run that has diverged is noticed.
+    fn max(self, other: Self) -> Self;
+    /// A NaN in `self` comes through.
+    fn min(self, other: Self) -> Self;
+    /// `self` in the lanes where `test` is above zero, and zero in the others.
+    fn where_positive(self, test: Self) -> Self;
+    fn sum_lanes(self) -> f32;
+    fn max_lane(self) -> f32;
+    /// Moves each lane's lowest bits into its exponent.
+    fn bits_to_exponent(self) -> Self;
+    /// The first and the second value of each pair.
+    fn unpair(self) -> (Self, Self);
+    /// The nearest values that bf16 can hold.
+    fn round_to_bf16(self) -> Self;
+    /// Makes pairs of two vectors whose values bf16 can hold.
+    fn pair(self, second: Self) -> Self;
+}
+
+/// Proof that an instruction set is present, and the way to make its vectors.
+pub trait Simd: Copy + Send + Sync {
+    type Vector: Vector;
+    /// 8 or 16.
+    const LANES: usize;
+    /// How many vectors fit in registers.
+    const REGISTERS: usize;
+
+    /// Runs `kernel`, which must be an `#[inline(always)]` closure, with the instruction set enabled.
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    #[inline(always)]
+    fn lanes(self) -> usize {
+        Self::LANES
+    }
+
+    fn splat(self, value: f32) -> Self::Vector;
+
+    /// # Safety
+    /// `from` must be readable for [`Self::LANES`] values. It need not be aligned, here or below.
+    unsafe fn read_f32(self, from: *const f32) -> Self::Vector;
+    /// # Safety
+    /// `from` must be readable for [`Self::LANES`] values.
+    unsafe fn read_bf16(self, from: *const bf16) -> Self::Vector;
+    /// # Safety
+    /// `to` must be writable for [`Self::LANES`] values.
+    unsafe fn write_f32(self, to: *mut f32, values: Self::Vector);
+    /// # Safety
+    /// `to` must be writable for [`Self::LANES`] values.
+    unsafe fn write_bf16(self, to: *mut bf16, values: Self::Vector);
+
+    /// `sum` plus the dot product of each lane's two pairs.
+    #[inline(always)]
+    fn dot_pairs(self, left: Self::Vector, right: Self::Vector, sum: Self::Vector) -> Self::Vector {
+        dot_pairs_by_halves(left, right, sum)
+    }
+
+    /// The first [`Self::LANES`] values of `from`.
+    #[inline(always)]
+    fn load<E: Element>(self, from: &[E]) -> Self::Vector {
+        // SAFETY: the slice has just been cut to that many values.
+        unsafe { E::read(self, from[..Self::LANES].as_ptr()) }
+    }
+
+    /// Overwrites the first [`Self::LANES`] values of `to`.
+    #[inline(always)]
+    fn store<E: Element>(self, to: &mut [E], values: Self::Vector) {
+        // SAFETY: the slice has just been cut to that many values.
+        unsafe { E::write(self, to[..Self::LANES].as_mut_ptr(), values) }
+    }
+
+    /// `2^x`, to 3e-7 of itself, for `x` within ±60; beyond that it stays level. So the product of two results is
+    /// neither infinite nor subnormal, which would be slow.
+    #[inline(always)]
+    fn exp2(self, x: Self::Vector) -> Self::Vector {
+        // Adding 1.5 × 2²³ rounds to an integer and leaves it, with the exponent's bias, in the lowest bits.
+        let rounder = self.splat(12_582_912.0 + 127.0);
+        let x = x.max(self.splat(-60.0)).min(self.splat(60.0));
+        let whole = x + rounder;
+        let fraction = x - (whole - rounder);
+        let power = self.splat(1.327_647_2e-3).mul_add(fraction, self.splat(9.675_541e-3));
+        let power = power.mul_add(fraction, self.splat(5.550_713e-2)).mul_add(fraction, self.splat(0.240_221_2));
+        let power = power.mul_add(fraction, self.splat(0.693_146_97)).mul_add(fraction, self.splat(1.0));
+        power * whole.bits_to_exponent()
+    }
+
+    /// Level beyond ±41.
+    #[inline(always)]
+    fn exp(self, x: Self::Vector) -> Self::Vector {
+        self.exp2(x * self.splat(LOG2_E))
+    }
+
+    #[inline(always)]
+    fn sigmoid(self, x: Self::Vector) -> Self::Vector {
+        self.splat(1.0) / (self.splat(1.0) + self.exp2(x * self.splat(-LOG2_E)))
+    }
+
+    #[inline(always)]
+    fn tanh(self, x: Self::Vector) -> Self::Vector {
+        let decay = self.exp2(x * self.splat(-2.0 * LOG2_E));
+        (self.splat(1.0) - decay) / (self.splat(1.0) + decay)
+    }
+
+    /// `tanh(signal) × sigmoid(gate)` and `sigmoid(gate)`, for one division.
+    #[inline(always)]
+    fn gated_tanh(self, signal: Self::Vector, gate: Self::Vector) -> (Self::Vector, Self::Vector) {
+        let one = self.splat(1.0);
+        let decay = self.exp2(signal * self.splat(-2.0 * LOG2_E));
+        let scale = one / ((one + decay) * (one + self.exp2(gate * self.splat(-LOG2_E))));
+        ((one - decay) * scale, (one + decay) * scale)
+    }
+}
+
+#[inline(always)]
+fn dot_pairs_by_halves<V: Vector>(left: V, right: V, sum: V) -> V {
+    let (left, right) = (left.unpair(), right.unpair());
+    left.0.mul_add(right.0, left.1.mul_add(right.1, sum))
+}
+
+/// A type in which matrix operands are stored. Vectors are always f32.
+pub trait Element: Pod + Send + Sync {
+    /// How many fit in a *word*, which is one lane of a vector.
+    const PER_WORD: usize = 4 / size_of::<Self>();
+
+    /// # Safety
+    /// `from` must be readable for [`Simd::LANES`] values.
+    unsafe fn read<S: Simd>(simd: S, from: *const Self) -> S::Vector;
+    /// # Safety
+    /// `to` must be writable for [`Simd::LANES`] values.
+    unsafe fn write<S: Simd>(simd: S, to: *mut Self, values: S::Vector);
+}
+
+macro_rules! element {
+    ($type:ty, $read:ident, $write:ident) => {
+        impl Element for $type {
+            #[inline(always)]
+            unsafe fn read<S: Simd>(simd: S, from: *const Self) -> S::Vector {
+                // SAFETY: the caller's promise is the same.
+                unsafe { simd.$read(from) }
+            }
+
+            #[inline(always)]
+            unsafe fn write<S: Simd>(simd: S, to: *mut Self, values: S::Vector) {
+                // SAFETY: the caller's promise is the same.
+                unsafe { simd.$write(to, values) }
+            }
+        }
+    };
+}
+element!(f32, read_f32, write_f32);
+element!(bf16, read_bf16, write_bf16);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Random;
+
+    /// Applies an expression of two vectors along two slices.
+    macro_rules! apply {
+        ($isa:expr, $xs:expr, $ys:expr, |$simd:ident, $x:ident, $y:ident| $body:expr) => {{
+            let mut results = vec![0.0f32; $xs.len()];
+            dispatch!($isa, |$simd| for at in (0..results.len()).step_by($simd.lanes()) {
+                let ($x, $y) = ($simd.load(&$xs[at..]), $simd.load(&$ys[at..]));
+                $simd.store(&mut results[at..], $body);
+            });
+            results
+        }};
+    }
+
+    fn noise(key: u64, bound: f32) -> Vec<f32> {
+        let mut random = Random::new("simd", &[key]);
+        (0..4096).map(|_| random.within(bound) * random.unit()).collect()
+    }
+
+    #[test]
+    fn activations_match_f64_and_saturate() {
+        let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+        for (isa, bound) in Isa::available().into_iter().flat_map(|isa| [(isa, 8.0), (isa, 1e4)]) {
+            let (xs, ys) = (noise(0, bound), noise(1, bound));
+            let check = |got: Vec<f32>, expected: &dyn Fn(f64, f64) -> f64| {
+                for ((got, &x), &y) in got.into_iter().zip(&xs).zip(&ys) {
+                    assert!((f64::from(got) - expected(x.into(), y.into())).abs() < 5e-7, "{isa:?} at {x}, {y}");
+                }
+            };
+            check(apply!(isa, xs, ys, |simd, x, y| simd.tanh(x) * simd.sigmoid(y)), &|x, y| x.tanh() * sigmoid(y));
+            check(apply!(isa, xs, ys, |simd, x, y| simd.gated_tanh(x, y).0), &|x, y| x.tanh() * sigmoid(y));
+            check(apply!(isa, xs, ys, |simd, x, y| simd.gated_tanh(x, y).1), &|_, y| sigmoid(y));
+            check(apply!(isa, xs, ys, |simd, x, y| simd.exp(x.min(y) - y)), &|x, y| (x.min(y) - y).exp());
+        }
+    }
+
+    #[test]
+    fn nan_survives_clamps_and_rounding() {
+        for isa in Isa::available() {
+            let results = apply!(isa, [f32::NAN; 16], [0.0f32; 16], |simd, x, y| simd.tanh(x.max(y)).round_to_bf16());
+            assert!(results.iter().all(|value| value.is_nan()), "{isa:?}");
+        }
+    }
+
+    #[test]
+    fn bf16_rounds_to_nearest_even_and_multiplies_in_pairs() {
+        let (mut xs, ys) = (noise(2, 3.0), noise(3, 3.0));
+        xs[..2].copy_from_slice(&[0x3f80_8000, 0x3f81_8000].map(f32::from_bits));
+        let rounded = |values: &[f32]| values.iter().map(|&value| bf16::from_f32(value)).collect::<Vec<_>>();
+        for isa in Isa::available() {
+            let mut stored = vec![bf16::ZERO; xs.len()];
+            dispatch!(isa, |simd| for at in (0..xs.len()).step_by(simd.lanes()) {
+                simd.store(&mut stored[at..], simd.load(&xs[at..]));
+            });
+            assert_eq!(stored, rounded(&xs), "{isa:?}");
+            let dots = apply!(isa, stored, ys, |simd, x, y| {
+                simd.dot_pairs(x.pair(y.round_to_bf16()), simd.splat(2.0).pair(x), simd.splat(1.0))
+            });
+            for ((dot, x), y) in dots.into_iter().zip(stored).zip(rounded(&ys)) {
+                assert!((dot - (1.0 + x.to_f32() * (2.0 + y.to_f32()))).abs() < 2e-6, "{isa:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn reductions_see_every_lane() {
+        for isa in Isa::available() {
+            dispatch!(isa, |simd| for lane in 0..simd.lanes() {
+                let mut values = [-1.0f32; 16];
+                values[lane] = 3.0;
+                let vector = simd.load(&values);
+                assert_eq!((vector.sum_lanes(), vector.max_lane()), (4.0 - simd.lanes() as f32, 3.0));
+                assert_eq!(simd.splat(5.0).where_positive(vector).sum_lanes(), 5.0);
+            });
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! AVX2 and AVX-512. A token can only come from `detect`, and a vector only from a token, so holding either proves
+//! that the processor has the instructions.
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+use std::ops::{Add, Div, Mul, Sub};
+
+use half::bf16;
+
+use super::{Simd, Vector, dot_pairs_by_halves};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Avx2(());
+
+#[derive(Clone, Copy, Debug)]
+pub struct Avx512<const BF16: bool>(());
+
+#[derive(Clone, Copy)]
+pub struct Ymm(__m256);
+
+#[derive(Clone, Copy)]
+pub struct Zmm(__m512);
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+    }
+}
+
+impl<const BF16: bool> Avx512<BF16> {
+    pub fn detect() -> Option<Self> {
+        let base = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl");
+        (base && (!BF16 || is_x86_feature_detected!("avx512bf16"))).then_some(Self(()))
+    }
+}
+
+/// Methods whose bodies are intrinsics that work on registers alone.
+macro_rules! on_registers {
+    ($(fn $name:ident($($arguments:tt)*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name($($arguments)*) -> $result {
+            // SAFETY: `self` proves that the processor has the instructions.
+            unsafe { $body }
+        }
+    )*};
+}
+
+macro_rules! operators {
+    ($vector:ident: $($trait:ident $method:ident $intrinsic:ident),*) => {$(
+        impl $trait for $vector {
+            type Output = Self;
+            on_registers! { fn $method(self, other: Self) -> Self { Self($intrinsic(self.0, other.0)) } }
+        }
+    )*};
+}
+operators!(Ymm: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+operators!(Zmm: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
+
+impl Vector for Ymm {
+    on_registers! {
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn max(self, other: Self) -> Self { Self(_mm256_max_ps(other.0, self.0)) }
+        fn min(self, other: Self) -> Self { Self(_mm256_min_ps(other.0, self.0)) }
+        fn where_positive(self, test: Self) -> Self {
+            Self(_mm256_and_ps(self.0, _mm256_cmp_ps::<_CMP_GT_OQ>(test.0, _mm256_setzero_ps())))
+        }
+        fn sum_lanes(self) -> f32 {
+            let four = _mm_add_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+        fn max_lane(self) -> f32 {
+            let four = _mm_max_ps(_mm256_castps256_ps128(self.0), _mm256_extractf128_ps::<1>(self.0));
+            let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+        }
+        fn bits_to_exponent(self) -> Self {
+            Self(_mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self.0))))
+        }
+        fn unpair(self) -> (Self, Self) {
+            let bits = _mm256_castps_si256(self.0);
+            let second = _mm256_and_si256(bits, _mm256_set1_epi32(!0xffff));
+            (Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(bits))), Self(_mm256_castsi256_ps(second)))
+        }
+        fn round_to_bf16(self) -> Self {
+            let bits = _mm256_castps_si256(self.0);
+            let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
+            let raised = _mm256_add_epi32(_mm256_add_epi32(bits, odd), _mm256_set1_epi32(0x7fff));
+            Self(_mm256_castsi256_ps(_mm256_and_si256(raised, _mm256_set1_epi32(!0xffff))))
+        }
+        fn pair(self, second: Self) -> Self {
+            let first = _mm256_srli_epi32::<16>(_mm256_castps_si256(self.0));
+            Self(_mm256_or_ps(_mm256_castsi256_ps(first), second.0))
+        }
+    }
+}
+
+impl Vector for Zmm {
+    on_registers! {
+        fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn max(self, other: Self) -> Self { Self(_mm512_max_ps(other.0, self.0)) }
+        fn min(self, other: Self) -> Self { Self(_mm512_min_ps(other.0, self.0)) }
+        fn where_positive(self, test: Self) -> Self {
+            Self(_mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_GT_OQ>(test.0, _mm512_setzero_ps()), self.0))
+        }
+        fn sum_lanes(self) -> f32 { _mm512_reduce_add_ps(self.0) }
+        fn max_lane(self) -> f32 { _mm512_reduce_max_ps(self.0) }
+        fn bits_to_exponent(self) -> Self {
+            Self(_mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self.0))))
+        }
+        fn unpair(self) -> (Self, Self) {
+            let bits = _mm512_castps_si512(self.0);
+            let second = _mm512_and_si512(bits, _mm512_set1_epi32(!0xffff));
+            (Self(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(bits))), Self(_mm512_castsi512_ps(second)))
+        }
+        fn round_to_bf16(self) -> Self {
+            let bits = _mm512_castps_si512(self.0);
+            let odd = _mm512_and_si512(_mm512_srli_epi32::<16>(bits), _mm512_set1_epi32(1));
+            let raised = _mm512_add_epi32(_mm512_add_epi32(bits, odd), _mm512_set1_epi32(0x7fff));
+            Self(_mm512_castsi512_ps(_mm512_and_si512(raised, _mm512_set1_epi32(!0xffff))))
+        }
+        fn pair(self, second: Self) -> Self {
+            let first = _mm512_srli_epi32::<16>(_mm512_castps_si512(self.0));
+            Self(_mm512_or_ps(_mm512_castsi512_ps(first), second.0))
+        }
+    }
+}
+
+impl Simd for Avx2 {
+    type Vector = Ymm;
+    const LANES: usize = 8;
+    const REGISTERS: usize = 16;
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `detect` saw these features.
+        unsafe { with_avx2(kernel) }
+    }
+
+    on_registers! { fn splat(self, value: f32) -> Ymm { Ymm(_mm256_set1_ps(value)) } }
+
+    #[inline(always)]
+    unsafe fn read_f32(self, from: *const f32) -> Ymm {
+        // SAFETY: the caller promises 8 readable values.
+        unsafe { Ymm(_mm256_loadu_ps(from)) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bf16(self, from: *const bf16) -> Ymm {
+        // SAFETY: the caller promises 8 readable values.
+        unsafe {
+            Ymm(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn write_f32(self, to: *mut f32, values: Ymm) {
+        // SAFETY: the caller promises 8 writable values.
+        unsafe { _mm256_storeu_ps(to, values.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_bf16(self, to: *mut bf16, values: Ymm) {
+        // SAFETY: the caller promises 8 writable values.
+        unsafe {
+            let bits = _mm256_srli_epi32::<16>(_mm256_castps_si256(values.round_to_bf16().0));
+            let halves = _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256::<1>(bits));
+            _mm_storeu_si128(to.cast(), halves);
+        }
+    }
+}
+
+impl<const BF16: bool> Simd for Avx512<BF16> {
+    type Vector = Zmm;
+    const LANES: usize = 16;
+    const REGISTERS: usize = 32;
+
+    #[inline(always)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")]
+        fn with_avx512_bf16<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `detect` saw these features.
+        unsafe { if BF16 { with_avx512_bf16(kernel) } else { with_avx512(kernel) } }
+    }
+
+    on_registers! {
+        fn splat(self, value: f32) -> Zmm { Zmm(_mm512_set1_ps(value)) }
+        fn dot_pairs(self, left: Zmm, right: Zmm, sum: Zmm) -> Zmm {
+            if BF16 {
+                let (left, right) = (transmute::<__m512, __m512bh>(left.0), transmute::<__m512, __m512bh>(right.0));
+                Zmm(_mm512_dpbf16_ps(sum.0, left, right))
+            } else {
+                dot_pairs_by_halves(left, right, sum)
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn read_f32(self, from: *const f32) -> Zmm {
+        // SAFETY: the caller promises 16 readable values.
+        unsafe { Zmm(_mm512_loadu_ps(from)) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bf16(self, from: *const bf16) -> Zmm {
+        // SAFETY: the caller promises 16 readable values.
+        unsafe {
+            Zmm(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn write_f32(self, to: *mut f32, values: Zmm) {
+        // SAFETY: the caller promises 16 writable values.
+        unsafe { _mm512_storeu_ps(to, values.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_bf16(self, to: *mut bf16, values: Zmm) {
+        // SAFETY: the caller promises 16 writable values, and `detect` saw the conversion where it is used.
+        unsafe {
+            let halves = if BF16 {
+                transmute::<__m256bh, __m256i>(_mm512_cvtneps_pbh(values.0))
+            } else {
+                _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(_mm512_castps_si512(values.round_to_bf16().0)))
+            };
+            _mm256_storeu_si256(to.cast(), halves);
+        }
+    }
+}
