@@ -7,6 +7,7 @@ pub mod cuda;
 mod cuda_cards;
 mod id;
 pub mod machine;
+pub mod mapped;
 mod selection;
 pub mod table;
 

@@ -1,5 +1,15 @@
 //! From samples to what a model reads: classes and log-mel columns, computed on the device that uses them.
 
+mod analyzer;
+mod basis;
 mod batch;
+mod extractor;
+mod framing;
+#[cfg(test)]
+mod tests;
 
+pub use analyzer::{Analyzer, for_each_chunk, limit_range, log_mel};
+pub use basis::MelBasis;
 pub use batch::{Batch, CONTEXT, Features, Item, MelSource};
+pub use extractor::{Extractor, SharedExtractor};
+pub use framing::{copy_reflected, window};

@@ -1,0 +1,69 @@
+//! Writing a dataset file from many threads at once.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::format::{ALIGNMENT, Header, Index, PCM16_SCALE, Record, Section};
+use crate::config::MelConfig;
+use crate::data::statistics::moments;
+
+const BLOCK_SAMPLES: usize = 1 << 17;
+
+/// Clips lie in the file in the order in which they were finished; the index gives their true order.
+pub struct Writer<'a> {
+    file: &'a File,
+    mel: &'a MelConfig,
+    end: AtomicUsize,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(file: &'a File, mel: &'a MelConfig) -> Self {
+        Self { file, mel, end: AtomicUsize::new(size_of::<Header>()) }
+    }
+
+    pub fn add(&self, name: &Path, samples: &[f32], mel: &[f32], floor: Option<f32>) -> io::Result<Record> {
+        let pcm16 = samples.chunks(1024).all(|block| block.iter().fold(true, |all, &x| all & is_pcm16(x)));
+        let audio = if pcm16 {
+            let blocks = samples.chunks(BLOCK_SAMPLES);
+            self.put(2 * samples.len(), blocks.map(|block| block.iter().map(|&x| to_pcm16(x)).collect::<Vec<_>>()))?
+        } else {
+            self.put(size_of_val(samples), [samples])?
+        };
+        let moments = moments(mel, self.mel.mels);
+        let (mel, moments) = (self.put(size_of_val(mel), [mel])?, self.put(size_of_val(&moments[..]), [moments])?);
+        Ok(Record { name: name.into(), samples: samples.len(), floor, pcm16, audio, mel, moments })
+    }
+
+    fn put<T: bytemuck::Pod>(
+        &self,
+        bytes: usize,
+        blocks: impl IntoIterator<Item = impl AsRef<[T]>>,
+    ) -> io::Result<Section> {
+        let offset = self.end.fetch_add(bytes.next_multiple_of(ALIGNMENT), Ordering::Relaxed);
+        let (mut place, mut crc) = (offset, 0);
+        for block in blocks {
+            let block: &[u8] = bytemuck::cast_slice(block.as_ref());
+            self.file.write_all_at(block, place as u64)?;
+            (place, crc) = (place + block.len(), crc32c::crc32c_append(crc, block));
+        }
+        Ok(Section { offset, bytes, crc, verified: false.into() })
+    }
+
+    pub fn finish(self, clips: Vec<Record>) -> io::Result<()> {
+        let (index, offset) = (serde_json::to_vec(&Index { mel: self.mel.clone(), clips })?, self.end.into_inner());
+        self.file.write_all_at(&index, offset as u64)?;
+        self.file.write_all_at(bytemuck::bytes_of(&Header::new(&index, offset)), 0)
+    }
+}
+
+/// Adding 1.5 × 2²³ leaves the nearest integer in the low bits, which vectorizes where a saturating cast does not.
+fn to_pcm16(sample: f32) -> i16 {
+    (sample * PCM16_SCALE + 12_582_912.0).to_bits() as i16
+}
+
+fn is_pcm16(sample: f32) -> bool {
+    f32::from(to_pcm16(sample)) == sample * PCM16_SCALE
+}

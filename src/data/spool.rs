@@ -1,0 +1,82 @@
+//! A growing array that moves from the heap to a temporary file once it is large.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use memmap2::MmapMut;
+
+use crate::device::mapped::map_unlinked;
+
+/// Three minutes of audio at 22,050 Hz.
+const HEAP_VALUES: usize = 1 << 22;
+
+pub struct Spool {
+    folder: PathBuf,
+    values: Vec<f32>,
+    spilled: Option<File>,
+    mapped: Option<MmapMut>,
+}
+
+impl Spool {
+    /// The temporary file, if one is needed, is made in `folder`.
+    pub fn new(folder: &Path) -> Self {
+        Self { folder: folder.into(), values: Vec::new(), spilled: None, mapped: None }
+    }
+
+    pub fn clear(&mut self) {
+        self.values.clear();
+        (self.spilled, self.mapped) = (None, None);
+    }
+
+    pub fn extend(&mut self, values: &[f32]) -> io::Result<()> {
+        if self.values.len() + values.len() > HEAP_VALUES {
+            self.spill()?;
+        }
+        self.values.extend_from_slice(values);
+        Ok(())
+    }
+
+    fn spill(&mut self) -> io::Result<()> {
+        let file = match &mut self.spilled {
+            Some(file) => file,
+            None => self.spilled.insert(tempfile::tempfile_in(&self.folder)?),
+        };
+        file.write_all(bytemuck::cast_slice(&self.values))?;
+        self.values.clear();
+        Ok(())
+    }
+
+    /// Ends the array; only `clear` starts another.
+    pub fn finish(&mut self) -> io::Result<&mut [f32]> {
+        if self.spilled.is_some() {
+            self.spill()?;
+            self.mapped = self.spilled.take().map(map_unlinked).transpose()?;
+        }
+        Ok(self.mapped.as_mut().map_or(&mut self.values[..], |mapped| bytemuck::cast_slice_mut(mapped)))
+    }
+
+    /// The array, after `finish`.
+    pub fn finished(&self) -> &[f32] {
+        self.mapped.as_ref().map_or(&self.values[..], |mapped| bytemuck::cast_slice(mapped))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_array_keeps_its_values_and_leaves_the_heap() {
+        let mut spool = Spool::new(&std::env::temp_dir());
+        for block in 0..40 {
+            spool.extend(&vec![block as f32; HEAP_VALUES / 16]).unwrap();
+        }
+        let values = spool.finish().unwrap();
+        assert!(values.iter().step_by(HEAP_VALUES / 16).copied().eq((0..40).map(|block| block as f32)));
+        assert!(spool.values.capacity() <= HEAP_VALUES);
+        spool.clear();
+        spool.extend(&[1.0]).unwrap();
+        assert_eq!(spool.finish().unwrap(), [1.0]);
+    }
+}

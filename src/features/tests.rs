@@ -1,0 +1,134 @@
+use super::*;
+use crate::audio::MuLaw;
+use crate::config::{AudioConfig, LogBase, MelConfig, RECIPES};
+use crate::device::test_devices;
+use crate::random::Random;
+
+/// A buzz that drops by 72 dB halfway, so that floors and dynamic ranges matter.
+fn buzz(len: i64) -> Vec<f32> {
+    let loud = |i: i64| ((i * i % 997 - 498) * 8 + (i * 37 % 200 - 100) * 120) as f32 / 32768.0;
+    (0..len).map(|i| if i < len / 2 { loud(i) } else { loud(i) / 4096.0 }).collect()
+}
+
+fn assert_probes(samples: i64, config: &MelConfig, columns: usize, expected: [f32; 5]) {
+    let (mel, mels) = (log_mel(&buzz(samples), config), config.mels);
+    assert_eq!(mel.len(), columns * mels, "{config:?}");
+    let at = |band: usize, column: usize| mel[column * mels + band];
+    let mean = (mel.iter().map(|&value| f64::from(value)).sum::<f64>() / mel.len() as f64) as f32;
+    let near_end = (2 * columns - 3) % columns;
+    let probes = [at(0, 0), at(mels / 3, columns / 4), at(mels - 1, columns - 1), at(mels / 2, near_end), mean];
+    for (probe, expected) in probes.iter().zip(expected) {
+        assert!((probe - expected).abs() < 5e-5, "{probes:?} has no {expected} under {config:?}");
+    }
+}
+
+/// The values are from `peer/features.py`.
+#[test]
+fn every_recipe_matches_pytorch() {
+    for (name, samples, columns, expected) in [
+        ("tacotron2", 6000, 24, [-1.86036, -3.05791, -11.01765, -10.83786, -6.07999]),
+        ("tacotron2", 300, 2, [-1.95402, -3.82286, -3.19027, -2.6492, -2.67388]),
+        ("nv-wavenet", 6000, 31, [-1.83086, -3.25427, -10.84259, -10.3513, -6.33516]),
+        ("hifigan", 6000, 23, [-2.00631, -3.12392, -11.03895, -10.94383, -6.02152]),
+        ("bigvgan", 6000, 23, [-2.17589, -2.2824, -10.67688, -11.04565, -6.09098]),
+        ("vocos", 6000, 24, [0.99068, 1.77858, -4.86846, -7.005, -1.68994]),
+        ("whisper", 6000, 37, [0.85292, 0.41959, -0.79495, -0.79495, -0.01729]),
+        ("whisper-v3", 6000, 37, [0.77716, 0.40957, -0.76832, -0.76832, -0.01852]),
+    ] {
+        assert_probes(samples, &MelConfig::named(name).unwrap(), columns, expected);
+    }
+}
+
+/// The values are from librosa, put through each project's formula.
+#[test]
+fn overrides_give_the_mels_of_other_vocoders() {
+    let base = MelConfig { log: LogBase::Log10, fmax: 7600.0, ..MelConfig::default() };
+    let long = MelConfig { n_fft: 2048, pad: 1024, ..base.clone() };
+    let parallel_wavegan = MelConfig { rate: 24000, win: 1200, hop: 300, fmin: 80.0, floor: 1e-10, ..long.clone() };
+    assert_probes(6000, &parallel_wavegan, 21, [-0.54276, -0.90046, -4.45129, -4.1346, -2.38191]);
+    let r9y9 = MelConfig { fmin: 125.0, floor: 1e-4, ceiling: 10.0, shift: 4.0, factor: 0.2, ..base };
+    assert_probes(6000, &r9y9, 24, [0.64939, 0.6268, 0.0, 0.0, 0.33053]);
+    let fatchord =
+        MelConfig { win: 1100, hop: 275, fmin: 40.0, fmax: 11025.0, ceiling: 1.0, shift: 5.0, factor: 0.2, ..long };
+    assert_probes(6000, &fatchord, 22, [0.88453, 0.8645, 0.13697, 0.10123, 0.5437]);
+}
+
+/// One column by the textbook formula, in double precision.
+fn plain_column(frame: &[f32], floor: f32, config: &MelConfig) -> Vec<f32> {
+    let windowed: Vec<f64> = framing::precise_window(config).iter().zip(frame).map(|(w, &x)| w * x as f64).collect();
+    let angle = |turn: usize| std::f64::consts::TAU * turn as f64 / config.n_fft as f64;
+    let roots: Vec<(f64, f64)> = (0..config.n_fft).map(|turn| angle(turn).sin_cos()).collect();
+    let level = |bin: usize| {
+        let terms = windowed.iter().enumerate().map(|(time, x)| (x, roots[time * bin % config.n_fft]));
+        let (im, re) = terms.fold((0.0, 0.0), |(im, re), (x, (sin, cos))| (im + x * sin, re + x * cos));
+        (re * re + im * im + config.epsilon).powf(f64::from(config.power) / 2.0)
+    };
+    let levels: Vec<f64> = (0..config.bins()).map(level).collect();
+    let band = |weights: &[f32]| {
+        let energy = weights.iter().zip(&levels).map(|(&weight, level)| f64::from(weight) * level).sum::<f64>() as f32;
+        let logarithm = energy.clamp(config.floor as f32, config.largest_energy()).ln() * config.log.per_nat();
+        (logarithm.max(floor) + config.shift as f32) * config.factor as f32
+    };
+    MelBasis::new(config).dense().chunks(config.bins()).map(band).collect()
+}
+
+#[test]
+fn every_device_computes_the_textbook_columns_at_any_frame_length() {
+    let odd = [(16, 16), (97, 97), (105, 64), (118, 117), (600, 401), (2048, 1100)];
+    let odd = odd.map(|(n_fft, win)| MelConfig { n_fft, win, mels: 13, ceiling: 0.02, ..MelConfig::default() });
+    let noise = buzz(6000);
+    // Most bands of a pure tone hold only rounding errors, which the lowest floors let through.
+    let tone: Vec<f32> = (0..6000).map(|i| (0.9 * (f64::from(i) * 0.31).sin()) as f32).collect();
+    for config in RECIPES.map(|name| MelConfig::named(name).unwrap()).iter().chain(&odd) {
+        let starts = [0, 7, 7, 2900, 6000 - config.n_fft as u32, 6000, 7001];
+        let floors = [f32::NEG_INFINITY, -4.5, -20.0, -6.0, f32::NEG_INFINITY, -30.0, -30.0];
+        let samples = [&noise[..], &tone].concat();
+        let columns =
+            starts.iter().zip(floors).map(|(&at, floor)| plain_column(&samples[at as usize..], floor, config));
+        let expected: Vec<f32> = columns.flatten().collect();
+        for device in test_devices() {
+            let mut extractor = Extractor::new(&device, config, &AudioConfig::default()).unwrap();
+            let mut mel = device.zeros(0).unwrap();
+            extractor.columns(&samples, &starts, &floors, &mut mel).unwrap();
+            let errors: Vec<f32> = mel.to_vec().unwrap().iter().zip(&expected).map(|(a, b)| (a - b).abs()).collect();
+            assert_eq!(errors.len(), expected.len());
+            assert!(errors.iter().all(|&error| error < 1e-3), "{config:?}");
+            assert!(errors.iter().sum::<f32>() < 1e-5 * errors.len() as f32, "{config:?}");
+        }
+    }
+}
+
+#[test]
+fn every_device_gives_the_same_classes_and_uploads_its_buffers_once() {
+    let mut random = Random::new("classes", &[]);
+    for (bits, preemphasis, hop, frames) in [(8, 0.85, 200, &[50, 1, 3][..]), (10, 0.0, 1, &[1, 9]), (6, 0.97, 7, &[2])]
+    {
+        let (audio, mel) = (AudioConfig { bits, preemphasis }, MelConfig { hop, mels: 1, ..MelConfig::default() });
+        let (mut wave, mut previous, mut targets) = (Vec::new(), Vec::new(), Vec::new());
+        for frames in frames {
+            let mut own: Vec<f32> = (0..frames * hop + 2).map(|_| random.within(1.1).powi(5)).collect();
+            own[..2 * (frames % 2)].fill(0.0);
+            let mut codes = vec![0; own.len() - 1];
+            MuLaw::new(&audio).encode(own[0], &own[1..], &mut codes);
+            previous.extend_from_slice(&codes[..codes.len() - 1]);
+            targets.extend_from_slice(&codes[1..]);
+            wave.extend(own);
+        }
+        let items: Vec<Item> = frames.iter().enumerate().map(|(slot, &frames)| Item { slot, frames }).collect();
+        let stored = vec![0.5; items.iter().map(Item::columns).sum()];
+        let batch = Batch { items, wave, mel: MelSource::Stored(stored.clone()) };
+        for device in test_devices() {
+            let mut extractor = Extractor::new(&device, &mel, &audio).unwrap();
+            let mut features = Features::empty(&device).unwrap();
+            for _ in 0..2 {
+                extractor.extract(&batch, &mut features).unwrap();
+                assert!(features.previous.to_vec().unwrap() == previous);
+                assert!(features.targets.to_vec().unwrap() == targets);
+                assert_eq!((features.mel.to_vec().unwrap(), extractor.uploads()), (stored.clone(), 2));
+            }
+            let identity = extractor.identity().to_vec().unwrap();
+            assert_eq!(identity.iter().sum::<f32>(), audio.classes() as f32);
+            assert!(identity.iter().step_by(audio.classes() + 1).all(|&one| one == 1.0));
+        }
+    }
+}
