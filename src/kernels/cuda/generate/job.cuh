@@ -1,0 +1,139 @@
+// What one launch generates, and the parts of a step that all steppers share: conditioning and sampling.
+#pragma once
+#include "narrow.cuh"
+
+// Laid out as `Job` in mod.rs, which explains the fields.
+struct Job {
+    const float *edges, *table, *biases, *draws;
+    const unsigned *forced;
+    unsigned *previous, *sampled;
+    float *logits;
+    uint4 *history;
+    float2 *cells;
+    int streams, frames, hop, edges_per_stream;
+    unsigned clock;
+    float coldness, tail_cut;
+    int layers, dilation_cycle, width, skip, head, classes;
+};
+
+// The two frame edges around a sample, for a lane's streams. Streams past the last repeat it.
+struct Conditioning {
+    const float *edge[2];
+    int width;
+    float part;
+
+    DEVICE Conditioning(const Job &job, int team, int width, int time) : width(width) {
+        part = __fdividef(time % job.hop, job.hop);
+        for (int i = 0; i < 2; i++) {
+            size_t stream = min(team * STREAMS + first_stream() + i, job.streams - 1);
+            edge[i] = job.edges + (stream * job.edges_per_stream + time / job.hop) * width;
+        }
+    }
+
+    // Loading and blending are apart, so that a product can hide the wait between them.
+    struct Ends {
+        Corner left, right;
+    };
+
+    DEVICE Ends load(int tile) const {
+        return {{{load_rows(edge[0], tile), load_rows(edge[1], tile)}},
+                {{load_rows(edge[0] + width, tile), load_rows(edge[1] + width, tile)}}};
+    }
+
+    DEVICE Corner blend(Ends ends) const {
+        for (int i = 0; i < 2; i++) {
+            ends.left.of[i].x += part * (ends.right.of[i].x - ends.left.of[i].x);
+            ends.left.of[i].y += part * (ends.right.of[i].y - ends.left.of[i].y);
+        }
+        return ends.left;
+    }
+};
+
+// Row r of the output layer is class r % 32 × (classes / 32) + r / 32, so that each lane samples among neighbours.
+struct Logits {
+    float *values;
+    int classes;
+
+    DEVICE float *of(int stream) const { return values + stream * (classes + 4); }
+
+    DEVICE void store(int tile, Corner logits) const {
+        for (int i = 0; i < 2; i++) *reinterpret_cast<float2 *>(of(first_stream() + i) + first_row(tile)) = logits.of[i];
+    }
+};
+
+DEVICE float warp_maximum(float x) {
+    // Flipping a negative float's other bits gives an integer of the same order, and flipping again the float.
+    auto flip = [](int bits) { return bits ^ (bits >> 31 & 0x7fffffff); };
+    return __int_as_float(flip(__reduce_max_sync(~0u, flip(__float_as_int(x)))));
+}
+
+// Warp w samples for the team's stream w.
+struct Sampler {
+    size_t place;
+    bool real;
+    float draw;
+    unsigned forced;
+
+    DEVICE Sampler(const Job &job, int team, int time) {
+        int stream = team * STREAMS + warp();
+        real = stream < job.streams;
+        place = size_t(stream) * job.frames * job.hop + time;
+        draw = real ? job.draws[place] : 0;
+        forced = real && job.forced ? job.forced[place] : 0;
+    }
+
+    // Records the sample and returns the class to feed back. The logits are overwritten.
+    DEVICE unsigned choose(const Job &job, Logits logits) const {
+        if (!real) return 0;
+        int count = logits.classes / 32;
+        float *own = logits.of(warp()) + lane();
+        if (job.logits)
+            for (int i = 0; i < count; i++) job.logits[place * logits.classes + lane() * count + i] = own[32 * i];
+
+        float largest = own[0], mass = 0;
+#pragma unroll 8
+        for (int i = 0; i < count; i++) largest = fmaxf(largest, own[32 * i]);
+        largest = warp_maximum(largest);
+#pragma unroll 8
+        for (int i = 0; i < count; i++) {
+            float odds = __expf((own[32 * i] - largest) * job.coldness);
+            mass += own[32 * i] = odds >= job.tail_cut ? odds : 0;
+        }
+        float through = mass;
+        for (int distance = 1; distance < 32; distance *= 2) {
+            float lower = __shfl_up_sync(~0u, through, distance);
+            if (lane() >= distance) through += lower;
+        }
+        float target = draw * __shfl_sync(~0u, through, 31), before = __shfl_up_sync(~0u, through, 1);
+        if (lane() == 0) before = 0;
+        // The last possible class that starts at or below the target: unlike the first to pass it, there always is one.
+        unsigned chosen = 0;
+#pragma unroll 8
+        for (int i = 0; i < count; i++) {
+            if (own[32 * i] > 0 && before <= target) chosen = lane() * count + i;
+            before += own[32 * i];
+        }
+        chosen = __reduce_max_sync(~0u, chosen);
+        if (lane() == 0) job.sampled[place] = chosen;
+        return job.forced ? forced : chosen;
+    }
+};
+
+// A WaveNet's past inputs of each layer, in rings of as many entries as its dilation.
+template <class T> struct Rings {
+    uint4 *start;
+    int pieces, cycle;
+
+    DEVICE Rings(const Job &job, int team) : pieces(Vectors<T>::pieces_of(job.width)), cycle(job.dilation_cycle) {
+        start = job.history + team * entries_before(job.layers) * pieces;
+    }
+
+    DEVICE size_t entries_before(int layer) const {
+        return size_t(layer / cycle) * ((size_t(1) << min(cycle, 31)) - 1) + (1u << layer % cycle) - 1;
+    }
+
+    // Holds the input from one dilation before `clock`, and then takes the one at `clock`.
+    DEVICE uint4 *entry(int layer, unsigned clock) const {
+        return start + (entries_before(layer) + (clock & ((1u << layer % cycle) - 1))) * pieces;
+    }
+};

@@ -1,0 +1,87 @@
+// Products of a weight matrix with the vectors of 8 streams, which are the columns of one mma.
+//
+// A warp multiplies a tile of 16 rows at a time. Lane l gets rows 2 × (l / 4) and the next, for streams 2 × (l % 4) and
+// the next. The summed axis goes in chunks of 64 bytes, of which lane l holds the 16 at 16 × (l % 4).
+#pragma once
+#include "ptx.cuh"
+
+constexpr int STREAMS = 8, WARPS = 8, THREADS = 32 * WARPS, TILE = 16;
+
+DEVICE int lane() { return threadIdx.x % 32; }
+DEVICE int warp() { return threadIdx.x / 32; }
+DEVICE int first_row(int tile) { return tile * TILE + lane() / 4 * 2; }
+DEVICE int first_stream() { return lane() % 4 * 2; }
+
+// A lane's part of a tile: its two rows, for each of its two streams.
+struct __align__(16) Corner {
+    float2 of[2];
+};
+
+DEVICE float2 operator+(float2 a, float2 b) { return make_float2(a.x + b.x, a.y + b.y); }
+DEVICE Corner operator+(Corner a, Corner b) { return {{a.of[0] + b.of[0], a.of[1] + b.of[1]}}; }
+DEVICE Corner for_both_streams(float2 rows) { return {{rows, rows}}; }
+
+DEVICE Corner relu(Corner x) {
+    for (float2 &rows : x.of) rows = make_float2(fmaxf(rows.x, 0), fmaxf(rows.y, 0));
+    return x;
+}
+
+DEVICE float2 load_rows(const float *vector, int tile) { return __ldg(reinterpret_cast<const float2 *>(vector + first_row(tile))); }
+
+template <class T> DEVICE float tanh_in(float x) { return sizeof(T) == 2 ? tanh_approximate(x) : tanhf(x); }
+template <class T> DEVICE float sigmoid_in(float x) { return 0.5f + 0.5f * tanh_in<T>(0.5f * x); }
+
+// One vector for each stream, as [chunk][stream][64 bytes].
+template <class T> struct Vectors {
+    static constexpr int CHUNK = 64 / sizeof(T);
+    uint4 *pieces;
+
+    DEVICE static int pieces_of(int width) { return width / CHUNK * 32; }
+    DEVICE Vectors after(int width) const { return {pieces + pieces_of(width)}; }
+
+    DEVICE T *at(int stream, unsigned row) const {
+        return reinterpret_cast<T *>(pieces) + (row / CHUNK * STREAMS + stream) * CHUNK + row % CHUNK;
+    }
+
+    DEVICE void store(int tile, Corner values) const {
+        for (int i = 0; i < 2; i++) {
+            T *target = at(first_stream() + i, first_row(tile));
+            if constexpr (sizeof(T) == 2) *reinterpret_cast<__nv_bfloat162 *>(target) = __float22bfloat162_rn(values.of[i]);
+            else *reinterpret_cast<float2 *>(target) = values.of[i];
+        }
+    }
+
+    // For a tile whose pairs of rows each gave one value.
+    DEVICE void store_halved(int tile, float first, float second) const {
+        *at(first_stream(), first_row(tile) / 2) = T(first);
+        *at(first_stream() + 1, first_row(tile) / 2) = T(second);
+    }
+};
+
+// Half a chunk. In f32, three tf32 products of the operands' high and low parts stand in for the exact one.
+template <class T> DEVICE void multiply_step(float (&sums)[4], uint4 weights, uint32_t b0, uint32_t b1) {
+    uint32_t a[4] = {weights.x, weights.y, weights.z, weights.w};
+    if constexpr (sizeof(T) == 2) {
+        mma_bf16(sums, a, b0, b1);
+    } else {
+        auto low = [](uint32_t x) { return __float_as_uint(__uint_as_float(x) - __uint_as_float(x & 0xffffe000)); };
+        uint32_t a_low[4] = {low(a[0]), low(a[1]), low(a[2]), low(a[3])};
+        mma_tf32(sums, a_low, b0, b1);
+        mma_tf32(sums, a, low(b0), low(b1));
+        mma_tf32(sums, a, b0, b1);
+    }
+}
+
+// The sums of one tile, in two chains that do not wait for each other.
+template <class T> struct TileSums {
+    float even[4] = {}, odd[4] = {};
+
+    DEVICE void add(uint4 first_weights, uint4 second_weights, uint4 piece) {
+        multiply_step<T>(even, first_weights, piece.x, piece.y);
+        multiply_step<T>(odd, second_weights, piece.z, piece.w);
+    }
+
+    DEVICE Corner total() const {
+        return {{make_float2(even[0] + odd[0], even[2] + odd[2]), make_float2(even[1] + odd[1], even[3] + odd[3])}};
+    }
+};

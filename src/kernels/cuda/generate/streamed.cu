@@ -1,0 +1,224 @@
+// Steppers for any shape. A block generates 8 streams alone, reading all the weights from the L2 cache for every sample.
+// Each warp's weights lie in the order in which it uses them, so they are copied far ahead, across layers and samples.
+#include "job.cuh"
+
+// As in streamed.rs.
+constexpr int DEEP = 12, SHALLOW = 3;
+
+struct Streamed {
+    const uint4 *weights;
+    // Where each warp's chunks start, and where the last one's end.
+    int starts[WARPS + 1];
+    // Chunks in flight for each warp: DEEP or SHALLOW.
+    int depth;
+};
+
+// A lane copies only what it reads itself, so no barrier guards the ring.
+struct Feed {
+    static constexpr int CHUNK_PIECES = 64;
+    const uint4 *source;
+    uint4 *ring;
+    int chunks, depth, next_chunk = 0, slot = 0;
+
+    DEVICE Feed(const Streamed &streamed, uint4 *rings) : depth(streamed.depth) {
+        source = streamed.weights + size_t(streamed.starts[warp()]) * CHUNK_PIECES + lane();
+        chunks = streamed.starts[warp() + 1] - streamed.starts[warp()];
+        ring = rings + warp() * depth * CHUNK_PIECES + lane();
+        for (int i = 0; i < depth && chunks; i++) refill();
+    }
+
+    DEVICE void refill() {
+        for (int half = 0; half < CHUNK_PIECES; half += 32)
+            copy_async(ring + slot * CHUNK_PIECES + half, source + size_t(next_chunk) * CHUNK_PIECES + half);
+        commit_copies();
+        if (++next_chunk == chunks) next_chunk = 0;
+        if (++slot == depth) slot = 0;
+    }
+
+    // Multiplies the warp's next tile with `width` rows of the vectors.
+    template <class T> DEVICE void add(TileSums<T> &sums, Vectors<T> vectors, int width) {
+#pragma unroll 2
+        for (int piece = 0; piece < Vectors<T>::pieces_of(width); piece += 32) {
+            depth == DEEP ? wait_for_copies<DEEP - 1>() : wait_for_copies<SHALLOW - 1>();
+            sums.add(ring[slot * CHUNK_PIECES], ring[slot * CHUNK_PIECES + 32], vectors.pieces[piece + lane()]);
+            refill();
+        }
+    }
+
+    template <class T> DEVICE Corner multiply(Vectors<T> vectors, int width) {
+        TileSums<T> sums;
+        add(sums, vectors, width);
+        return sums.total();
+    }
+};
+
+// Hands out shared memory. streamed.rs adds up the same sizes.
+struct Arena {
+    uint4 *next = reinterpret_cast<uint4 *>(dynamic_shared_memory());
+
+    template <class Value> DEVICE Value *take(int count) {
+        auto *start = reinterpret_cast<Value *>(next);
+        next += count * sizeof(Value) / sizeof(uint4);
+        return start;
+    }
+
+    template <class T> DEVICE Vectors<T> vectors(int width) { return {take<uint4>(Vectors<T>::pieces_of(width))}; }
+};
+
+template <class T> struct Head {
+    Vectors<T> hidden;
+    Logits logits;
+    unsigned *previous;
+
+    DEVICE Head(const Job &job, Arena &arena) {
+        hidden = arena.vectors<T>(job.head);
+        logits = {arena.take<float>(STREAMS * (job.classes + 4)), job.classes};
+        previous = arena.take<unsigned>(STREAMS);
+        if (threadIdx.x < STREAMS) previous[threadIdx.x] = job.previous[blockIdx.x * STREAMS + threadIdx.x];
+        __syncthreads();
+    }
+
+    // The rows of the job's table that the lane's streams chose last.
+    DEVICE Corner look_up(const Job &job, int width, int tile) const {
+        auto rows = [&](int i) { return load_rows(job.table + size_t(previous[first_stream() + i]) * width, tile); };
+        return {{rows(0), rows(1)}};
+    }
+
+    DEVICE void sample(const Job &job, Feed &feed, Vectors<T> inputs, int width, const float *biases, int time) const {
+        Sampler sampler(job, blockIdx.x, time);
+        for (int tile = warp(); tile < job.head / TILE; tile += WARPS) {
+            Corner bias = for_both_streams(load_rows(biases, tile));
+            hidden.store(tile, relu(feed.multiply(inputs, width) + bias));
+        }
+        __syncthreads();
+        for (int tile = warp(); tile < job.classes / TILE; tile += WARPS) {
+            Corner bias = for_both_streams(load_rows(biases + job.head, tile));
+            logits.store(tile, feed.multiply(hidden, job.head) + bias);
+        }
+        __syncthreads();
+        unsigned chosen = sampler.choose(job, logits);
+        if (lane() == 0) previous[warp()] = chosen;
+        __syncthreads();
+    }
+
+    DEVICE void finish(const Job &job) const {
+        if (threadIdx.x < STREAMS) job.previous[blockIdx.x * STREAMS + threadIdx.x] = previous[threadIdx.x];
+        wait_for_copies<0>();
+    }
+};
+
+DEVICE void copy_pieces(uint4 *target, const uint4 *source, int count, int first = 0) {
+    for (int i = first + threadIdx.x; i < count; i += THREADS) target[i] = source[i];
+}
+
+// A layer is two products: the gate over both taps, and the residual with the skip over the gated values.
+template <class T> DEVICE void wavenet(const Job &job, const Streamed &streamed) {
+    const int width = job.width, gate_tiles = 2 * width / TILE, output_tiles = (width + job.skip) / TILE;
+    Arena arena;
+    Feed feed(streamed, arena.take<uint4>(WARPS * streamed.depth * Feed::CHUNK_PIECES));
+    Head<T> head(job, arena);
+    Vectors<T> taps = arena.vectors<T>(2 * width), current = taps.after(width);
+    Vectors<T> gated = arena.vectors<T>(width), skips = arena.vectors<T>(job.skip);
+    // The residual stream and the skip sum in f32. Each lane keeps its own part.
+    Corner *totals = arena.take<Corner>(32 * output_tiles) + lane();
+    Rings<T> rings(job, blockIdx.x);
+    uint4 *entry = rings.entry(0, job.clock);
+    copy_pieces(taps.pieces, entry, rings.pieces);
+
+    for (int time = 0; time < job.frames * job.hop; time++) {
+        Conditioning conditioning(job, blockIdx.x, job.layers * 2 * width, time);
+        for (int tile = warp(); tile < output_tiles; tile += WARPS) {
+            totals[32 * tile] = tile < width / TILE ? head.look_up(job, width, tile) : Corner{};
+            if (tile < width / TILE) current.store(tile, totals[32 * tile]);
+        }
+        __syncthreads();
+        for (int layer = 0; layer < job.layers; layer++) {
+            bool last = layer + 1 == job.layers;
+            copy_pieces(entry, current.pieces, rings.pieces);
+            entry = rings.entry(last ? 0 : layer + 1, job.clock + time + last);
+            uint4 next_older = threadIdx.x < rings.pieces ? entry[threadIdx.x] : uint4{};
+            for (int tile = warp(); tile < gate_tiles; tile += WARPS) {
+                auto ends = conditioning.load(layer * gate_tiles + tile);
+                Corner sums = feed.multiply(taps, 2 * width);
+                sums = sums + conditioning.blend(ends);
+                auto gate = [](float2 pair) { return tanh_in<T>(pair.x) * sigmoid_in<T>(pair.y); };
+                gated.store_halved(tile, gate(sums.of[0]), gate(sums.of[1]));
+            }
+            __syncthreads();
+            for (int tile = warp(); tile < output_tiles; tile += WARPS) {
+                Corner bias = for_both_streams(load_rows(job.biases, layer * output_tiles + tile));
+                Corner total = feed.multiply(gated, width) + totals[32 * tile] + bias;
+                totals[32 * tile] = total;
+                if (tile < width / TILE) current.store(tile, total);
+                else if (last) skips.store(tile - width / TILE, relu(total));
+            }
+            if (threadIdx.x < rings.pieces) taps.pieces[threadIdx.x] = next_older;
+            copy_pieces(taps.pieces, entry, rings.pieces, THREADS);
+            __syncthreads();
+        }
+        head.sample(job, feed, skips, job.skip, job.biases + job.layers * output_tiles * TILE, time);
+    }
+    head.finish(job);
+}
+
+// The first layer's input product is already in the table and the edges. Two tiles hold the gates of 8 units.
+template <class T> DEVICE void lstm(const Job &job, const Streamed &streamed) {
+    const int width = job.width, groups = width / 8, pieces = Vectors<T>::pieces_of(width);
+    Arena arena;
+    Feed feed(streamed, arena.take<uint4>(WARPS * streamed.depth * Feed::CHUNK_PIECES));
+    Head<T> head(job, arena);
+    Vectors<T> earlier = arena.vectors<T>(width), below = arena.vectors<T>(width), output = arena.vectors<T>(width);
+    uint4 *history = job.history + size_t(blockIdx.x) * job.layers * pieces;
+    float2 *cells = job.cells + size_t(blockIdx.x) * job.layers * groups * 32 + lane();
+    copy_pieces(earlier.pieces, history, pieces);
+    __syncthreads();
+
+    for (int time = 0; time < job.frames * job.hop; time++) {
+        Conditioning conditioning(job, blockIdx.x, 4 * width, time);
+        for (int layer = 0; layer < job.layers; layer++) {
+            for (int group = warp(); group < groups; group += WARPS) {
+                float2 cell = cells[(layer * groups + group) * 32];
+                Corner gates[2];
+                for (int half = 0; half < 2; half++) {
+                    int tile = 2 * group + half;
+                    if (layer == 0) {
+                        auto ends = conditioning.load(tile);
+                        Corner input = head.look_up(job, 4 * width, tile);
+                        gates[half] = feed.multiply(earlier, width) + input;
+                        gates[half] = gates[half] + conditioning.blend(ends);
+                    } else {
+                        Corner bias = for_both_streams(load_rows(job.biases + (layer - 1) * 4 * width, tile));
+                        TileSums<T> sums;
+                        feed.add(sums, earlier, width);
+                        feed.add(sums, below, width);
+                        gates[half] = sums.total() + bias;
+                    }
+                }
+                auto advance = [&](float &cell, int i) {
+                    cell = sigmoid_in<T>(gates[0].of[i].y) * cell + sigmoid_in<T>(gates[0].of[i].x) * tanh_in<T>(gates[1].of[i].x);
+                    return sigmoid_in<T>(gates[1].of[i].y) * tanh_in<T>(cell);
+                };
+                output.store_halved(group, advance(cell.x, 0), advance(cell.y, 1));
+                cells[(layer * groups + group) * 32] = cell;
+            }
+            __syncthreads();
+            copy_pieces(history + layer * pieces, output.pieces, pieces);
+            copy_pieces(earlier.pieces, job.layers == 1 ? output.pieces : history + (layer + 1) % job.layers * pieces, pieces);
+            Vectors<T> spare = below;
+            below = output;
+            output = spare;
+            __syncthreads();
+        }
+        head.sample(job, feed, below, width, job.biases + (job.layers - 1) * 4 * width, time);
+    }
+    head.finish(job);
+}
+
+#define STEPPER(name, body)                                                                                                    \
+    extern "C" __global__ void __launch_bounds__(THREADS, 1) name(Job job, const __grid_constant__ Streamed streamed) {        \
+        body(job, streamed);                                                                                                   \
+    }
+STEPPER(wavenet_bf16, wavenet<bf16>)
+STEPPER(wavenet_f32, wavenet<float>)
+STEPPER(lstm_bf16, lstm<bf16>)
+STEPPER(lstm_f32, lstm<float>)
