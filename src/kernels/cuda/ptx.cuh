@@ -45,6 +45,12 @@ DEVICE float tanh_approximate(float x) {
     return y;
 }
 
+DEVICE float exp2_approximate(float x) {
+    float y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
 // Four 8 × 8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
 template <bool TRANSPOSE> DEVICE void load_matrices(uint32_t (&fragment)[4], const void *row) {
     if constexpr (TRANSPOSE)

@@ -25,6 +25,7 @@ DEVICE void named_barrier(int id, int threads) { emulator::meet_block(id, thread
 
 // As coarse as the instruction may be, so that a kernel that needs more fails here too.
 DEVICE float tanh_approximate(float x) { return __uint_as_float((__float_as_uint(tanhf(x)) + 0x800) & 0xfffff000); }
+DEVICE float exp2_approximate(float x) { return exp2f(x); }
 
 template <bool TRANSPOSE> DEVICE void load_matrices(uint32_t (&fragment)[4], const void *row) {
     emulator::load_matrices(fragment, 4, TRANSPOSE, row);

@@ -1,0 +1,72 @@
+// The conditioner's way in, from mel columns to frame edges, and its way back, from samples to frame edges.
+#include "matrix.cuh"
+
+struct Edge {
+    int column;                    // the first of the mel columns that it sees; -1 past the last item
+    int frame_before, frame_after; // -1 where its item has none
+};
+
+// Row e is the `span` normalized values from edge e's first column on. `statistics` has each band's mean, then its std.
+template <class T>
+DEVICE void mel_windows(Matrix<T> out, const Edge *edges, const float *mel, const float *statistics, int mels, int span) {
+    int row = blockIdx.x * BLOCK_ROWS + threadIdx.x, column = edges[row].column;
+    Eight values;
+#pragma unroll
+    for (int i = 0, at = blockIdx.y * 8; i < 8; i++, at++)
+        values.at[i] = column >= 0 && at < span ? (mel[size_t(column) * mels + at] - statistics[at % mels]) / statistics[mels + at % mels] : 0;
+    store_eight(out.at(row, blockIdx.y), values);
+}
+
+// The gradient of a line between two edges needs two moments of each piece of a frame: Σ g[i] and Σ i × g[i].
+// Here a piece is a whole frame, and each warp takes one plane of it.
+template <class T> DEVICE void frame_moments(float2 *moments, int pitch, Matrix<T> gradient, int hop) {
+    int plane = blockIdx.y * 4 + threadIdx.x / 32, lane = threadIdx.x % 32;
+    Eight plain{}, weighted{};
+#pragma unroll 4
+    for (int offset = lane; offset < hop; offset += 32) {
+        Eight values = load_eight(gradient.at(blockIdx.x * hop + offset, plane));
+#pragma unroll
+        for (int i = 0; i < 8; i++) plain.at[i] += values.at[i], weighted.at[i] += offset * values.at[i];
+    }
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        for (int lanes = 16; lanes; lanes /= 2) {
+            plain.at[i] += __shfl_xor_sync(~0u, plain.at[i], lanes);
+            weighted.at[i] += __shfl_xor_sync(~0u, weighted.at[i], lanes);
+        }
+        if (lane == i) moments[size_t(blockIdx.x) * pitch + plane * 8 + i] = make_float2(plain.at[i], weighted.at[i]);
+    }
+}
+
+// Block (x, y) has edge x, and each thread two channels. `moments` is [frame][piece][channel].
+template <class T> DEVICE void edge_gradient(Matrix<T> out, const Edge *edges, const float2 *moments, int pieces, int hop) {
+    int channel = (blockIdx.y * blockDim.x + threadIdx.x) * 2, channels = out.planes * 8;
+    if (channel >= channels) return;
+    Edge edge = edges[blockIdx.x];
+    auto read = [&](int frame, int piece) {
+        return frame < 0 ? make_float4(0, 0, 0, 0) : *reinterpret_cast<const float4 *>(moments + (size_t(frame) * pieces + piece) * channels + channel);
+    };
+    float first = 0, second = 0, step = 1.0f / hop;
+#pragma unroll 4
+    for (int piece = 0; piece < pieces; piece++) {
+        float4 before = read(edge.frame_before, piece), after = read(edge.frame_after, piece);
+        float start = float(piece) / pieces;
+        first += after.x + start * (before.x - after.x) + step * (before.y - after.y);
+        second += after.z + start * (before.z - after.z) + step * (before.w - after.w);
+    }
+    store_pair(out.at(blockIdx.x, channel / 8) + channel % 8, first, second);
+}
+
+#define EDGES(SUFFIX, T)                                                                                                \
+    extern "C" __global__ void mel_windows_##SUFFIX(Matrix<T> out, const Edge *edges, const float *mel,                 \
+                                                    const float *statistics, int mels, int span) {                      \
+        wait_for_previous_kernel(), mel_windows(out, edges, mel, statistics, mels, span);                               \
+    }                                                                                                                   \
+    extern "C" __global__ void frame_moments_##SUFFIX(float2 *moments, int pitch, Matrix<T> gradient, int hop) {        \
+        wait_for_previous_kernel(), frame_moments(moments, pitch, gradient, hop);                                       \
+    }                                                                                                                   \
+    extern "C" __global__ void edge_gradient_##SUFFIX(Matrix<T> out, const Edge *edges, const float2 *moments,          \
+                                                      int pieces, int hop) {                                            \
+        wait_for_previous_kernel(), edge_gradient(out, edges, moments, pieces, hop);                                    \
+    }
+FOR_EACH_PRECISION(EDGES)

@@ -1,0 +1,82 @@
+//! What all matrix kernels on one GPU share: their precision, and how their work is cut into tiles.
+
+use std::cell::Cell;
+
+use anyhow::Result;
+
+use super::matrix::BLOCK_ROWS;
+use crate::device::cuda::{Gpu, Kernel, Launch, Module};
+use crate::kernels::Precision;
+
+/// Two warpgroups.
+pub const BLOCK_THREADS: usize = 256;
+
+pub struct Engine {
+    pub gpu: Gpu,
+    pub precision: Precision,
+    backwards: Cell<bool>,
+}
+
+impl Engine {
+    pub fn new(gpu: &Gpu, precision: Precision) -> Self {
+        Self { gpu: gpu.clone(), precision, backwards: Cell::new(false) }
+    }
+
+    pub fn element_bytes(&self) -> usize {
+        match self.precision {
+            Precision::F32 => 4,
+            Precision::Bf16 => 2,
+        }
+    }
+
+    /// The form of kernel `name` for this precision.
+    pub fn kernel(&self, module: &Module, name: &str) -> Result<Kernel> {
+        let suffix = match self.precision {
+            Precision::F32 => "f32",
+            Precision::Bf16 => "bf16",
+        };
+        self.gpu.kernel(module, &format!("{name}_{suffix}"))
+    }
+
+    /// Kernels sweep the rows in alternating directions, so that each starts on what the last one left in the cache.
+    pub(super) fn next_direction(&self) -> u32 {
+        u32::from(self.backwards.replace(!self.backwards.get()))
+    }
+
+    /// The direction sets the order of sums, so each pass calls this first to repeat bit for bit.
+    pub fn begin_pass(&self) {
+        self.backwards.set(false);
+    }
+
+    /// The tile that wastes least on a result this wide.
+    pub(super) fn tiling(&self, channels: usize) -> Tiling {
+        Tiling(match (self.precision, channels) {
+            (Precision::F32, _) | (_, ..=64) => 64,
+            _ if channels.next_multiple_of(128) < channels.next_multiple_of(256) => 128,
+            _ => 256,
+        })
+    }
+}
+
+/// The width of a tile of 128 rows. `Ring` in `product.cuh` makes the same choices.
+#[derive(Clone, Copy)]
+pub(super) struct Tiling(pub usize);
+
+impl Tiling {
+    pub const NARROW: Self = Self(64);
+
+    pub fn resident_blocks(self, gpu: &Gpu) -> usize {
+        gpu.multiprocessors() * if self.0 == 256 { 1 } else { 2 }
+    }
+
+    pub fn launch(self, kernel: &Kernel, blocks: [usize; 3]) -> Launch {
+        let stages = match self.0 {
+            128 => 3,
+            256 if !kernel.is_hopper() => 2,
+            _ => 4,
+        };
+        // The last 1024 bytes are the column of ones in `outer.cu`.
+        let shared_bytes = stages * (BLOCK_ROWS + self.0) * 128 + 1024;
+        Launch { blocks, shared_bytes, early: true, ..Launch::new(0, BLOCK_THREADS) }
+    }
+}

@@ -1,0 +1,90 @@
+// Each row's negative log-likelihood, and its gradient by the logits: (softmax - one-hot) × scale.
+#include "product.cuh"
+
+template <class T> struct Loss {
+    const uint32_t *targets;
+    float *nll;
+    Matrix<T> gradient;  // absent when only scoring
+    int rows;            // real ones; the gradient of the rest is zero
+    float scale;
+};
+
+// With 256 classes a row's logits lie in the registers of four neighbouring threads, and are never stored.
+struct LossFromSums {
+    const float *bias;
+    Loss<bf16> loss;
+
+    DEVICE int2 start(Sums<256> &logits, Place place) const {
+        auto target = [&](int row) { return row < loss.rows ? int(loss.targets[row]) : 0; };
+        int2 targets = make_int2(target(place.row), target(place.row + 8));
+        start_from_bias(logits, bias, place);
+        return targets;
+    }
+
+    DEVICE void finish(Sums<256> &logits, Place place, int2 targets) const {
+        constexpr float LOG2_E = 1.4426950408889634f;
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            int row = place.row + 8 * half, target = (half ? targets.y : targets.x) - own_channel();
+            float largest = -INFINITY, chosen = 0, total = 0;
+#pragma unroll
+            for (int i = 0; i < 64; i++) {
+                float logit = logits.pair(i / 2, half)[i % 2];
+                largest = fmaxf(largest, logit);
+                if (target == i / 2 * 8 + i % 2) chosen = logit;
+            }
+            for (int lanes = 1; lanes < 4; lanes *= 2) largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, lanes));
+#pragma unroll
+            for (int i = 0; i < 64; i++) {
+                float &logit = logits.pair(i / 2, half)[i % 2];
+                total += logit = exp2_approximate(fmaf(logit, LOG2_E, -largest * LOG2_E));
+            }
+            for (int lanes = 1; lanes < 4; lanes *= 2) {
+                total += __shfl_xor_sync(~0u, total, lanes);
+                chosen += __shfl_xor_sync(~0u, chosen, lanes);
+            }
+            if (row < loss.rows && own_channel() == 0) loss.nll[row] = __logf(total) + largest - chosen;
+            if (!loss.gradient.planes) continue;
+            float scale = row < loss.rows ? loss.scale : 0, share = __fdividef(scale, total);
+            bf16 *first = loss.gradient.at(row) + own_channel();
+#pragma unroll
+            for (int plane = 0; plane < 32; plane++) {
+                const float *odds = logits.pair(plane, half);
+                store_pair(first + plane * PLANE, fmaf(odds[0], share, target == plane * 8 ? -scale : 0),
+                           fmaf(odds[1], share, target == plane * 8 + 1 ? -scale : 0));
+            }
+        }
+    }
+};
+
+PRODUCT_KERNEL(256) product_loss(Product<bf16> product, const float *bias, Loss<bf16> loss) {
+    run_product<256>(product, LossFromSums{bias, loss});
+}
+
+// Any count of classes, from row-major logits: eight lanes for each row.
+template <class T> DEVICE void loss_from_logits(const float *all_logits, int classes, const Loss<T> &loss) {
+    wait_for_previous_kernel();
+    int row = (blockIdx.x * blockDim.x + threadIdx.x) / 8, first = threadIdx.x % 8 * 8;
+    const float *logits = all_logits + size_t(row) * classes;
+    float largest = -INFINITY, total = 0;
+    for (int start = first; start < classes; start += 64)
+        for (float logit : load_eight(logits + start).at) largest = fmaxf(largest, logit);
+    for (int lanes = 1; lanes < 8; lanes *= 2) largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, lanes));
+    for (int start = first; start < classes; start += 64)
+        for (float logit : load_eight(logits + start).at) total += expf(logit - largest);
+    for (int lanes = 1; lanes < 8; lanes *= 2) total += __shfl_xor_sync(~0u, total, lanes);
+    int target = row < loss.rows ? loss.targets[row] : 0;
+    if (row < loss.rows && first == 0) loss.nll[row] = logf(total) + largest - logits[target];
+    if (!loss.gradient.planes) return;
+    float scale = row < loss.rows ? loss.scale : 0, share = scale / total;
+    for (int start = first; start < classes; start += 64) {
+        Eight values = load_eight(logits + start);
+#pragma unroll
+        for (int i = 0; i < 8; i++) values.at[i] = expf(values.at[i] - largest) * share - (start + i == target ? scale : 0);
+        store_eight(loss.gradient.at(row, start / 8), values);
+    }
+}
+
+#define LOSS(SUFFIX, T) \
+    extern "C" __global__ void loss_##SUFFIX(const float *logits, int classes, Loss<T> loss) { loss_from_logits(logits, classes, loss); }
+FOR_EACH_PRECISION(LOSS)

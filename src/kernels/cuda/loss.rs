@@ -1,0 +1,55 @@
+//! The last product of a model, with its loss and that loss's gradient, launched from `loss.cu`.
+
+use anyhow::Result;
+
+use super::engine::Tiling;
+use super::matrix::padded_rows;
+use super::{Bias, Engine, Finish, Matrix};
+use crate::device::cuda::{Argument, GpuBuffer, Launch, Module, Ptr};
+use crate::kernels::Precision;
+
+static MODULE: Module = module!("loss");
+
+pub struct Loss<'a> {
+    pub classes: usize,
+    pub targets: &'a GpuBuffer<u32>,
+    /// Gets each row's negative log-likelihood.
+    pub nll: &'a GpuBuffer<f32>,
+    /// Gets the gradient, by the logits, of the summed loss times the given scale.
+    pub gradient: Option<(Matrix<'a>, f32)>,
+    /// Scratch for the shapes whose logits do not stay in registers.
+    pub logits: &'a mut GpuBuffer<f32>,
+}
+
+/// `Loss` in `loss.cu`.
+#[repr(C)]
+struct RawLoss<'a> {
+    targets: Ptr<u32>,
+    nll: Ptr<f32>,
+    gradient: Matrix<'a>,
+    rows: u32,
+    scale: f32,
+}
+
+impl Argument for RawLoss<'_> {}
+
+impl Engine {
+    /// The loss of the logits `input × weightsᵀ + bias`. The targets must be below `classes`.
+    pub fn product_loss(&self, input: Matrix, weights: Matrix, bias: Bias, loss: Loss) -> Result<()> {
+        let (rows, classes) = (loss.targets.len(), loss.classes);
+        let (gradient, scale) = loss.gradient.unwrap_or((Matrix::ABSENT, 0.0));
+        assert!(loss.nll.len() == rows && input.rows() == padded_rows(rows));
+        assert!(gradient.is_absent() || gradient.has_shape(input.rows(), classes));
+        let raw = RawLoss { targets: loss.targets.ptr(), nll: loss.nll.ptr(), gradient, rows: rows as u32, scale };
+        if classes == 256 && self.precision == Precision::Bf16 {
+            let kernel = self.gpu.kernel(&MODULE, "product_loss")?;
+            let (launch, product) = self.plan_product(&kernel, Tiling(256), input.into(), weights, classes);
+            // SAFETY: the shapes were checked above.
+            return unsafe { kernel.launch(launch, &[&product, &bias.covering(classes), &raw]) };
+        }
+        self.plain_product(input, weights, Finish { bias: Some(bias), ..Finish::default() }, classes, loss.logits)?;
+        let arguments: [&dyn Argument; 3] = [&loss.logits.ptr(), &(classes as u32), &raw];
+        // SAFETY: the shapes were checked above, and there are exactly eight threads for each row of logits.
+        unsafe { self.kernel(&MODULE, "loss")?.launch(Launch::elementwise(8 * input.rows()), &arguments) }
+    }
+}

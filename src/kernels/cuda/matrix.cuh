@@ -1,0 +1,94 @@
+// Matrices in global memory, and where their rows lie in time. matrix.rs has the same structs.
+#pragma once
+#include "ptx.cuh"
+
+// A matrix is cut into blocks of 128 rows, and a block into planes of 8 channels: [block][plane][128][8]. Any 8 rows
+// of a plane are then one operand of the tensor cores, as stored or transposed, and a warp's share of a product's
+// result is contiguous. So nothing is ever swizzled or staged on the way out.
+constexpr int BLOCK_ROWS = 128, PLANE = BLOCK_ROWS * 8;
+
+template <class T> struct Matrix {
+    T *data;
+    int pitch;   // planes from one block to the next
+    int planes;  // 0 for an absent matrix
+    int rows;    // a multiple of 128
+    int element_bytes;
+
+    DEVICE T *at(unsigned row, int plane = 0) const {
+        return data + (size_t(row / BLOCK_ROWS) * pitch + plane) * PLANE + row % BLOCK_ROWS * 8;
+    }
+};
+
+struct Frame {
+    int edge;      // the conditioner's row for the frame's start
+    int position;  // of its first sample, in its item
+};
+
+// Rows past the last item have frames too, with edge and position 0.
+struct Timeline {
+    const Frame *frames;
+    unsigned hop;
+
+    DEVICE int position(unsigned row) const { return frames[row / hop].position + row % hop; }
+};
+
+// The matrix itself if `shift` is 0. Otherwise twice as wide: row t + shift of the same item (or zeros), then row t.
+template <class T> struct Input {
+    Matrix<T> matrix;
+    Timeline time;
+    int shift;
+
+    DEVICE int planes() const { return shift ? 2 * matrix.planes : matrix.planes; }
+
+    DEVICE bool has_shifted(int row) const {
+        return shift < 0 ? time.position(row) >= -shift : row + shift < matrix.rows && time.position(row + shift) >= shift;
+    }
+};
+
+DEVICE uint32_t pack(float first, float second) {
+    __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
+    return reinterpret_cast<uint32_t &>(pair);
+}
+
+DEVICE float2 unpack(uint32_t pair) { return make_float2(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)); }
+
+DEVICE uint32_t add_pairs(uint32_t first, uint32_t second) {
+    __nv_bfloat162 sum = __hadd2(reinterpret_cast<__nv_bfloat162 &>(first), reinterpret_cast<__nv_bfloat162 &>(second));
+    return reinterpret_cast<uint32_t &>(sum);
+}
+
+DEVICE uint32_t &packed_at(bf16 *pair) { return *reinterpret_cast<uint32_t *>(pair); }
+
+DEVICE float2 load_pair(const float *pair) { return *reinterpret_cast<const float2 *>(pair); }
+DEVICE float2 load_pair(const bf16 *pair) { return unpack(*reinterpret_cast<const uint32_t *>(pair)); }
+DEVICE void store_pair(float *pair, float first, float second) { *reinterpret_cast<float2 *>(pair) = make_float2(first, second); }
+DEVICE void store_pair(bf16 *pair, float first, float second) { packed_at(pair) = pack(first, second); }
+
+// One row of one plane.
+struct Eight {
+    float at[8];
+};
+
+DEVICE Eight load_eight(const float *source) {
+    float4 low = reinterpret_cast<const float4 *>(source)[0], high = reinterpret_cast<const float4 *>(source)[1];
+    return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+}
+
+DEVICE Eight load_eight(const bf16 *source) {
+    uint4 pairs = *reinterpret_cast<const uint4 *>(source);
+    float2 a = unpack(pairs.x), b = unpack(pairs.y), c = unpack(pairs.z), d = unpack(pairs.w);
+    return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+}
+
+DEVICE void store_eight(float *target, const Eight &v) {
+    reinterpret_cast<float4 *>(target)[0] = make_float4(v.at[0], v.at[1], v.at[2], v.at[3]);
+    reinterpret_cast<float4 *>(target)[1] = make_float4(v.at[4], v.at[5], v.at[6], v.at[7]);
+}
+
+DEVICE void store_eight(bf16 *target, const Eight &v) {
+    *reinterpret_cast<uint4 *>(target) =
+        make_uint4(pack(v.at[0], v.at[1]), pack(v.at[2], v.at[3]), pack(v.at[4], v.at[5]), pack(v.at[6], v.at[7]));
+}
+
+// Defines a kernel for each precision, through a macro that takes the name's suffix and the element type.
+#define FOR_EACH_PRECISION(DEFINE) DEFINE(f32, float) DEFINE(bf16, bf16)

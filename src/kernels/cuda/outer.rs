@@ -1,0 +1,66 @@
+//! The gradient of a layer's weights and bias, launched from `outer.cu`.
+
+use anyhow::Result;
+
+use super::matrix::padded_rows;
+use super::{Engine, Input, Matrix, Partials, Source};
+use crate::device::cuda::{Argument, GpuBuffer, Module, Ptr};
+
+static MODULE: Module = module!("outer");
+
+/// `Outer` in `outer.cu`.
+#[repr(C)]
+struct Outer<'a> {
+    output_gradient: Matrix<'a>,
+    input: Input<'a>,
+    partials: super::weights::RawPartials,
+    classes: Ptr<u32>,
+    class_count: u32,
+    backwards: u32,
+}
+
+impl Argument for Outer<'_> {}
+
+impl Engine {
+    /// How many parts of this gradient keep every multiprocessor busy.
+    pub fn outer_parts(&self, source: &Source) -> usize {
+        let tiling = self.tiling(source.inputs);
+        (tiling.resident_blocks(&self.gpu) / (source.outputs.div_ceil(128) * source.inputs.div_ceil(tiling.0))).max(1)
+    }
+
+    /// Overwrites `partials` with the parts of `output_gradientᵀ × input`, and of the sum of `output_gradient`'s rows.
+    pub fn outer<'a>(&self, output_gradient: Matrix, input: impl Into<Input<'a>>, partials: Partials) -> Result<()> {
+        let input = input.into();
+        assert!(output_gradient.has_shape(input.rows(), partials.outputs()));
+        self.launch_outer(output_gradient, (Ptr::NULL, 0), input, partials)
+    }
+
+    /// The same with the one-hot rows of `classes` on the left: an embedding's gradient.
+    pub fn one_hot_outer(&self, classes: &GpuBuffer<u32>, input: Matrix, partials: Partials) -> Result<()> {
+        assert_eq!(padded_rows(classes.len()), input.rows());
+        self.launch_outer(Matrix::ABSENT, (classes.ptr(), classes.len() as u32), input.into(), partials)
+    }
+
+    fn launch_outer(
+        &self,
+        output_gradient: Matrix,
+        (classes, class_count): (Ptr<u32>, u32),
+        input: Input,
+        partials: Partials,
+    ) -> Result<()> {
+        assert_eq!(input.channels(), partials.inputs());
+        let tiling = self.tiling(input.channels());
+        let kernel = self.kernel(&MODULE, &format!("outer_{}", tiling.0))?;
+        let blocks = [input.channels().div_ceil(tiling.0), partials.outputs().div_ceil(128), partials.parts];
+        let outer = Outer {
+            output_gradient,
+            input,
+            partials: partials.raw,
+            classes,
+            class_count,
+            backwards: self.next_direction(),
+        };
+        // SAFETY: both sides have the same rows and the partials' widths, and there is a layer of blocks for each part.
+        unsafe { kernel.launch(tiling.launch(&kernel, blocks), &[&outer]) }
+    }
+}

@@ -1,0 +1,58 @@
+// Kernels that fill or empty a matrix without a product. Block (x, y) has 128 rows of plane y, a thread for each.
+#include "matrix.cuh"
+
+DEVICE int thread_row() { return blockIdx.x * BLOCK_ROWS + threadIdx.x; }
+
+// From row-major f32 [rows, width], padded with zeros.
+template <class T> DEVICE void import_rows(Matrix<T> out, const float *plain, int rows, int width) {
+    int row = thread_row();
+    Eight values;
+#pragma unroll
+    for (int i = 0, channel = blockIdx.y * 8; i < 8; i++, channel++)
+        values.at[i] = row < rows && channel < width ? plain[size_t(row) * width + channel] : 0;
+    store_eight(out.at(row, blockIdx.y), values);
+}
+
+template <class T> DEVICE void export_rows(Matrix<T> source, float *plain, int rows, int width) {
+    int row = thread_row();
+    Eight values = load_eight(source.at(row, blockIdx.y));
+#pragma unroll
+    for (int i = 0, channel = blockIdx.y * 8; i < 8; i++, channel++)
+        if (row < rows && channel < width) plain[size_t(row) * width + channel] = values.at[i];
+}
+
+// one-hot(classes) × table, as a gather of rows. Each block takes four planes.
+template <class T> DEVICE void embed(Matrix<T> out, Matrix<T> table, const uint32_t *classes, int rows) {
+    int row = thread_row();
+    const T *source = table.at(row < rows ? classes[row] : 0, blockIdx.y * 4);
+    Eight values[4];
+#pragma unroll
+    for (int plane = 0; plane < 4; plane++) values[plane] = load_eight(source + plane * PLANE);
+#pragma unroll
+    for (int plane = 0; plane < 4; plane++) store_eight(out.at(row, blockIdx.y * 4 + plane), values[plane]);
+}
+
+// sum[t] += later[t + shift]
+template <class T> DEVICE void add_shifted(Matrix<T> sum, Matrix<T> later, int shift) {
+    int row = thread_row();
+    if (row + shift >= later.rows) return;
+    Eight values = load_eight(sum.at(row, blockIdx.y)), more = load_eight(later.at(row + shift, blockIdx.y));
+#pragma unroll
+    for (int i = 0; i < 8; i++) values.at[i] += more.at[i];
+    store_eight(sum.at(row, blockIdx.y), values);
+}
+
+#define ROWS(SUFFIX, T)                                                                                            \
+    extern "C" __global__ void import_rows_##SUFFIX(Matrix<T> out, const float *plain, int rows, int width) {      \
+        wait_for_previous_kernel(), import_rows(out, plain, rows, width);                                          \
+    }                                                                                                              \
+    extern "C" __global__ void export_rows_##SUFFIX(Matrix<T> source, float *plain, int rows, int width) {         \
+        wait_for_previous_kernel(), export_rows(source, plain, rows, width);                                       \
+    }                                                                                                              \
+    extern "C" __global__ void embed_##SUFFIX(Matrix<T> out, Matrix<T> table, const uint32_t *classes, int rows) { \
+        wait_for_previous_kernel(), embed(out, table, classes, rows);                                              \
+    }                                                                                                              \
+    extern "C" __global__ void add_shifted_##SUFFIX(Matrix<T> sum, Matrix<T> later, int shift) {                   \
+        wait_for_previous_kernel(), add_shifted(sum, later, shift);                                                \
+    }
+FOR_EACH_PRECISION(ROWS)

@@ -1,0 +1,67 @@
+//! Filling and emptying matrices without a product, launched from `rows.cu`.
+
+use anyhow::Result;
+
+use super::matrix::{BLOCK_ROWS, padded_rows, padded_width};
+use super::{Engine, Matrix};
+use crate::device::cuda::{GpuBuffer, Launch, Module};
+
+static MODULE: Module = module!("rows");
+
+/// Row-major f32 `[rows, width]`, from element `first` of a buffer on: the form that passes between stages.
+#[derive(Clone, Copy)]
+pub struct PlainRows<'a> {
+    pub buffer: &'a GpuBuffer<f32>,
+    pub first: usize,
+    pub rows: usize,
+    pub width: usize,
+}
+
+impl PlainRows<'_> {
+    pub fn end(self) -> usize {
+        self.first + self.rows * self.width
+    }
+}
+
+/// A thread for each row of each group of `channels`.
+pub(super) fn over_rows(matrix: Matrix, channels: usize) -> Launch {
+    Launch {
+        blocks: [matrix.rows() / BLOCK_ROWS, matrix.channels() / channels, 1],
+        early: true,
+        ..Launch::new(0, BLOCK_ROWS)
+    }
+}
+
+impl Engine {
+    pub fn import(&self, plain: PlainRows, out: Matrix) -> Result<()> {
+        self.convert("import_rows", out, plain)
+    }
+
+    pub fn export(&self, matrix: Matrix, out: PlainRows) -> Result<()> {
+        self.convert("export_rows", matrix, out)
+    }
+
+    fn convert(&self, name: &str, matrix: Matrix, plain: PlainRows) -> Result<()> {
+        assert!(
+            plain.end() <= plain.buffer.len() && matrix.has_shape(padded_rows(plain.rows), padded_width(plain.width))
+        );
+        let (first, rows, width) = (plain.buffer.ptr().add(plain.first), plain.rows as u32, plain.width as u32);
+        // SAFETY: both shapes were checked above.
+        unsafe { self.kernel(&MODULE, name)?.launch(over_rows(matrix, 8), &[&matrix, &first, &rows, &width]) }
+    }
+
+    /// `out = one-hot(classes) × table`. The table must have a row for every class.
+    pub fn embed(&self, classes: &GpuBuffer<u32>, table: Matrix, out: Matrix) -> Result<()> {
+        assert!(out.has_shape(padded_rows(classes.len()), table.channels()));
+        let (first, rows) = (classes.ptr(), classes.len() as u32);
+        // SAFETY: the shapes were checked above, and mu-law gives no class beyond the table.
+        unsafe { self.kernel(&MODULE, "embed")?.launch(over_rows(out, 32), &[&out, &table, &first, &rows]) }
+    }
+
+    /// `sum[t] += later[t + shift]`.
+    pub fn add_shifted(&self, sum: Matrix, later: Matrix, shift: usize) -> Result<()> {
+        assert!(later.has_shape(sum.rows(), sum.channels()));
+        // SAFETY: the shapes are equal, and the kernel skips rows past the end.
+        unsafe { self.kernel(&MODULE, "add_shifted")?.launch(over_rows(sum, 8), &[&sum, &later, &(shift as u32)]) }
+    }
+}

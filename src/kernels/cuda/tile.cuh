@@ -1,0 +1,199 @@
+// Products of tiles in shared memory, by a warpgroup of 128 threads: wgmma on Hopper, mma.sync elsewhere and for f32.
+#pragma once
+#include "matrix.cuh"
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define HAS_WGMMA 1
+#include "ptx_wgmma.cuh"
+#else
+#define HAS_WGMMA 0
+#endif
+
+constexpr int GROUP = 128;
+
+// Broadcast from lane 0, so that the compiler knows it to be uniform and keeps what follows from it in uniform registers.
+DEVICE int warpgroup() { return __shfl_sync(~0u, int(threadIdx.x / GROUP), 0); }
+
+// [plane][ROWS][8] in shared memory. A product sums over its channels, or over its rows when FLIPPED.
+template <class T, int ROWS, bool FLIPPED = false> struct Tile {
+    static constexpr int PLANE_SIZE = ROWS * 8;
+    T *data;
+
+    DEVICE T *at(int row, int plane) const { return data + plane * PLANE_SIZE + row * 8; }
+    DEVICE Tile from(int row, int plane) const { return {at(row, plane)}; }
+    DEVICE Tile<T, ROWS, true> flipped() const { return {data}; }
+
+    // `outer` is the row or column of the result that the element takes part in.
+    DEVICE T *element(int outer, int inner) const {
+        return FLIPPED ? at(inner, outer / 8) + outer % 8 : at(outer, inner / 8) + inner % 8;
+    }
+};
+
+// A thread's share of a 64 × N result: two rows 8 apart (its halves), and two neighbouring channels of each plane.
+template <int N> struct Sums {
+    static constexpr int PLANES = N / 8;
+    float values[N / 2];
+
+    DEVICE float *pair(int plane, int half) { return values + 4 * plane + 2 * half; }
+    DEVICE void set(int plane, int half, float2 value) { pair(plane, half)[0] = value.x, pair(plane, half)[1] = value.y; }
+
+    DEVICE void clear() {
+#pragma unroll
+        for (int i = 0; i < N / 2; i++) values[i] = 0;
+    }
+};
+
+DEVICE int own_row() { return threadIdx.x % GROUP / 32 * 16 + threadIdx.x % 32 / 4; }
+DEVICE int own_channel() { return threadIdx.x % 4 * 2; }
+
+// The same share in bf16, which is how the tensor cores take a left operand from registers.
+template <int K> struct Packed {
+    uint32_t values[K / 4];
+
+    DEVICE uint32_t &pair(int plane, int half) { return values[2 * plane + half]; }
+};
+
+// Visits each of a thread's pairs. In a matrix, pair (plane, half) is at `plane * PLANE + half * HALF` from the first.
+constexpr int HALF = 64;
+#define FOR_PAIRS(PLANES)                                                 \
+    _Pragma("unroll") for (int plane = 0; plane < (PLANES); plane++)      \
+        _Pragma("unroll") for (int half = 0; half < 2; half++)
+
+// Each thread calls this between its writes to a tile and the barrier before the tile is multiplied.
+DEVICE void publish_tiles() {
+#if HAS_WGMMA
+    fence_async_proxy();
+#endif
+}
+
+#if HAS_WGMMA
+// Without swizzling, the "leading" offset steps 8 along the summed axis and the "stride" offset 8 along the other.
+template <int ROWS, bool FLIPPED> DEVICE uint64_t descriptor(Tile<bf16, ROWS, FLIPPED> tile, int k) {
+    constexpr uint32_t INNER = FLIPPED ? 8 : ROWS, OUTER = FLIPPED ? ROWS : 8;  // in units of 16 bytes
+    uint32_t low = (shared_address(tile.data) & 0x3ffff) / 16 + (INNER << 16) + k / 8 * INNER;
+    return uint64_t(OUTER) << 32 | low;
+}
+
+template <class Registers> DEVICE void pin_all(Registers &registers) {
+#pragma unroll
+    for (auto &value : registers.values) pin(value);
+}
+#else
+template <int N, int ROWS, bool FLIPPED> DEVICE void multiply_16(Sums<N> &sums, const uint32_t *a, Tile<bf16, ROWS, FLIPPED> b, int k) {
+    int lane = threadIdx.x % 32, inner = k + lane / 8 % 2 * 8, outer = N > 8 ? lane / 16 * 8 : 0;
+    const bf16 *row = b.element(outer, inner) + lane % 8 * 8;
+#pragma unroll
+    for (int plane = 0; plane < N / 8; plane += 2) {
+        uint32_t fragment[4];
+        load_matrices<FLIPPED>(fragment, row + plane * (FLIPPED ? ROWS * 8 : 64));
+        mma_bf16(sums.pair(plane, 0), a, fragment[0], fragment[1]);
+        if constexpr (N > 8) mma_bf16(sums.pair(plane + 1, 0), a, fragment[2], fragment[3]);
+    }
+}
+#endif
+
+// Starts sums += a × b over K. Neither the sums nor the operands may be touched before `wait_for_products`.
+template <int K, int N, int A_ROWS, bool FLIP_A, int B_ROWS, bool FLIP_B>
+DEVICE void multiply(Sums<N> &sums, Tile<bf16, A_ROWS, FLIP_A> a, Tile<bf16, B_ROWS, FLIP_B> b) {
+#if HAS_WGMMA
+    pin_all(sums);
+    wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < K; k += 16) wgmma<FLIP_A, FLIP_B>(sums.values, descriptor(a, k), descriptor(b, k));
+    wgmma_commit();
+#else
+    int lane = threadIdx.x % 32, outer = threadIdx.x % GROUP / 32 * 16 + lane / 8 % 2 * 8;
+#pragma unroll 2
+    for (int k = 0; k < K; k += 16) {
+        uint32_t fragment[4];
+        load_matrices<FLIP_A>(fragment, a.element(outer, k + lane / 16 * 8) + lane % 8 * 8);
+        multiply_16(sums, fragment, b, k);
+    }
+#endif
+}
+
+template <int K, int N, int B_ROWS, bool FLIP_B> DEVICE void multiply(Sums<N> &sums, Packed<K> &a, Tile<bf16, B_ROWS, FLIP_B> b) {
+#if HAS_WGMMA
+    pin_all(sums);
+    pin_all(a);
+    wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < K; k += 16) wgmma<FLIP_B>(sums.values, a.values + k / 4, descriptor(b, k));
+    wgmma_commit();
+#else
+#pragma unroll
+    for (int k = 0; k < K; k += 16) multiply_16(sums, a.values + k / 4, b, k);
+#endif
+}
+
+DEVICE void split_tf32(float value, uint32_t &high, uint32_t &low) {
+    high = __float_as_uint(value) & 0xffffe000u;
+    low = __float_as_uint(value - __uint_as_float(high));
+}
+
+// f32 as three tf32 products. The tensor cores round towards zero, so the long sum is kept outside them.
+template <int K, int N, int A_ROWS, bool FLIP_A, int B_ROWS, bool FLIP_B>
+DEVICE void multiply(Sums<N> &sums, Tile<float, A_ROWS, FLIP_A> a, Tile<float, B_ROWS, FLIP_B> b) {
+    int row = own_row(), column = threadIdx.x % 32 / 4;
+#pragma unroll 1
+    for (int k = threadIdx.x % 4; k < K; k += 8) {
+        uint32_t a_high[4], a_low[4], b_high[2], b_low[2];
+#pragma unroll
+        for (int i = 0; i < 4; i++) split_tf32(*a.element(row + i % 2 * 8, k + i / 2 * 4), a_high[i], a_low[i]);
+#pragma unroll
+        for (int plane = 0; plane < N / 8; plane++) {
+#pragma unroll
+            for (int i = 0; i < 2; i++) split_tf32(*b.element(plane * 8 + column, k + i * 4), b_high[i], b_low[i]);
+            float part[4] = {};
+            mma_tf32(part, a_low, b_high[0], b_high[1]);
+            mma_tf32(part, a_high, b_low[0], b_low[1]);
+            mma_tf32(part, a_high, b_high[0], b_high[1]);
+#pragma unroll
+            for (int i = 0; i < 4; i++) sums.pair(plane, 0)[i] += part[i];
+        }
+    }
+}
+
+// Waits for all but the last PENDING calls of `multiply`, and hands back their sums.
+template <int PENDING = 0, class... Finished> DEVICE void wait_for_products(Finished &...sums) {
+#if HAS_WGMMA
+    wgmma_wait<PENDING>();
+    (pin_all(sums), ...);
+#endif
+}
+
+// How THREADS threads share the copying of a tile: each has 16 bytes of one row, in every STEP-th plane.
+template <class T, int ROWS, int THREADS> struct CopyShare {
+    static constexpr int PARTS = sizeof(T) / 2, STEP = THREADS / (ROWS * PARTS);
+    int row = threadIdx.x % (ROWS * PARTS) / PARTS, offset = threadIdx.x % PARTS * 4;
+    int plane = threadIdx.x % THREADS / (ROWS * PARTS);
+};
+
+// Starts copying PLANES planes from (first_row, first_plane) on. What lies outside the matrix, or in rows before
+// `first_real_row`, becomes zeros.
+template <int PLANES, int THREADS, class T, int ROWS>
+DEVICE void load_tile(Tile<T, ROWS> tile, const Matrix<T> &matrix, int first_row, int first_plane, int first_real_row = 0) {
+    CopyShare<T, ROWS, THREADS> own;
+    int row = first_row + own.row;
+    bool is_real = row >= first_real_row && row < matrix.rows;
+    int planes = is_real ? matrix.planes - first_plane - own.plane : 0;
+    const T *source = matrix.at(is_real ? row : 0, first_plane + own.plane) + own.offset;
+    T *target = tile.at(own.row, own.plane) + own.offset;
+#pragma unroll
+    for (int plane = 0; plane < PLANES; plane += own.STEP)
+        copy_async(target + plane * tile.PLANE_SIZE, source + plane * PLANE, plane < planes);
+}
+
+template <int PLANES, int THREADS, class T, int ROWS>
+DEVICE void load_tile(Tile<T, ROWS> tile, const Input<T> &input, int first_row, int first_plane) {
+    if (!input.shift) return load_tile<PLANES, THREADS>(tile, input.matrix, first_row, first_plane);
+    CopyShare<T, ROWS, THREADS> own;
+    int row = first_row + own.row, planes = input.matrix.planes;
+    bool has_shifted = input.has_shifted(row);
+    const T *shifted = input.matrix.at(has_shifted ? row + input.shift : row), *current = input.matrix.at(row, -planes);
+#pragma unroll
+    for (int step = 0; step < PLANES; step += own.STEP) {
+        int plane = first_plane + own.plane + step;
+        copy_async(tile.at(own.row, own.plane + step) + own.offset, (plane < planes ? shifted : current) + plane * PLANE + own.offset,
+                   plane < planes ? has_shifted : plane < 2 * planes);
+    }
+}

@@ -1,0 +1,114 @@
+//! Which item, frame and frame edge each row of a batch belongs to, as tables on the GPU.
+
+use std::marker::PhantomData;
+
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+
+use super::matrix::padded_rows;
+use crate::device::cuda::{Gpu, GpuBuffer, Ptr};
+
+/// As in `matrix.cuh`.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+struct Frame {
+    edge: i32,
+    position: i32,
+}
+
+/// As in `edges.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Edge {
+    column: i32,
+    frame_before: i32,
+    frame_after: i32,
+}
+
+/// The table of frames, as kernels take it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Timeline<'a> {
+    frames: Ptr<Frame>,
+    hop: u32,
+    /// Lies in the padding of the C struct.
+    rows: u32,
+    table: PhantomData<&'a Timetable>,
+}
+
+impl Timeline<'_> {
+    pub(super) const ABSENT: Self = Self { frames: Ptr::NULL, hop: 0, rows: 0, table: PhantomData };
+
+    pub(super) fn covers(self, rows: usize) -> bool {
+        rows == self.rows as usize
+    }
+}
+
+pub struct Timetable {
+    pub hop: usize,
+    /// The mel columns that one edge sees.
+    pub(super) window: usize,
+    item_frames: Vec<usize>,
+    frames: GpuBuffer<Frame>,
+    pub(super) edge_table: GpuBuffer<Edge>,
+}
+
+impl Timetable {
+    pub fn new(gpu: &Gpu, hop: usize, window: usize) -> Result<Self> {
+        Ok(Self { hop, window, item_frames: Vec::new(), frames: gpu.zeros(0)?, edge_table: gpu.zeros(0)? })
+    }
+
+    /// Takes each item's count of frames. Nothing is sent if they are the same as last time.
+    pub fn update(&mut self, item_frames: Vec<usize>) -> Result<()> {
+        if item_frames == self.item_frames {
+            return Ok(());
+        }
+        self.item_frames = item_frames;
+        let (mut frames, mut edges, mut column) = (Vec::new(), Vec::new(), 0);
+        for &count in &self.item_frames {
+            for index in 0..=count {
+                let frame = frames.len() as i32;
+                if index < count {
+                    frames.push(Frame { edge: edges.len() as i32, position: (index * self.hop) as i32 });
+                }
+                edges.push(Edge {
+                    column: (column + index) as i32,
+                    frame_before: if index > 0 { frame - 1 } else { -1 },
+                    frame_after: if index < count { frame } else { -1 },
+                });
+            }
+            column += count + self.window;
+        }
+        frames.resize(padded_rows(self.rows()).div_ceil(self.hop), Frame::default());
+        edges.resize(padded_rows(edges.len()), Edge { column: -1, frame_before: -1, frame_after: -1 });
+        self.frames.set_len(frames.len())?;
+        self.frames.write(0, &frames)?;
+        self.edge_table.set_len(edges.len())?;
+        self.edge_table.write(0, &edges)
+    }
+
+    pub fn frames(&self) -> usize {
+        self.item_frames.iter().sum()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.frames() * self.hop
+    }
+
+    pub fn edges(&self) -> usize {
+        self.frames() + self.item_frames.len()
+    }
+
+    pub(super) fn columns(&self) -> usize {
+        self.frames() + self.item_frames.len() * self.window
+    }
+
+    pub fn timeline(&self) -> Timeline<'_> {
+        Timeline {
+            frames: self.frames.ptr(),
+            hop: self.hop as u32,
+            rows: padded_rows(self.rows()) as u32,
+            table: PhantomData,
+        }
+    }
+}

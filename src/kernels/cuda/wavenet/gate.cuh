@@ -1,0 +1,43 @@
+// z = tanh(a) × sigmoid(b). In a layer's sums and their gradient, planes of a and of b alternate, so that a thread
+// has both for each of its channels.
+#pragma once
+#include "tile.cuh"
+
+template <class T> struct Gate {
+    float filter, opening;
+
+    DEVICE Gate(float a, float b) {
+        if constexpr (sizeof(T) == 2) filter = tanh_approximate(a), opening = fmaf(tanh_approximate(0.5f * b), 0.5f, 0.5f);
+        else filter = tanhf(a), opening = 1 / (1 + expf(-b));
+    }
+
+    DEVICE float z() const { return filter * opening; }
+    DEVICE float by_a() const { return fmaf(-z(), filter, opening); }
+    DEVICE float by_b() const { return fmaf(-z(), opening, z()); }
+};
+
+// The gates of one of a thread's pairs of z.
+template <class T> struct Gates {
+    Gate<T> first, second;
+
+    template <int N> DEVICE Gates(Sums<N> &sums, int plane, int half)
+        : first(sums.pair(2 * plane, half)[0], sums.pair(2 * plane + 1, half)[0]),
+          second(sums.pair(2 * plane, half)[1], sums.pair(2 * plane + 1, half)[1]) {}
+};
+
+// One layer's columns of the conditioner's output, row-major.
+struct Edges {
+    const float *values;
+    int pitch;
+
+    DEVICE const float *row(int edge) const { return values + size_t(edge) * pitch; }
+};
+
+// Starts the sums on the line between two edges, for 64 rows that begin `offset` samples into their frame.
+template <int N> DEVICE void interpolate(Sums<N> &sums, const float *from, const float *to, int offset, float per_sample) {
+    FOR_PAIRS(N / 8) {
+        float part = (offset + own_row() + 8 * half) * per_sample;
+        float2 start = load_pair(from + plane * 8 + own_channel()), end = load_pair(to + plane * 8 + own_channel());
+        sums.set(plane, half, make_float2(fmaf(part, end.x - start.x, start.x), fmaf(part, end.y - start.y, start.y)));
+    }
+}

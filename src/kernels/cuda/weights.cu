@@ -1,0 +1,72 @@
+// Between the flat f32 buffers and the kernels' own forms. A map gives each element's flat index, or NOWHERE.
+#include "matrix.cuh"
+
+constexpr uint32_t NOWHERE = ~0u;
+
+struct alignas(16) Indices {
+    uint32_t at[8];
+};
+
+// The first threads fill 8 elements of the matrices each, and the rest one bias, the sum of up to two flat values.
+template <class T>
+DEVICE void pack_weights(const float *flat, T *matrices, const Indices *matrix_map, unsigned eights, float *biases,
+                         const uint2 *bias_map, unsigned bias_count) {
+    wait_for_previous_kernel();
+    auto read = [&](uint32_t index) { return index == NOWHERE ? 0.0f : flat[index]; };
+    unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
+    if (thread < eights) {
+        Indices indices = matrix_map[thread];
+        Eight values;
+#pragma unroll
+        for (int i = 0; i < 8; i++) values.at[i] = read(indices.at[i]);
+        store_eight(matrices + size_t(thread) * 8, values);
+    } else if (thread - eights < bias_count) {
+        uint2 indices = bias_map[thread - eights];
+        biases[thread - eights] = read(indices.x) + read(indices.y);
+    }
+}
+
+// Up to 64 consecutive eights of one gradient, the work of one block.
+struct Strip {
+    uint32_t first_partial, first_index, eights, stride, parts;  // all but the last in eights
+};
+
+// Four lanes share the parts of each eight.
+template <class T> DEVICE void gather_gradient(float *flat, const T *partials, const Indices *map, const Strip *strips) {
+    wait_for_previous_kernel();
+    Strip strip = strips[blockIdx.x];
+    unsigned eight = threadIdx.x / 32 * 8 + threadIdx.x % 8, share = threadIdx.x % 32 / 8;
+    unsigned parts = eight < strip.eights ? strip.parts : 0;
+    Eight sums{};
+#pragma unroll 4
+    for (unsigned part = share; part < parts; part += 4) {
+        Eight values = load_eight(partials + (strip.first_partial + size_t(part) * strip.stride + eight) * 8);
+#pragma unroll
+        for (int i = 0; i < 8; i++) sums.at[i] += values.at[i];
+    }
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        for (int lanes = 8; lanes < 32; lanes *= 2) sums.at[i] += __shfl_xor_sync(~0u, sums.at[i], lanes);
+    }
+    if (!parts) return;
+    float first = 0, second = 0;
+#pragma unroll
+    for (unsigned i = 0; i < 4; i++)
+        if (i == share) first = sums.at[2 * i], second = sums.at[2 * i + 1];
+    uint2 indices = reinterpret_cast<const uint2 *>(map + strip.first_index + eight)[share];
+    if (indices.x != NOWHERE) first += flat[indices.x];
+    if (indices.y != NOWHERE) flat[indices.y] += second;
+    if (indices.x != NOWHERE) flat[indices.x] = first;
+}
+
+#define WEIGHTS(SUFFIX, T)                                                                                               \
+    extern "C" __global__ void pack_weights_##SUFFIX(const float *flat, T *matrices, const Indices *matrix_map,          \
+                                                     unsigned eights, float *biases, const uint2 *bias_map,              \
+                                                     unsigned bias_count) {                                              \
+        pack_weights(flat, matrices, matrix_map, eights, biases, bias_map, bias_count);                                  \
+    }                                                                                                                    \
+    extern "C" __global__ void gather_gradient_##SUFFIX(float *flat, const T *partials, const Indices *map,              \
+                                                        const Strip *strips) {                                           \
+        gather_gradient(flat, partials, map, strips);                                                                    \
+    }
+FOR_EACH_PRECISION(WEIGHTS)
