@@ -1,8 +1,71 @@
 //! The command line: one file per subcommand.
 
+mod args;
+mod completions;
+mod config;
+mod devices;
+
+use std::io::ErrorKind;
 use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::error::Problem;
+use crate::report;
+
+const VERSION: &str = if cfg!(feature = "cuda") {
+    concat!(env!("CARGO_PKG_VERSION"), " (CUDA built in)")
+} else {
+    concat!(env!("CARGO_PKG_VERSION"), " (CPU only, no CUDA)")
+};
+
+/// Trains neural vocoders, which turn mel spectrograms into speech
+#[derive(Parser)]
+#[command(name = "melwave", version = VERSION, max_term_width = 120, after_help = "Examples:
+  melwave train recordings --out models/voice
+  melwave synth models/voice hello.wav --out copy.wav
+  melwave train --help")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Show no progress or notes, only warnings, errors and the result
+    #[arg(long, short, global = true, help_heading = "Output")]
+    quiet: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Devices(devices::Args),
+    Config(config::Args),
+    Completions(completions::Args),
+}
 
 /// Runs melwave with the arguments of this process.
 pub fn run() -> ExitCode {
-    ExitCode::FAILURE
+    let cli = Cli::parse();
+    report::set_quiet(cli.quiet);
+    dispatch(cli.command).unwrap_or_else(|error| explain(&error))
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Devices(args) => devices::run(args)?,
+        Command::Config(args) => config::run(args)?,
+        Command::Completions(args) => completions::run(args, Cli::command())?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The one way out for errors.
+fn explain(error: &anyhow::Error) -> ExitCode {
+    // Whoever read the result has seen enough. An error with context is about some other pipe or socket.
+    let bare = error.chain().next().and_then(|outermost| outermost.downcast_ref::<std::io::Error>());
+    if bare.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let problem = error.downcast_ref::<Problem>();
+    report::print_error(&format!("{error:#}"), problem.map(|problem| problem.remedy.as_str()));
+    ExitCode::from(problem.map_or(1, |problem| problem.exit_status))
 }

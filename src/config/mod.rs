@@ -1,13 +1,24 @@
 //! The typed, fully resolved configuration.
 
+mod built_in;
+mod layer;
+mod limits;
 mod mel;
 mod model;
+mod resolve;
+mod suggest;
+#[cfg(test)]
+mod tests;
 mod train;
 
 use serde::{Deserialize, Serialize};
 
+pub use built_in::{BUILT_IN, built_in, built_in_names};
+pub use layer::Layer;
 pub use mel::*;
 pub use model::*;
+pub use resolve::differences;
+pub use suggest::suggestion;
 pub use train::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -65,23 +65,32 @@ impl Packing {
 
 /// One layer's output `[rows, hidden]` and last states `[items, h then c]`.
 fn recur(graph: &mut Graph, layer: usize, packing: &Packing, x: &Tensor, first: &Tensor) -> Result<(Tensor, Tensor)> {
-    let weight = |name: &str| graph.weight(&format!("lstm.{name}_l{layer}")).clone();
-    let (recurrent, bias) = (weight("weight_hh"), (weight("bias_ih") + weight("bias_hh"))?);
-    let hidden = recurrent.dim(1)?;
-    let driven = project(&graph.select_rows(x, packing.rows.iter().copied())?, &weight("weight_ih"))?;
+    let drives = drive(graph, layer, &graph.select_rows(x, packing.rows.iter().copied())?)?;
     let mut state = graph.select_rows(first, packing.longest_first.iter().copied())?;
     let mut states = Vec::new();
-    for drive in graph.tape.split(driven.broadcast_add(&bias)?, &packing.active)? {
-        let before = state.narrow(0, 0, drive.dim(0)?)?.chunk(2, 1)?;
-        let gates = (drive + project(&before[0].contiguous()?, &recurrent)?)?;
-        let open = sigmoid(&gates)?.chunk(4, 1)?;
-        let cell = ((&open[1] * &before[1])? + (&open[0] * gates.narrow(1, 2 * hidden, hidden)?.tanh()?)?)?;
-        state = graph.tape.cut(Tensor::cat(&[&(&open[3] * cell.tanh()?)?, &cell], 1)?)?;
+    for drive in graph.tape.split(drives, &packing.active)? {
+        let next = cell(graph, layer, &drive, &state.narrow(0, 0, drive.dim(0)?)?)?;
+        state = graph.tape.cut(next)?;
         states.push(state.clone());
     }
     let states = Tensor::cat(&states, 0)?;
-    let output = graph.select_rows(&states.narrow(1, 0, hidden)?, packing.places.iter().copied())?;
+    let output = graph.select_rows(&states.chunk(2, 1)?[0], packing.places.iter().copied())?;
     Ok((output, graph.select_rows(&states.detach(), packing.ends.iter().copied())?))
+}
+
+/// What the gates get from the layer's input and from both biases.
+pub fn drive(graph: &Graph, layer: usize, x: &Tensor) -> Result<Tensor> {
+    let weight = |name: &str| graph.weight(&format!("lstm.{name}_l{layer}"));
+    project(x, weight("weight_ih"))?.broadcast_add(&(weight("bias_ih") + weight("bias_hh"))?)
+}
+
+/// The next `[items, h then c]`. The gates are in PyTorch's order: input, forget, candidate, output.
+pub fn cell(graph: &Graph, layer: usize, drive: &Tensor, state: &Tensor) -> Result<Tensor> {
+    let before = state.chunk(2, 1)?;
+    let gates = (drive + project(&before[0].contiguous()?, graph.weight(&format!("lstm.weight_hh_l{layer}")))?)?;
+    let (open, candidate) = (sigmoid(&gates)?.chunk(4, 1)?, gates.chunk(4, 1)?[2].tanh()?);
+    let memory = ((&open[1] * &before[1])? + (&open[0] * candidate)?)?;
+    Tensor::cat(&[&(&open[3] * memory.tanh()?)?, &memory], 1)
 }
 
 fn dropout(graph: &Graph, shape: &LstmConfig, layer: usize, x: Tensor) -> Result<Tensor> {

@@ -2,6 +2,7 @@
 
 mod graph;
 mod lstm;
+mod stepper;
 mod tape;
 #[cfg(test)]
 mod tests;
@@ -13,10 +14,12 @@ use anyhow::{Context, Result};
 use candle_core::{Tensor, Var};
 
 use self::graph::{Graph, row_nll};
+pub use self::stepper::ReferenceStepper;
 use self::tape::Tape;
-use super::{Layout, Pass, Spec, Stage};
+use super::{Layout, Pass, Spec, Stage, Training};
 use crate::config::ModelConfig;
 use crate::device::{Buffer, Device};
+use crate::features::Item;
 use crate::kernels::flat;
 
 pub struct Reference {
@@ -49,23 +52,27 @@ impl Reference {
         })
     }
 
-    /// Runs the layers; the last stage's output is its logits.
-    fn record(&self, pass: Pass, input: Option<&Buffer<f32>>, state: Option<&mut Buffer<f32>>) -> Result<Recording> {
-        let is_training = pass.training.is_some();
+    fn graph<'a>(&'a self, items: &'a [Item], previous: Tensor, mel: Tensor, training: Option<Training>) -> Result<Graph<'a>> {
         let names = self.layout.parameters.iter().map(|parameter| parameter.name.as_str());
-        let weights = self.weights.iter().map(|var| if is_training { var.as_tensor().clone() } else { var.detach() });
-        let mut graph = Graph {
+        let weight = |var: &Var| if training.is_some() { var.as_tensor().clone() } else { var.detach() };
+        Ok(Graph {
             spec: &self.spec,
             layout: &self.layout,
             device: self.identity.device(),
             identity: &self.identity,
-            weights: names.zip(weights).collect(),
-            items: &pass.features.items,
-            previous: pass.features.previous.to_tensor()?,
-            mel: pass.features.mel.to_tensor()?.reshape(((), self.spec.mel.mels))?,
-            training: pass.training,
-            tape: Tape::new(is_training),
-        };
+            weights: names.zip(self.weights.iter().map(weight)).collect(),
+            items,
+            previous,
+            mel: mel.reshape(((), self.spec.mel.mels))?,
+            training,
+            tape: Tape::new(training.is_some()),
+        })
+    }
+
+    /// Runs the layers; the last stage's output is its logits.
+    fn record(&self, pass: Pass, input: Option<&Buffer<f32>>, state: Option<&mut Buffer<f32>>) -> Result<Recording> {
+        let (previous, mel) = (pass.features.previous.to_tensor()?, pass.features.mel.to_tensor()?);
+        let mut graph = self.graph(&pass.features.items, previous, mel, pass.training)?;
         let input = input.map(|input| anyhow::Ok(graph.tape.leaf(&input.to_tensor()?)?)).transpose()?;
         let output = match &self.spec.model {
             ModelConfig::Wavenet(shape) => wavenet::forward(&mut graph, shape, input.as_ref())?,

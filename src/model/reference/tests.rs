@@ -3,7 +3,7 @@ use anyhow::Result;
 use crate::device::{Device, test_devices};
 use crate::kernels::Precision;
 use crate::model::testing::{self, Check, features, reference};
-use crate::model::{Layout, Model, Pass, Spec, Training};
+use crate::model::{Kernels, Layout, Model, Pass, Spec, Training, open_stepper};
 
 /// Each row's NLL, and the gradient of their mean.
 fn train(model: &Model, frames: &[usize]) -> Result<(Vec<f32>, Vec<f32>)> {
@@ -59,5 +59,16 @@ fn an_lstm_survives_16384_steps() -> Result<()> {
     assert_eq!(nll.len(), 16_384);
     let recurrent = &gradient[Layout::whole(&model.spec).get("lstm.weight_hh_l0").range()];
     assert!(recurrent.iter().all(|slope| slope.is_normal()));
+    Ok(())
+}
+
+#[test]
+fn the_stepper_follows_the_full_pass() -> Result<()> {
+    for device in test_devices() {
+        for model in small_models().map(|spec| Model::initial(spec, 0)) {
+            let mut stepper = open_stepper(&model, &device, Kernels::Reference, None)?.stage;
+            testing::check_stepper(&model, &mut *stepper, Precision::F32, &[3, 1])?;
+        }
+    }
     Ok(())
 }

@@ -14,10 +14,9 @@ pub fn forward(graph: &mut Graph, shape: &WavenetConfig, input: Option<&Tensor>)
     let edges = graph.linear("cond.proj", &cond)?.reshape(((), graph.layout.layers.len(), 2 * shape.residual))?;
     let mut gated = Vec::new();
     for (index, layer) in graph.layout.layers.clone().enumerate() {
-        let taps = Tensor::cat(&[&delayed(graph, &x, shape.dilation(layer))?, &x], 1)?;
-        let gate = project(&taps, &tap_matrix(graph.weight(&format!("layers.{layer}.gate.weight")))?)?;
-        let halves = (gate + graph.upsample(&edges.get_on_dim(1, index)?)?)?.chunk(2, 1)?;
-        let z = graph.tape.cut((halves[0].tanh()? * sigmoid(&halves[1].contiguous()?)?)?)?;
+        let (earlier, cond) = (delayed(graph, &x, shape.dilation(layer))?, graph.upsample(&edges.get_on_dim(1, index)?)?);
+        let z = gate(graph, layer, &earlier, &x, &cond)?;
+        let z = graph.tape.cut(z)?;
         if layer + 1 < shape.layers {
             let next = (&x + graph.linear(&format!("layers.{layer}.res"), &z)?)?;
             x = graph.tape.cut(next)?;
@@ -30,6 +29,12 @@ pub fn forward(graph: &mut Graph, shape: &WavenetConfig, input: Option<&Tensor>)
     } else {
         Tensor::cat(&[x.flatten_all()?, skip.flatten_all()?, cond.flatten_all()?], 0)
     }
+}
+
+pub fn gate(graph: &Graph, layer: usize, earlier: &Tensor, x: &Tensor, cond: &Tensor) -> Result<Tensor> {
+    let weight = tap_matrix(graph.weight(&format!("layers.{layer}.gate.weight")))?;
+    let halves = (project(&Tensor::cat(&[earlier, x], 1)?, &weight)? + cond)?.chunk(2, 1)?;
+    halves[0].tanh()? * sigmoid(&halves[1].contiguous()?)?
 }
 
 /// The residual stream, the skip sum so far and the conditioner's hidden layer.

@@ -1,0 +1,71 @@
+//! The values that a config may have.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+
+use super::{Config, ModelConfig, TrainConfig};
+use crate::error::usage;
+
+const WIDTH: RangeInclusive<usize> = 1..=4096;
+const FRACTION: RangeInclusive<f64> = 0.0..=0.999_999;
+const COUNT: RangeInclusive<u64> = 1..=1_000_000_000;
+
+fn within<T: PartialOrd + Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    let cause = format!("{key} is {value}, but must be from {} to {}", range.start(), range.end());
+    Err(usage(cause, format!("change it, as in --set {key}=VALUE")))
+}
+
+impl Config {
+    pub(super) fn validate(&self) -> Result<()> {
+        self.mel.validate()?;
+        within("audio.bits", self.audio.bits, 6..=10)?;
+        within("audio.preemphasis", self.audio.preemphasis, FRACTION)?;
+        self.model.validate()?;
+        if self.train.carry_state && matches!(self.model, ModelConfig::Wavenet(_)) {
+            let cause = "train.carry_state is true, but a WaveNet has no state to carry";
+            return Err(usage(cause, "leave it out, or use an LSTM, as in --config lstm-small"));
+        }
+        self.train.validate()
+    }
+}
+
+impl ModelConfig {
+    fn validate(&self) -> Result<()> {
+        within("model.cond", self.cond(), WIDTH)?;
+        match self {
+            Self::Wavenet(shape) => {
+                within("model.layers", shape.layers, 1..=256)?;
+                within("model.dilation_cycle", shape.dilation_cycle, 1..=16)?;
+                within("model.residual", shape.residual, 1..=1024)?;
+                within("model.skip", shape.skip, WIDTH)
+            }
+            Self::Lstm(shape) => {
+                within("model.layers", shape.layers, 1..=16)?;
+                within("model.embed", shape.embed, WIDTH)?;
+                within("model.hidden", shape.hidden, WIDTH)?;
+                within("model.head", shape.head, WIDTH)?;
+                within("model.dropout", shape.dropout, 0.0..=0.99)
+            }
+        }
+    }
+}
+
+impl TrainConfig {
+    fn validate(&self) -> Result<()> {
+        within("train.steps", self.steps, COUNT)?;
+        within("train.batch_size", self.batch_size, 1..=65_536)?;
+        within("train.segment_frames", self.segment_frames, 1..=65_536)?;
+        within("train.micro_batches", self.micro_batches, 0..=65_536)?;
+        within("train.learning_rate", self.learning_rate, 0.0..=f64::INFINITY)?;
+        within("train.warmup_steps", self.warmup_steps, 0..=*COUNT.end())?;
+        within("train.weight_decay", self.weight_decay, 0.0..=10.0)?;
+        within("train.clip_norm", self.clip_norm, 0.0..=f64::INFINITY)?;
+        within("train.ema_decay", self.ema_decay, FRACTION)?;
+        within("train.gain_db", self.gain_db, 0.0..=60.0)
+    }
+}

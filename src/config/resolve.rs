@@ -1,0 +1,154 @@
+//! From layers of keys to one checked [`Config`].
+
+use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use toml::{Table, Value};
+
+use super::suggest::{did_you_mean, nearest, suggestion};
+use super::{Config, Layer, MelConfig, ModelConfig, RECIPES, built_in};
+use crate::error::usage;
+
+const SECTIONS: [&str; 4] = ["mel", "audio", "model", "train"];
+/// Each kind of model, and the built-in config that gives its defaults.
+const KINDS: [(&str, &str); 2] = [("wavenet", "wavenet-base"), ("lstm", "lstm-small")];
+
+impl Config {
+    /// Later layers beat earlier ones. What none of them gives comes from the mel recipe and the model's kind.
+    pub fn resolve(layers: &[Layer]) -> Result<Self> {
+        let kind = layers.iter().rev().find_map(|layer| choice(layer, "model.kind", &KINDS.map(|(kind, _)| kind)));
+        let mut config = Self::default_for(KINDS[kind.unwrap_or(Ok(0))?].1)?;
+        let mut layer_kind = None;
+        for layer in layers {
+            // The sizes of one kind of model mean nothing for another.
+            layer_kind = layer.keys.get("model.kind").and_then(Value::as_str).or(layer_kind);
+            let mut layer = layer.clone();
+            if layer_kind.is_some_and(|own| own != config.model.kind()) {
+                layer.keys.retain(|key, _| !key.starts_with("model."));
+            }
+            config.check_keys(&layer)?;
+            config.mel = overlay_mel(&config.mel, &layer)?;
+            config.audio = overlay(config.audio, "audio", &layer)?;
+            config.model = overlay(config.model, "model", &layer)?;
+            config.train = overlay(config.train, "train", &layer)?;
+        }
+        config.validate()?;
+        Ok(config)
+    }
+
+    pub fn from_toml(text: &str) -> Result<Self> {
+        Self::resolve(&[Layer::parse("config.toml", text)?])
+    }
+
+    /// Every key, resolved.
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).unwrap_or_else(|error| unreachable!("a config is plain data: {error}"))
+    }
+
+    fn default_for(name: &str) -> Result<Self> {
+        let mut sections: Table = built_in(name).unwrap_or_default().parse()?;
+        sections.insert("mel".into(), Value::try_from(MelConfig::default())?);
+        Ok(sections.try_into()?)
+    }
+
+    /// The full name of every key.
+    pub fn keys(&self) -> Vec<String> {
+        Layer::from_sections("", table(self)).keys.into_iter().map(|(key, _)| key).collect()
+    }
+
+    fn check_keys(&self, layer: &Layer) -> Result<()> {
+        let known = self.keys();
+        let Some(key) = layer.keys.keys().find(|key| !known.contains(key)) else { return Ok(()) };
+        let names: Vec<&str> = known.iter().map(String::as_str).collect();
+        let section = key.split('.').next().unwrap_or_default();
+        let siblings: Vec<&str> = names.iter().copied().filter(|name| name.split('.').next() == Some(section)).collect();
+        let elsewhere = || nearest(key, &names).filter(|_| siblings.is_empty() || section != "model");
+        let remedy = match nearest(key, &siblings).or_else(elsewhere) {
+            Some(meant) => did_you_mean(meant),
+            None if siblings.is_empty() => format!("a key belongs to one of the sections {}", SECTIONS.join(", ")),
+            None if section == "model" => format!("a {} has {}", self.model.kind(), siblings.join(", ")),
+            None => format!("use one of {}", siblings.join(", ")),
+        };
+        Err(usage(format!("unknown config key {key} in {}", layer.origin), remedy))
+    }
+}
+
+impl ModelConfig {
+    pub fn kind(&self) -> &'static str {
+        KINDS[usize::from(matches!(self, Self::Lstm(_)))].0
+    }
+}
+
+/// Which of `words` the layer chooses for `key`, if it has that key.
+fn choice(layer: &Layer, key: &str, words: &[&str]) -> Option<Result<usize>> {
+    let value = layer.keys.get(key)?;
+    let word = value.as_str().unwrap_or_default();
+    let unknown = || usage(format!("{key} in {} is {value}, which is unknown", layer.origin), suggestion(word, words));
+    Some(words.iter().position(|known| *known == word).ok_or_else(unknown))
+}
+
+/// Another recipe keeps just those earlier values that departed from the recipe before. A window that fills the FFT
+/// goes on filling it.
+fn overlay_mel(mel: &MelConfig, layer: &Layer) -> Result<MelConfig> {
+    let recipe = |name: &str| table(&MelConfig::named(name).unwrap_or_default());
+    let chosen = choice(layer, "mel.recipe", &RECIPES).transpose()?;
+    let (before, mut keys) = (recipe(&mel.recipe), recipe(chosen.map_or(&mel.recipe, |index| RECIPES[index])));
+    keys.extend(table(mel).into_iter().filter(|(key, value)| before.get(key) != Some(value)));
+    let mut next: MelConfig = overlay(keys.try_into()?, "mel", layer)?;
+    if mel.win == mel.n_fft && !layer.keys.contains_key("mel.win") {
+        next.win = next.n_fft;
+    }
+    Ok(next)
+}
+
+fn table(value: &impl Serialize) -> Table {
+    Table::try_from(value).unwrap_or_else(|error| unreachable!("a config is plain data: {error}"))
+}
+
+/// Takes the keys one at a time, so that an error names the one at fault.
+fn overlay<T: Serialize + DeserializeOwned>(mut typed: T, section: &str, layer: &Layer) -> Result<T> {
+    for (key, given) in layer.section(section) {
+        let mut keys = table(&typed);
+        let Some(current) = keys.get(key).cloned() else { continue };
+        keys.insert(key.into(), converted(given, &current));
+        typed = keys.try_into().map_err(|error: toml::de::Error| {
+            let expected = match current {
+                Value::Integer(_) => "a whole number, 0 or more and not too large".into(),
+                Value::Float(_) => "a number".into(),
+                Value::Boolean(_) => "true or false".into(),
+                _ => error.message().split_once("expected ").map_or("a word", |(_, choices)| choices).replace('`', ""),
+            };
+            usage(format!("{section}.{key} in {} is {given}", layer.origin), format!("it must be {expected}"))
+        })?;
+    }
+    Ok(typed)
+}
+
+/// People write `1e5` for a count of steps, and Python's `True`.
+fn converted(given: &Value, current: &Value) -> Value {
+    match (given, current) {
+        (Value::Float(number), Value::Integer(_)) if number.fract() == 0.0 && number.abs() < 1e15 => {
+            Value::Integer(*number as i64)
+        }
+        (Value::String(word), Value::Boolean(_)) => word.to_lowercase().parse().map_or(given.clone(), Value::Boolean),
+        _ => given.clone(),
+    }
+}
+
+/// A key on which two configs disagree.
+#[derive(Debug, PartialEq)]
+pub struct Difference {
+    pub key: String,
+    pub left: String,
+    pub right: String,
+}
+
+/// Two kinds of model differ in `model.kind`, and not also in the keys that only one of them has.
+pub fn differences(left: &Config, right: &Config) -> Vec<Difference> {
+    let [left, right] = [left, right].map(|config| Layer::from_sections("", table(config)).keys);
+    let differing = left.into_iter().filter_map(|(key, left)| {
+        let right = right.get(&key).filter(|&right| *right != left)?;
+        Some(Difference { key, left: left.to_string(), right: right.to_string() })
+    });
+    differing.collect()
+}

@@ -1,0 +1,190 @@
+//! `model.safetensors`: f32 tensors under PyTorch's names, and the config's sections as JSON under the key `melwave`.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde_json::{Value, json};
+
+use super::{Layout, Model, Spec};
+use crate::config::{Config, Layer};
+use crate::error::{failure, usage};
+
+pub const MODEL_FILE: &str = "model.safetensors";
+const FORMAT: u64 = 1;
+const HEADER_KEY: &str = "melwave";
+const SECTIONS: [&str; 3] = ["model", "mel", "audio"];
+
+impl Spec {
+    /// The config's `model`, `mel` and `audio` sections.
+    fn sections(&self) -> Value {
+        json!({ "model": self.model, "mel": self.mel, "audio": self.audio })
+    }
+
+    /// The config keys that this model fixes.
+    pub fn layer(&self) -> Result<Layer> {
+        layer_of(&self.sections())
+    }
+}
+
+fn layer_of(header: &Value) -> Result<Layer> {
+    let section = |name: &str| {
+        let keys: toml::Table = serde_json::from_value(header[name].clone())
+            .map_err(|_| anyhow!("its header has no valid `{name}` section"))?;
+        Ok((name.to_string(), keys.into()))
+    };
+    Ok(Layer::from_sections("the model's header", SECTIONS.into_iter().map(section).collect::<Result<_>>()?))
+}
+
+impl Model {
+    /// The file that `path` stands for: itself, or the model of a run folder.
+    pub fn file_of(path: &Path) -> PathBuf {
+        if path.is_dir() { path.join(MODEL_FILE) } else { path.into() }
+    }
+
+    pub fn load(path: &Path) -> Result<Self> {
+        let file = Self::file_of(path);
+        let remedy = "name a model.safetensors that `melwave train` wrote, or its run folder";
+        if !file.exists() {
+            let what = if path.is_dir() { "holds no model.safetensors" } else { "does not exist" };
+            return Err(usage(format!("the model {} {what}", path.display()), remedy));
+        }
+        let model = read(&file).and_then(|bytes| Self::from_bytes(&bytes));
+        model.map_err(|error| failure(format!("cannot load the model {}: {error:#}", file.display()), remedy))
+    }
+
+    /// Replaces the file whole or not at all.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        write_whole(path, &self.to_bytes()?).map_err(|error| {
+            failure(format!("cannot write {}: {error}", path.display()), "check the folder's permissions and free space")
+        })
+    }
+
+    fn to_bytes(&self) -> Result<Vec<u8>> {
+        let (layout, spec) = (Layout::whole(&self.spec), &self.spec);
+        let trained = layout.parameters.iter().map(|own| (own.name.as_str(), own.shape.clone(), &self.weights[own.range()]));
+        let fixed = [("cond.mean", &spec.mel_mean), ("cond.std", &spec.mel_std)];
+        let tensors = trained.chain(fixed.map(|(name, values)| (name, vec![values.len()], values.as_slice())));
+        let views = tensors.map(|(name, shape, values)| {
+            Ok((name, TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))?))
+        });
+        let mut header = spec.sections();
+        header["format"] = FORMAT.into();
+        let metadata = [(HEADER_KEY.to_string(), header.to_string())].into();
+        Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata))?)
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let (_, metadata) = SafeTensors::read_metadata(bytes).context("it is damaged or cut short")?;
+        let header = metadata.metadata().as_ref().and_then(|keys| keys.get(HEADER_KEY));
+        let header: Value = serde_json::from_str(header.context("melwave did not write it: it has no `melwave` header")?)?;
+        let format = &header["format"];
+        ensure!(*format == FORMAT, "it has format {format} and this release reads {FORMAT}, so it needs a newer melwave");
+        let Config { model, mel, audio, .. } = Config::resolve(&[layer_of(&header)?])?;
+        let tensors = SafeTensors::deserialize(bytes)?;
+        let statistic = |name| values(&tensors, name, &[mel.mels]);
+        let (mel_mean, mel_std) = (statistic("cond.mean")?, statistic("cond.std")?);
+        ensure!(mel_std.iter().all(|&std| std > 0.0), "cond.std has values that are not above 0");
+        let spec = Spec { model, mel, audio, mel_mean, mel_std };
+        let (layout, mut weights) = (Layout::whole(&spec), Vec::new());
+        for parameter in &layout.parameters {
+            weights.extend(values(&tensors, &parameter.name, &parameter.shape)?);
+        }
+        let is_foreign = |name: &&str| layout.find(name).is_none() && !["cond.mean", "cond.std"].contains(name);
+        if let Some(name) = tensors.names().into_iter().filter(is_foreign).min() {
+            bail!("it has a tensor {name}, which the model in its header does not");
+        }
+        Ok(Self { spec, weights })
+    }
+}
+
+/// Looks at the first bytes before it reads what may be a huge file of another kind.
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    (&mut file).take(9).read_to_end(&mut bytes)?;
+    match bytes.as_slice() {
+        [_, _, _, _, 0, 0, 0, 0, b'{'] => file.read_to_end(&mut bytes)?,
+        [b'P', b'K', ..] | [0x80, ..] => bail!("it is a PyTorch pickle or an archive, not a safetensors file"),
+        b"version h" => bail!("it is a Git LFS pointer; `git lfs pull` fetches the file itself"),
+        _ => bail!("it is not a safetensors file"),
+    };
+    Ok(bytes)
+}
+
+fn values(tensors: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+    let tensor = tensors.tensor(name).map_err(|_| anyhow!("it has no tensor {name}"))?;
+    ensure!(tensor.dtype() == Dtype::F32, "{name} is {:?}, not F32", tensor.dtype());
+    ensure!(tensor.shape() == shape, "{name} has shape {:?}, where its header implies {shape:?}", tensor.shape());
+    let values: Vec<f32> = bytemuck::pod_collect_to_vec(tensor.data());
+    ensure!(values.iter().all(|value| value.is_finite()), "{name} has values that are not finite");
+    Ok(values)
+}
+
+fn write_whole(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let partial = path.with_added_extension("partial");
+    let written = File::create(&partial).and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
+    written.and_then(|()| fs::rename(&partial, path)).inspect_err(|_| drop(fs::remove_file(&partial)))?;
+    File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::testing;
+    use crate::random::Random;
+
+    fn tiny() -> Model {
+        Model::initial(testing::wavenet(2, 2, 3, 4, 2).with_bits(6), 0)
+    }
+
+    #[test]
+    fn a_saved_model_comes_back_the_same_from_its_file_or_folder() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        for model in [tiny(), Model::initial(testing::lstm(3, 4, 2, 0.1, 5, 2).with_hop(200), 1)] {
+            model.save(&folder.path().join(MODEL_FILE))?;
+            assert_eq!(Model::load(folder.path())?, model);
+            assert_eq!(folder.path().read_dir()?.count(), 1);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_file_that_does_not_match_its_header_is_refused_with_the_reason() -> Result<()> {
+        let bytes = tiny().to_bytes()?;
+        for (from, to, reason) in [
+            (r#"\"format\":1"#, r#"\"format\":2"#, "needs a newer melwave"),
+            (r#"\"residual\":3"#, r#"\"residual\":4"#, "cond.proj.weight has shape [12, 2], where its header implies"),
+            (r#"\"layers\":2"#, r#"\"layers\":0"#, "model.layers is 0"),
+            ("skip.bias", "skip.bios", "it has no tensor skip.bias"),
+            ("melwave", "another", "no `melwave` header"),
+        ] {
+            let mut changed = bytes.clone();
+            let start = bytes.windows(from.len()).position(|window| window == from.as_bytes()).unwrap();
+            changed[start..][..to.len()].copy_from_slice(to.as_bytes());
+            let error = Model::from_bytes(&changed).unwrap_err().to_string();
+            assert!(error.contains(reason), "{error}");
+        }
+        let mut broken = tiny();
+        broken.weights[0] = f32::NAN;
+        assert!(Model::from_bytes(&broken.to_bytes()?).unwrap_err().to_string().contains("not finite"));
+        Ok(())
+    }
+
+    #[test]
+    fn damage_gives_an_error_or_a_consistent_model() -> Result<()> {
+        let (bytes, mut random) = (tiny().to_bytes()?, Random::new("damage", &[]));
+        let header = usize::from(u16::from_le_bytes([bytes[0], bytes[1]]));
+        for _ in 0..2000 {
+            assert!(Model::from_bytes(&bytes[..random.below(bytes.len())]).is_err());
+            let mut changed = bytes.clone();
+            changed[random.below(header)] = b"0123456789-e.\",{}[x"[random.below(19)];
+            if let Ok(model) = Model::from_bytes(&changed) {
+                assert_eq!(model.weights.len(), Layout::whole(&model.spec).len());
+            }
+        }
+        Ok(())
+    }
+}

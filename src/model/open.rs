@@ -1,0 +1,96 @@
+//! Choosing the kernels for a model on a device.
+
+use anyhow::Result;
+
+use super::reference::{Reference, ReferenceStepper};
+use super::{Layout, Model, Spec, Stage, Stepper};
+use crate::device::{Buffer, Device};
+use crate::error::usage;
+use crate::features::Extractor;
+use crate::kernels::Precision;
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kernels {
+    #[default]
+    Auto,
+    Fused,
+    Reference,
+}
+
+/// A stage or a stepper, and how it computes.
+pub struct Opened<T: ?Sized> {
+    pub stage: Box<T>,
+    /// `fused` or `reference`.
+    pub kernels: &'static str,
+    pub precision: Precision,
+    /// A warning, if that is not what was asked for.
+    pub fallback: Option<String>,
+}
+
+impl Precision {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::Bf16 => "bf16",
+        }
+    }
+}
+
+/// `identity` is the one resident on `device`. Without a `precision`, the device's faster one is used.
+pub fn open_stage(
+    spec: &Spec,
+    layout: &Layout,
+    device: &Device,
+    identity: &Buffer<f32>,
+    kernels: Kernels,
+    precision: Option<Precision>,
+) -> Result<Opened<dyn Stage>> {
+    let fused = |_precision| Ok(None);
+    choose(device, kernels, precision, fused, || Ok(Box::new(Reference::new(spec, layout, device, identity)?) as _))
+}
+
+pub fn open_stepper(
+    model: &Model,
+    device: &Device,
+    kernels: Kernels,
+    precision: Option<Precision>,
+) -> Result<Opened<dyn Stepper>> {
+    let fused = |_precision| Ok(None);
+    choose(device, kernels, precision, fused, || {
+        let spec = &model.spec;
+        let extractor = Extractor::new(device, &spec.mel, &spec.audio)?;
+        let mut reference = Reference::new(spec, &Layout::whole(spec), device, extractor.identity())?;
+        reference.load_weights(&device.upload(&model.weights)?)?;
+        Ok(Box::new(ReferenceStepper::new(reference)) as _)
+    })
+}
+
+fn choose<T: ?Sized>(
+    device: &Device,
+    kernels: Kernels,
+    asked: Option<Precision>,
+    fused: impl FnOnce(Precision) -> Result<Option<Box<T>>>,
+    reference: impl FnOnce() -> Result<Box<T>>,
+) -> Result<Opened<T>> {
+    let precision = asked.unwrap_or_else(|| preferred_precision(device));
+    let fallback = if kernels == Kernels::Reference {
+        (asked == Some(Precision::Bf16)).then(|| "the reference kernels compute in f32, not bf16".to_string())
+    } else if let Some(stage) = fused(precision)? {
+        return Ok(Opened { stage, kernels: "fused", precision, fallback: None });
+    } else {
+        let cause = format!("the fused kernels do not support this model's shape in {} on this device", precision.name());
+        if kernels == Kernels::Fused {
+            return Err(usage(cause, "use widths that are multiples of 32, or --kernels auto"));
+        }
+        Some(format!("{cause}, so the far slower reference kernels run"))
+    };
+    Ok(Opened { stage: reference()?, kernels: "reference", precision: Precision::F32, fallback })
+}
+
+fn preferred_precision(device: &Device) -> Precision {
+    match device {
+        Device::Cpu(_) => Precision::F32,
+        #[cfg(feature = "cuda")]
+        Device::Gpu(_) => Precision::Bf16,
+    }
+}
