@@ -5,6 +5,8 @@ mod formats;
 mod mu_law;
 mod reader;
 mod resample;
+#[cfg(test)]
+pub mod testing;
 mod warnings;
 mod wav_writer;
 

@@ -1,1 +1,176 @@
-//! Speech from a mel with no model, by Griffin and Lim's phase search.
+//! Speech from a mel without a model: Griffin and Lim's phase estimation, with the momentum of Perraudin and others.
+
+use std::f32::consts::TAU;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
+use rustfft::num_complex::Complex32;
+
+use crate::config::MelConfig;
+use crate::features::{MelBasis, window};
+use crate::random::Random;
+
+const ROUNDS: usize = 32;
+const MOMENTUM: f32 = 0.99;
+const UNMIXING_ROUNDS: usize = 24;
+/// A clip is made in pieces of this many frames, so that memory does not grow with it.
+const PIECE: usize = 512;
+/// Keeps a mel of the wrong scale from overflowing.
+const LARGEST_ENERGY: f32 = 1e12;
+
+struct GriffinLim<'a> {
+    config: &'a MelConfig,
+    basis: MelBasis,
+    window: Vec<f32>,
+    forward: Arc<dyn RealToComplex<f32>>,
+    inverse: Arc<dyn ComplexToReal<f32>>,
+}
+
+impl GriffinLim<'_> {
+    /// Each band's bins with their weights.
+    fn bands(&self) -> impl Iterator<Item = (Range<usize>, &[f32])> {
+        let mut weights = self.basis.weights.as_slice();
+        self.basis.bands.iter().map(move |bins| (bins.clone(), weights.split_off(..bins.len()).unwrap_or_default()))
+    }
+
+    /// A smooth spectrum that has the mel `column`, by Richardson and Lucy's multiplicative updates.
+    fn magnitudes(&self, column: &[f32]) -> Vec<f32> {
+        let config = self.config;
+        let energy = |value: &f32| ((value / config.factor as f32 - config.shift as f32) / config.log.per_nat()).exp();
+        let energies: Vec<f32> = column.iter().map(|value| energy(value).min(LARGEST_ENERGY)).collect();
+        let mut levels = vec![1.0; config.bins()];
+        for _ in 0..UNMIXING_ROUNDS {
+            let mut corrections = vec![(0.0, f32::MIN_POSITIVE); levels.len()];
+            for ((bins, weights), wanted) in self.bands().zip(&energies) {
+                let got: f32 = levels[bins.clone()].iter().zip(weights).map(|(level, weight)| level * weight).sum();
+                for ((sum, total), weight) in corrections[bins].iter_mut().zip(weights) {
+                    *sum += weight * wanted / got.max(1e-20);
+                    *total += weight;
+                }
+            }
+            levels.iter_mut().zip(corrections).for_each(|(level, (sum, total))| *level *= sum / total);
+        }
+        levels.iter().map(|&level| if config.power == 1 { level } else { level.sqrt() }).collect()
+    }
+
+    /// The padded signal under the columns of `mel`. It begins with `known`, which an earlier piece has settled.
+    fn signal(&self, mel: &[f32], known: &[f32], random: &mut Random) -> Vec<f32> {
+        let MelConfig { hop, n_fft, mels, pad, .. } = *self.config;
+        let magnitudes: Vec<Vec<f32>> = mel.chunks(mels).map(|column| self.magnitudes(column)).collect();
+        let mut coverage = vec![0.0; magnitudes.len() * hop + n_fft.max(pad)];
+        for frame in 0..magnitudes.len() {
+            coverage[frame * hop..].iter_mut().zip(&self.window).for_each(|(sum, weight)| *sum += weight * weight);
+        }
+        let (mut frame, mut spectrum) = (self.forward.make_input_vec(), self.forward.make_output_vec());
+        let mut scratch = vec![Complex32::ZERO; self.forward.get_scratch_len().max(self.inverse.get_scratch_len())];
+        let mut earlier = vec![vec![Complex32::ZERO; spectrum.len()]; magnitudes.len()];
+        let mut signal = Vec::new();
+        for round in 0..=ROUNDS {
+            let mut sum = vec![0.0; coverage.len()];
+            for (index, (magnitudes, earlier)) in magnitudes.iter().zip(&mut earlier).enumerate() {
+                if round == 0 {
+                    spectrum.fill_with(|| Complex32::cis(TAU * random.unit()));
+                } else {
+                    let windowed =
+                        signal[index * hop..].iter().zip(&self.window).map(|(sample, weight)| sample * weight);
+                    frame.iter_mut().zip(windowed).for_each(|(slot, sample)| *slot = sample);
+                    self.forward.process_with_scratch(&mut frame, &mut spectrum, &mut scratch).expect("planned sizes");
+                    for (bin, earlier) in spectrum.iter_mut().zip(earlier) {
+                        *bin -= std::mem::replace(earlier, *bin) * (MOMENTUM / (1.0 + MOMENTUM));
+                    }
+                }
+                for (bin, magnitude) in spectrum.iter_mut().zip(magnitudes) {
+                    *bin *= magnitude / (bin.norm_sqr().sqrt() + 1e-16);
+                }
+                spectrum[0].im = 0.0;
+                if n_fft % 2 == 0 {
+                    spectrum[n_fft / 2].im = 0.0;
+                }
+                self.inverse.process_with_scratch(&mut spectrum, &mut frame, &mut scratch).expect("a real signal");
+                for ((sum, sample), weight) in sum[index * hop..].iter_mut().zip(&frame).zip(&self.window) {
+                    *sum += sample * weight;
+                }
+            }
+            // The floor keeps the ends, which only the tail of one window covers, from being blown up.
+            signal =
+                sum.iter().zip(&coverage).map(|(sum, coverage)| sum / (coverage.max(0.01) * n_fft as f32)).collect();
+            signal[..known.len()].copy_from_slice(known);
+        }
+        signal
+    }
+}
+
+/// Hands `emit` the `frames × hop` samples for `mel`, which is `[frames, mels]`, a piece at a time.
+pub fn generate(mel: &[f32], config: &MelConfig, seed: u64, mut emit: impl FnMut(&[f32]) -> Result<()>) -> Result<()> {
+    let MelConfig { hop, n_fft, mels, pad, .. } = *config;
+    let mut planner = RealFftPlanner::new();
+    let (forward, inverse) = (planner.plan_fft_forward(n_fft), planner.plan_fft_inverse(n_fft));
+    let solver = GriffinLim { config, basis: MelBasis::new(config), window: window(config), forward, inverse };
+    let mut random = Random::new("griffin-lim", &[seed]);
+    let (frames, margin) = (mel.len() / mels, 4 * n_fft.div_ceil(hop));
+    let mut known = Vec::new();
+    for first in (0..frames).step_by(PIECE) {
+        let end = (first + PIECE).min(frames);
+        let start = first.saturating_sub(margin);
+        let signal = solver.signal(&mel[start * mels..(end + margin).min(frames) * mels], &known, &mut random);
+        let settled = &signal[..(end - start) * hop + pad];
+        emit(&settled[(first - start) * hop + pad..])?;
+        known = settled[(end.saturating_sub(margin).max(start) - start) * hop..].to_vec();
+    }
+    Ok(())
+}
+
+/// All that [`generate`] emits.
+pub fn speak(mel: &[f32], config: &MelConfig, seed: u64) -> Result<Vec<f32>> {
+    let mut samples = Vec::new();
+    generate(mel, config, seed, |piece| {
+        samples.extend_from_slice(piece);
+        Ok(())
+    })?;
+    Ok(samples)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::features::log_mel;
+    use crate::synth::quality::{mel_l1, stoi};
+
+    #[test]
+    fn speech_comes_back_under_each_kind_of_recipe() {
+        for recipe in ["tacotron2", "hifigan", "vocos", "whisper"] {
+            let config = MelConfig::named(recipe).unwrap();
+            let speech =
+                &crate::audio::read(Path::new("data/demo/synthetic-02.flac"), config.rate).unwrap().0[..20_000];
+            let mel = log_mel(speech, &config);
+            let copy = speak(&mel, &config, 0).unwrap();
+            assert_eq!(copy.len(), mel.len() / config.mels * config.hop);
+            let (distance, score) = (mel_l1(speech, &copy, &config), stoi(speech, &copy, config.rate).unwrap());
+            assert!(distance < 0.15 && score > 0.94, "{recipe}: mel distance {distance}, STOI {score}");
+        }
+    }
+
+    #[test]
+    fn pieces_join_without_a_click() {
+        let config = MelConfig { n_fft: 256, win: 256, hop: 64, pad: 128, mels: 40, ..MelConfig::default() };
+        let tone: Vec<f32> = (0..(2 * PIECE + 50) * 64).map(|n| 0.5 * (n as f32 * 0.1).sin()).collect();
+        let copy = speak(&log_mel(&tone, &config), &config, 0).unwrap();
+        let steepest = |samples: &[f32]| samples.windows(2).map(|pair| (pair[1] - pair[0]).abs()).fold(0.0, f32::max);
+        for joint in [PIECE * 64, 2 * PIECE * 64] {
+            assert!(steepest(&copy[joint - 4..joint + 4]) < 1.5 * steepest(&tone));
+        }
+    }
+
+    #[test]
+    fn one_frame_and_wild_values_give_finite_samples() {
+        for (pad, value) in [(512, -3.0), (0, 500.0), (1_000, -500.0)] {
+            let config = MelConfig { pad, ..MelConfig::default() };
+            let samples = speak(&[value; 80], &config, 1).unwrap();
+            assert!(samples.len() == 256 && samples.iter().all(|sample| sample.is_finite()), "{value}");
+        }
+    }
+}

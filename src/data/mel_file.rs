@@ -1,1 +1,0 @@
-//! Mels that other programs saved.
