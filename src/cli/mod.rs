@@ -1,9 +1,13 @@
 //! The command line: one file per subcommand.
 
 mod args;
+mod bench_synth;
 mod completions;
 mod config;
 mod devices;
+mod eval;
+mod speaking;
+mod synth;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -37,6 +41,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Synth(synth::Args),
+    Eval(eval::Args),
     Devices(devices::Args),
     Config(config::Args),
     Completions(completions::Args),
@@ -51,6 +57,8 @@ pub fn run() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Synth(args) => synth::run(args)?,
+        Command::Eval(args) => eval::run(args)?,
         Command::Devices(args) => devices::run(args)?,
         Command::Config(args) => config::run(args)?,
         Command::Completions(args) => completions::run(args, Cli::command())?,

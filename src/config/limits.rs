@@ -25,6 +25,8 @@ impl Config {
         self.mel.validate()?;
         within("audio.bits", self.audio.bits, 6..=10)?;
         within("audio.preemphasis", self.audio.preemphasis, FRACTION)?;
+        within("synth.temperature", self.synth.temperature, 0.0..=10.0)?;
+        within("synth.tail_cut", self.synth.tail_cut, 0.0..=1.0)?;
         self.model.validate()?;
         if self.train.carry_state && matches!(self.model, ModelConfig::Wavenet(_)) {
             let cause = "train.carry_state is true, but a WaveNet has no state to carry";

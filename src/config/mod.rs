@@ -28,6 +28,8 @@ pub struct Config {
     pub audio: AudioConfig,
     pub model: ModelConfig,
     pub train: TrainConfig,
+    #[serde(default)]
+    pub synth: SynthConfig,
 }
 
 /// How samples become classes.
@@ -52,5 +54,20 @@ impl AudioConfig {
     /// The class of a silent sample.
     pub fn silence(&self) -> u32 {
         1 << (self.bits - 1)
+    }
+}
+
+/// How samples are drawn. A model keeps these as its defaults.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SynthConfig {
+    pub temperature: f64,
+    /// Classes less likely than this share of the likeliest one are never drawn.
+    pub tail_cut: f64,
+}
+
+impl Default for SynthConfig {
+    fn default() -> Self {
+        Self { temperature: 1.0, tail_cut: 0.0 }
     }
 }

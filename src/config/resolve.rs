@@ -9,7 +9,7 @@ use super::suggest::{did_you_mean, nearest, suggestion};
 use super::{Config, Layer, MelConfig, ModelConfig, RECIPES, built_in};
 use crate::error::usage;
 
-const SECTIONS: [&str; 4] = ["mel", "audio", "model", "train"];
+const SECTIONS: [&str; 5] = ["mel", "audio", "model", "train", "synth"];
 /// Each kind of model, and the built-in config that gives its defaults.
 const KINDS: [(&str, &str); 2] = [("wavenet", "wavenet-base"), ("lstm", "lstm-small")];
 
@@ -31,6 +31,7 @@ impl Config {
             config.audio = overlay(config.audio, "audio", &layer)?;
             config.model = overlay(config.model, "model", &layer)?;
             config.train = overlay(config.train, "train", &layer)?;
+            config.synth = overlay(config.synth, "synth", &layer)?;
         }
         config.validate()?;
         Ok(config)

@@ -17,6 +17,8 @@ mod tests;
 
 pub use corpus::{Clip, Corpus, Loading};
 pub use export::Exports;
+pub use ingest::cannot_write;
 pub use preprocess::Preprocessing;
 pub use sampler::{Sampler, scatter};
 pub use span::Span;
+pub use spool::Spool;

@@ -16,15 +16,14 @@ use crate::error::{failure, usage};
 pub const MODEL_FILE: &str = "model.safetensors";
 const FORMAT: u64 = 1;
 const HEADER_KEY: &str = "melwave";
-const SECTIONS: [&str; 3] = ["model", "mel", "audio"];
+const REQUIRED_SECTIONS: [&str; 3] = ["model", "mel", "audio"];
 
 impl Spec {
-    /// The config's `model`, `mel` and `audio` sections.
     fn sections(&self) -> Value {
-        json!({ "model": self.model, "mel": self.mel, "audio": self.audio })
+        json!({ "model": self.model, "mel": self.mel, "audio": self.audio, "synth": self.synth })
     }
 
-    /// The config keys that this model fixes.
+    /// The config keys that this model carries.
     pub fn layer(&self) -> Result<Layer> {
         layer_of(&self.sections())
     }
@@ -36,7 +35,8 @@ fn layer_of(header: &Value) -> Result<Layer> {
             .map_err(|_| anyhow!("its header has no valid `{name}` section"))?;
         Ok((name.to_string(), keys.into()))
     };
-    Ok(Layer::from_sections("the model's header", SECTIONS.into_iter().map(section).collect::<Result<_>>()?))
+    let names = REQUIRED_SECTIONS.into_iter().chain(header.get("synth").map(|_| "synth"));
+    Ok(Layer::from_sections("the model's header", names.map(section).collect::<Result<_>>()?))
 }
 
 impl Model {
@@ -83,12 +83,12 @@ impl Model {
         let header: Value = serde_json::from_str(header.context("melwave did not write it: it has no `melwave` header")?)?;
         let format = &header["format"];
         ensure!(*format == FORMAT, "it has format {format} and this release reads {FORMAT}, so it needs a newer melwave");
-        let Config { model, mel, audio, .. } = Config::resolve(&[layer_of(&header)?])?;
+        let config = Config::resolve(&[layer_of(&header)?])?;
         let tensors = SafeTensors::deserialize(bytes)?;
-        let statistic = |name| values(&tensors, name, &[mel.mels]);
+        let statistic = |name| values(&tensors, name, &[config.mel.mels]);
         let (mel_mean, mel_std) = (statistic("cond.mean")?, statistic("cond.std")?);
         ensure!(mel_std.iter().all(|&std| std > 0.0), "cond.std has values that are not above 0");
-        let spec = Spec { model, mel, audio, mel_mean, mel_std };
+        let spec = Spec::new(&config, (mel_mean, mel_std));
         let (layout, mut weights) = (Layout::whole(&spec), Vec::new());
         for parameter in &layout.parameters {
             weights.extend(values(&tensors, &parameter.name, &parameter.shape)?);

@@ -45,7 +45,11 @@ pub fn open_stage(
     kernels: Kernels,
     precision: Option<Precision>,
 ) -> Result<Opened<dyn Stage>> {
-    let fused = |_precision| Ok(None);
+    let fused = |precision| match device {
+        Device::Cpu(pool) => super::fused_cpu::stage(spec, layout, pool.clone(), precision),
+        #[cfg(feature = "cuda")]
+        Device::Gpu(gpu) => super::fused_cuda::stage(spec, layout, gpu, precision),
+    };
     choose(device, kernels, precision, fused, || Ok(Box::new(Reference::new(spec, layout, device, identity)?) as _))
 }
 
@@ -55,7 +59,7 @@ pub fn open_stepper(
     kernels: Kernels,
     precision: Option<Precision>,
 ) -> Result<Opened<dyn Stepper>> {
-    let fused = |_precision| Ok(None);
+    let fused = |precision| super::stepper::fused(model, device, precision);
     choose(device, kernels, precision, fused, || {
         let spec = &model.spec;
         let extractor = Extractor::new(device, &spec.mel, &spec.audio)?;
@@ -89,7 +93,7 @@ fn choose<T: ?Sized>(
 
 fn preferred_precision(device: &Device) -> Precision {
     match device {
-        Device::Cpu(_) => Precision::F32,
+        Device::Cpu(_) => crate::kernels::cpu::preferred_precision(),
         #[cfg(feature = "cuda")]
         Device::Gpu(_) => Precision::Bf16,
     }

@@ -6,6 +6,10 @@ mod cuda;
 
 use anyhow::Result;
 
+use super::Model;
+use crate::device::Device;
+use crate::kernels::Precision;
+
 /// The next few frames of every stream. All slices are stream-major.
 #[derive(Clone, Copy)]
 pub struct Chunk<'a> {
@@ -33,4 +37,13 @@ pub trait Stepper: Send {
     /// Continues every stream and returns the sampled classes, `[streams, frames × hop]`.
     /// `logits` is overwritten with `[streams, frames × hop, classes]`, before the temperature.
     fn generate(&mut self, chunk: Chunk, logits: Option<&mut Vec<f32>>) -> Result<Vec<u32>>;
+}
+
+/// `None` if the device's kernels do not support the model's shape.
+pub fn fused(model: &Model, device: &Device, precision: Precision) -> Result<Option<Box<dyn Stepper>>> {
+    match device {
+        Device::Cpu(_) => Ok(None),
+        #[cfg(feature = "cuda")]
+        Device::Gpu(gpu) => cuda::stepper(model, gpu, precision),
+    }
 }

@@ -9,7 +9,7 @@ pub use self::stages::Check;
 pub use self::steppers::check_stepper;
 use super::reference::Reference;
 use super::{Layout, Spec, Stage};
-use crate::config::{AudioConfig, LstmConfig, MelConfig, ModelConfig, WavenetConfig};
+use crate::config::{LstmConfig, ModelConfig, WavenetConfig};
 use crate::device::Device;
 use crate::features::{Features, Item};
 use crate::kernels::Precision;
@@ -26,8 +26,8 @@ pub fn lstm(embed: usize, hidden: usize, layers: usize, dropout: f64, head: usiz
 }
 
 fn spec(model: ModelConfig) -> Spec {
-    let (mel, audio) = (MelConfig::default(), AudioConfig::default());
-    Spec { model, mel, audio, mel_mean: Vec::new(), mel_std: Vec::new() }.with_hop(50).with_mels(10)
+    let (mel, audio, synth) = Default::default();
+    Spec { model, mel, audio, synth, mel_mean: Vec::new(), mel_std: Vec::new() }.with_hop(50).with_mels(10)
 }
 
 impl Spec {

@@ -1,0 +1,196 @@
+//! Teacher-forced likelihood of clips of any length, in memory that does not grow with them.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+
+use crate::config::ModelConfig;
+use crate::data::{Corpus, Span};
+use crate::device::Device;
+use crate::features::{Extractor, Features};
+use crate::model::{Pass, Spec, Stage};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Score {
+    pub nats: f64,
+    pub samples: usize,
+}
+
+impl Score {
+    /// Nats per sample.
+    pub fn nll(&self) -> f64 {
+        self.nats / self.samples as f64
+    }
+}
+
+impl std::iter::Sum for Score {
+    fn sum<I: Iterator<Item = Self>>(scores: I) -> Self {
+        scores.fold(Self::default(), |a, b| Self { nats: a.nats + b.nats, samples: a.samples + b.samples })
+    }
+}
+
+/// Roughly how many activations one pass may hold.
+const CPU_ACTIVATIONS: usize = 1 << 24;
+#[cfg(feature = "cuda")]
+const GPU_ACTIVATIONS: usize = 1 << 27;
+const MOST_ITEMS: usize = 64;
+
+/// The earlier frames that a prediction depends on, or `None` if the model carries a state instead.
+fn history(spec: &Spec) -> Option<usize> {
+    match &spec.model {
+        ModelConfig::Wavenet(shape) => Some((shape.receptive_field() - 1).div_ceil(spec.mel.hop)),
+        ModelConfig::Lstm(_) => None,
+    }
+}
+
+fn frames_in(activations: usize, spec: &Spec) -> usize {
+    let width = match &spec.model {
+        ModelConfig::Wavenet(shape) => shape.layers * shape.residual + shape.skip,
+        ModelConfig::Lstm(shape) => 4 * shape.hidden + shape.head,
+    };
+    (activations / (width + spec.audio.classes()) / spec.mel.hop).max(1)
+}
+
+/// Runs of frames that cover the corpus and can be scored apart, on any device.
+pub fn passages(spec: &Spec, corpus: &Corpus) -> Vec<Span> {
+    let longest = history(spec).map_or(usize::MAX, |history| frames_in(CPU_ACTIVATIONS, spec).max(4 * history) - history);
+    passages_of(corpus, longest)
+}
+
+fn passages_of(corpus: &Corpus, longest: usize) -> Vec<Span> {
+    let mut spans = Vec::new();
+    for (index, clip) in corpus.clips.iter().enumerate() {
+        for first in clip.frames.clone().step_by(longest) {
+            spans.push(Span::plain(spans.len(), index, first..clip.frames.end.min(first.saturating_add(longest))));
+        }
+    }
+    spans
+}
+
+/// A whole model on one device, with its weights loaded.
+pub struct Scorer<'a> {
+    pub spec: &'a Spec,
+    pub stage: &'a mut dyn Stage,
+    pub extractor: &'a mut Extractor,
+    pub device: &'a Device,
+}
+
+/// What is left of a passage, and an LSTM's state at its start.
+struct Walk {
+    rest: Span,
+    state: Vec<f32>,
+}
+
+impl Scorer<'_> {
+    /// The score of each clip of the corpus over `passages`. `progress` hears of every frame once.
+    pub fn score(&mut self, corpus: &Corpus, passages: &[Span], progress: &dyn Fn(usize)) -> Result<Vec<Score>> {
+        let activations = match self.device {
+            Device::Cpu(_) => CPU_ACTIVATIONS,
+            #[cfg(feature = "cuda")]
+            Device::Gpu(_) => GPU_ACTIVATIONS,
+        };
+        self.score_within(frames_in(activations, self.spec), corpus, passages, progress)
+    }
+
+    fn score_within(
+        &mut self,
+        budget: usize,
+        corpus: &Corpus,
+        passages: &[Span],
+        progress: &dyn Fn(usize),
+    ) -> Result<Vec<Score>> {
+        let (hop, history) = (self.spec.mel.hop, history(self.spec));
+        let state_len = match &self.spec.model {
+            ModelConfig::Wavenet(_) => 0,
+            ModelConfig::Lstm(shape) => shape.layers * 2 * shape.hidden,
+        };
+        let longest = passages.iter().map(|passage| passage.frames).max().unwrap_or(1);
+        let items = (budget / history.map_or(1, |history| longest + history)).clamp(1, MOST_ITEMS);
+        let mut waiting = passages.to_vec();
+        waiting.sort_by_key(|passage| Reverse(passage.frames));
+        let mut waiting = waiting.into_iter().map(|rest| Walk { rest, state: vec![0.0; state_len] });
+
+        let (mut features, mut state, mut nll) = (Features::empty(self.device)?, self.device.zeros(0)?, self.device.zeros(0)?);
+        let (mut walks, mut scores) = (Vec::new(), vec![Score::default(); corpus.clips.len()]);
+        loop {
+            walks.extend(waiting.by_ref().take(items - walks.len()));
+            if walks.is_empty() {
+                return Ok(scores);
+            }
+            let stride = history.map_or(budget / walks.len(), |_| longest);
+            let next = |(slot, Walk { rest, .. }): (usize, &Walk)| {
+                let first = rest.first.saturating_sub(history.unwrap_or(0));
+                Span::plain(slot, rest.clip, first..rest.first + rest.frames.min(stride))
+            };
+            let spans: Vec<Span> = walks.iter().enumerate().map(next).collect();
+            self.extractor.extract(&corpus.batch(&spans)?, &mut features)?;
+            let pass = Pass { features: &features, lane: 0, training: None };
+            if history.is_some() {
+                self.stage.forward(pass, None, None, &mut nll)?;
+            } else {
+                state.assign(&walks.iter().flat_map(|walk| &walk.state).copied().collect::<Vec<_>>())?;
+                self.stage.forward(pass, None, Some(&mut state), &mut nll)?;
+                walks.iter_mut().zip(state.to_vec()?.chunks(state_len)).for_each(|(walk, last)| walk.state = last.into());
+            }
+            let mut rows = nll.to_vec()?.into_iter().map(f64::from);
+            for (Walk { rest, .. }, span) in walks.iter_mut().zip(spans) {
+                let (lead, frames) = (rest.first - span.first, rest.frames.min(stride));
+                scores[span.clip].nats += rows.by_ref().take(span.frames * hop).skip(lead * hop).sum::<f64>();
+                scores[span.clip].samples += frames * hop;
+                (rest.first, rest.frames) = (rest.first + frames, rest.frames - frames);
+                progress(frames);
+            }
+            walks.retain(|walk| walk.rest.frames > 0);
+        }
+    }
+}
+
+/// The whole corpus on one device.
+pub fn score(
+    spec: &Spec,
+    stage: &mut dyn Stage,
+    extractor: &mut Extractor,
+    device: &Device,
+    corpus: &Corpus,
+) -> Result<Score> {
+    let clips = Scorer { spec, stage, extractor, device }.score(corpus, &passages(spec, corpus), &|_| {})?;
+    Ok(clips.into_iter().sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::audio::write_wav;
+    use crate::data::Loading;
+    use crate::model::{Layout, Model, testing};
+    use crate::random::Random;
+
+    #[test]
+    fn clips_scored_in_pieces_have_the_score_of_each_clip_run_whole() -> Result<()> {
+        let (folder, cpu, mut random) = (tempfile::tempdir()?, Device::cpu(1)?, Random::new("noise", &[]));
+        for samples in [333, 95, 12, 200] {
+            let noise: Vec<f32> = (0..samples).map(|_| random.within(0.5)).collect();
+            write_wav(&folder.path().join(format!("{samples}.wav")), 22050, &noise)?;
+        }
+        for (spec, longest) in [(testing::wavenet(5, 5, 4, 6, 3), 3), (testing::lstm(4, 5, 2, 0.5, 6, 3), usize::MAX)] {
+            let Model { spec, mut weights } = Model::initial(spec.with_hop(10).with_bits(6), 0);
+            // Large weights make a prediction depend on its whole past.
+            weights.iter_mut().for_each(|weight| *weight *= 3.0);
+            let corpus = Corpus::open(&[folder.path().into()], &spec.mel, &Loading::default())?;
+            let mut extractor = Extractor::new(&cpu, &spec.mel, &spec.audio)?;
+            let mut stage = testing::reference(&spec, &Layout::whole(&spec), &cpu)?;
+            stage.load_weights(&cpu.upload(&weights)?)?;
+            let mut scorer = Scorer { spec: &spec, stage: &mut *stage, extractor: &mut extractor, device: &cpu };
+            let whole = scorer.score_within(1000, &corpus, &passages_of(&corpus, usize::MAX), &|_| {})?;
+            assert_eq!(whole.iter().map(|score| score.samples).collect::<Vec<_>>(), [10, 200, 330, 90]);
+            for budget in [1, 3, 16] {
+                let pieces = scorer.score_within(budget, &corpus, &passages_of(&corpus, longest), &|_| {})?;
+                for (pieces, whole) in pieces.iter().zip(&whole) {
+                    assert_eq!(pieces.samples, whole.samples);
+                    assert!((pieces.nll() - whole.nll()).abs() < 1e-5, "{pieces:?} against {whole:?}");
+                }
+            }
+        }
+        Ok(())
+    }
+}
