@@ -1,16 +1,24 @@
-use anyhow::Result;
+use std::path::Path;
 
-use crate::device::{Device, test_devices};
+use anyhow::Result;
+use candle_core::DType;
+
+use crate::device::{Buffer, Device, test_devices};
+use crate::features::{Features, Item};
 use crate::kernels::Precision;
-use crate::model::testing::{self, Check, features, reference};
+use crate::model::testing::{self, Check, features, reference, relative_error};
 use crate::model::{Kernels, Layout, Model, Pass, Spec, Training, open_stepper};
 
 /// Each row's NLL, and the gradient of their mean.
 fn train(model: &Model, frames: &[usize]) -> Result<(Vec<f32>, Vec<f32>)> {
+    train_on(model, &features(&model.spec, frames, 0, &Device::cpu(1)?)?)
+}
+
+fn train_on(model: &Model, features: &Features) -> Result<(Vec<f32>, Vec<f32>)> {
     let (cpu, layout) = (Device::cpu(1)?, Layout::whole(&model.spec));
-    let (mut stage, features) = (reference(&model.spec, &layout, &cpu)?, features(&model.spec, frames, 0, &cpu)?);
+    let mut stage = reference(&model.spec, &layout, &cpu)?;
     let training = Training { loss_scale: 1.0 / features.rows() as f32, seed: 1, step: 1 };
-    let pass = Pass { features: &features, lane: 0, training: Some(training) };
+    let pass = Pass { features, lane: 0, training: Some(training) };
     let (mut nll, mut gradient) = (cpu.zeros(0)?, cpu.zeros(layout.len())?);
     stage.load_weights(&cpu.upload(&model.weights)?)?;
     stage.forward(pass, None, None, &mut nll)?;
@@ -20,6 +28,33 @@ fn train(model: &Model, frames: &[usize]) -> Result<(Vec<f32>, Vec<f32>)> {
 
 fn small_models() -> [Spec; 2] {
     [testing::wavenet(4, 3, 5, 7, 6), testing::lstm(5, 6, 3, 0.3, 7, 4)].map(|spec| spec.with_hop(5).with_bits(6))
+}
+
+/// `scripts/make_model_fixtures.py` wrote the files. The models are also the fixtures of format 1.
+#[test]
+fn losses_and_gradients_are_those_of_pytorch() -> Result<()> {
+    for kind in ["wavenet", "lstm"] {
+        let folder = Path::new("tests/fixtures/models");
+        let model = Model::load(&folder.join(format!("{kind}.safetensors")))?;
+        let file = folder.join(format!("{kind}-pytorch.safetensors"));
+        let pytorch = candle_core::safetensors::load(file, &candle_core::Device::Cpu)?;
+        let floats = |name: &str| pytorch[name].flatten_all()?.to_vec1::<f32>();
+        let counts = |name: &str| pytorch[name].to_dtype(DType::U32)?.to_vec1::<u32>();
+        let item = |(slot, frames)| Item { slot, frames: frames as usize };
+        let features = Features {
+            items: counts("frames")?.into_iter().enumerate().map(item).collect(),
+            previous: Buffer::Host(counts("previous")?),
+            targets: Buffer::Host(counts("targets")?),
+            mel: Buffer::Host(floats("mel")?),
+        };
+        let (nll, gradient) = train_on(&model, &features)?;
+        assert!(relative_error(&nll, &floats("nll")?) < 1e-6, "{kind}");
+        for tensor in Layout::whole(&model.spec).parameters {
+            let error = relative_error(&gradient[tensor.range()], &floats(&tensor.name)?);
+            assert!(error < 1e-5, "{kind}, {}: {error}", tensor.name);
+        }
+    }
+    Ok(())
 }
 
 #[test]
