@@ -106,3 +106,29 @@ pub fn read_wav(path: impl AsRef<Path>) -> (Vec<i16>, u32) {
     assert_eq!((format.channels, format.bits_per_sample), (1, 16));
     (reader.into_samples().map(Result::unwrap).collect(), format.sample_rate)
 }
+
+/// A scratch folder with `wavs/{a,b,deep/c}.wav`, of 1.2, 0.3 and 0.05 s, and `run`, a tiny WaveNet trained on them.
+pub fn with_tiny_model(flags: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, seconds) in [("a", 1.2), ("b", 0.3), ("deep/c", 0.05)] {
+        write_tone(folder.path().join(format!("wavs/{name}.wav")), seconds);
+    }
+    melwave(&folder).line("train wavs --out run --steps 2").args(TINY).line(flags).ok();
+    folder
+}
+
+/// Runs a script of the checkout, with the peer importable and melwave on the path, and returns its stdout.
+pub fn python(script: &str, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
+    let mut command = Command::new("python3");
+    command.arg(script).args(arguments).env("PYTHONPATH", "peer").env("PATH", path_with_melwave());
+    Melwave(command).ok().stdout
+}
+
+pub fn path_with_melwave() -> std::ffi::OsString {
+    let others = std::env::var_os("PATH").unwrap_or_default();
+    std::env::join_paths([binary().parent().unwrap().into()].into_iter().chain(std::env::split_paths(&others))).unwrap()
+}
+
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}

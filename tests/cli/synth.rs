@@ -1,1 +1,129 @@
+//! `melwave synth` and `melwave bench synth`.
 
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::support::{TINY, in_checkout, melwave, number, python, read_wav, with_tiny_model, write_tone};
+
+/// A float32 `.npy` file of `[bands, frames]`, as `numpy.save` writes it.
+fn write_mel(path: impl AsRef<Path>, bands: usize, values: &[f32]) {
+    let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({bands}, {}), }}", values.len() / bands);
+    let start = [b"\x93NUMPY\x01\x00\x76\x00", format!("{header:<117}\n").as_bytes()].concat();
+    fs::write(path, [&start, bytemuck::cast_slice(values)].concat()).unwrap();
+}
+
+fn read_mel(path: impl AsRef<Path>) -> Vec<f32> {
+    npyz::NpyFile::new(fs::File::open(path).unwrap()).unwrap().into_vec().unwrap()
+}
+
+#[test]
+fn every_clip_gets_its_frames_under_its_name_however_it_is_folded_or_shared() {
+    let folder = with_tiny_model("");
+    for (index, flags) in ["", "--streams 1", "--streams 2", "--device-ids cpu:0,cpu:1"].into_iter().enumerate() {
+        let result = melwave(&folder).line(&format!("synth run wavs --out {index} {flags}")).json();
+        assert!(number(&result["samples_per_second"]) > 0.0);
+        assert!(result["devices"].as_array().unwrap().iter().all(|device| number(&device["clips"]) > 0.0));
+        for (place, (name, frames)) in [("a", 104), ("b", 26), ("deep/c", 5)].into_iter().enumerate() {
+            let path = format!("{index}/{name}.wav");
+            assert_eq!(result["files"][place], path);
+            let (samples, rate) = read_wav(folder.path().join(path));
+            assert_eq!((samples.len(), rate), (frames * 256, 22050));
+        }
+    }
+}
+
+#[test]
+fn the_seed_and_the_sampling_keys_decide_the_samples() {
+    let folder = with_tiny_model("--set synth.temperature=0.5");
+    let spoken = |flags: &str| {
+        melwave(&folder).line("synth run wavs/deep --out copy.wav").line(flags).ok();
+        read_wav(folder.path().join("copy.wav")).0
+    };
+    let plain = spoken("");
+    assert_eq!(spoken("--seed 0 --temperature 0.5"), plain, "the model's own temperature is the default");
+    for flags in ["--seed 1", "--temperature 1", "--set synth.tail_cut=0.9"] {
+        assert_ne!(spoken(flags), plain, "{flags}");
+    }
+    assert_eq!(spoken("--set synth.tail_cut=1 --seed 1"), spoken("--set synth.tail_cut=1 --seed 2"));
+}
+
+#[test]
+fn mel_files_are_spoken_as_their_audio_is_and_checked_first() {
+    let folder = with_tiny_model("");
+    let inside = |name: &str| folder.path().join(name);
+    melwave(&folder).line("preprocess wavs --out dataset --npy --device-ids cpu").ok();
+    melwave(&folder).line("synth run wavs/b.wav --out audio.wav").ok();
+    let warnings = melwave(&folder).line("synth run dataset/mel/b.npy --out mel.wav").ok().stderr;
+    assert!(!warnings.contains("warning"), "{warnings}");
+    assert_eq!(read_wav(inside("mel.wav")), read_wav(inside("audio.wav")));
+
+    let mel = read_mel(inside("dataset/mel/b.npy"));
+    write_mel(inside("log10.npy"), 80, &mel.iter().map(|value| value / 10f32.ln()).collect::<Vec<_>>());
+    let warning = melwave(&folder).line("synth run log10.npy --out log10.wav").ok().stderr;
+    assert!(warning.contains("warning: log10.npy is far from") && warning.contains("like log10"), "{warning}");
+
+    write_mel(inside("narrow.npy"), 40, &mel);
+    let error = melwave(&folder).line("synth run dataset/mel narrow.npy --out nothing").fails(1);
+    assert!(error.contains("[40, 52]") && error.contains("80 mel bands") && !inside("nothing").exists(), "{error}");
+}
+
+#[test]
+fn a_wrong_request_is_refused_before_anything_is_written() {
+    let folder = with_tiny_model("");
+    let original = fs::read(folder.path().join("wavs/a.wav")).unwrap();
+    fs::write(folder.path().join("cut.safetensors"), &fs::read(folder.path().join("run/model.safetensors")).unwrap()[..9000]).unwrap();
+    for (line, status, expected) in [
+        ("run wavs --out wavs", 2, "would overwrite the input"),
+        ("run wavs --out out.wav", 2, "there are 3 clips"),
+        ("run wavs --out run/config.toml", 2, "is a file"),
+        ("run wavs --out out --recipe bigvgan", 2, "mel.mels is 80, not 100"),
+        ("run wavs --out out --temperature -1", 2, "synth.temperature is -1"),
+        ("wavs wavs --out out", 2, "holds no model.safetensors"),
+        ("wavs/a.wav run --out out", 1, "not a safetensors file"),
+        ("cut.safetensors wavs --out out", 1, "damaged or cut short"),
+    ] {
+        let error = melwave(&folder).arg("synth").line(line).fails(status);
+        assert!(error.contains(expected), "{line}: {error}");
+    }
+    assert!(!folder.path().join("out").exists() && fs::read(folder.path().join("wavs/a.wav")).unwrap() == original);
+}
+
+#[test]
+fn griffin_lim_needs_no_model() {
+    let folder = tempfile::tempdir().unwrap();
+    write_tone(folder.path().join("tone.wav"), 0.5);
+    melwave(&folder).line("synth griffin-lim tone.wav --recipe nv-wavenet --out copy.wav").ok();
+    let [(tone, _), (copy, rate)] = ["tone.wav", "copy.wav"].map(|name| read_wav(folder.path().join(name)));
+    assert_eq!((copy.len(), rate), (41 * 200, 16000));
+    let power = |samples: &[i16]| samples.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>() / samples.len() as f64;
+    assert!((0.7..1.3).contains(&(power(&copy) / power(&tone))));
+}
+
+#[test]
+fn the_benchmark_reports_its_rate_and_kernels() {
+    let result = melwave(".").line("bench synth --streams 3 --precision f32").args(TINY).json();
+    assert!(number(&result["samples_per_second"]) > 0.0);
+    assert_eq!([&result["kernels"], &result["precision"]], ["fused", "f32"]);
+}
+
+#[test]
+#[ignore = "reads ../shared and needs PyTorch"]
+fn torchaudios_mel_becomes_speech_that_pystoi_rates_as_eval_does() {
+    let (folder, model) = (tempfile::tempdir().unwrap(), in_checkout("../shared/models/wavenet-base.safetensors"));
+    let [originals, copies] = ["originals", "copies"].map(|name| folder.path().join(name));
+    let clip = originals.join("clip.flac");
+    fs::create_dir(&originals).unwrap();
+    fs::copy("data/demo/synthetic-02.flac", &clip).unwrap();
+    let rated = || serde_json::from_str::<Value>(&python("peer/quality.py", [&originals, &copies])).unwrap();
+
+    python("examples/speak_torchaudio_mel.py", [&model, &clip, &copies.join("clip.wav")]);
+    assert!(number(&rated()["stoi"]) > 0.9);
+
+    melwave(".").arg("synth").args([&model, &clip]).arg("--out").arg(&copies).ok();
+    let (own, theirs) = (melwave(".").line("eval --generate").args([&model, &clip]).json(), rated());
+    for figure in ["stoi", "mel_l1"] {
+        assert!((number(&own[figure]) - number(&theirs[figure])).abs() < 5e-3, "{own} against {theirs}");
+    }
+}
