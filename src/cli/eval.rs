@@ -110,7 +110,10 @@ fn score(model: &Model, corpus: &Corpus, crew: &Crew) -> Result<Vec<Share<Vec<Sc
     crew.share(&passages(spec, corpus), open, |device, stage, own: &[Span]| {
         stage.load_weights(&device.upload(&model.weights)?)?;
         let mut scorer = Scorer { spec, stage, extractor: &mut extractor(device)?, device };
-        scorer.score(corpus, own, &|frames| bar.advance(frames as u64))
+        scorer.score(corpus, own, &|frames| {
+            bar.advance(frames as u64);
+            true
+        })
     })
 }
 

@@ -82,14 +82,15 @@ struct Walk {
 }
 
 impl Scorer<'_> {
-    /// The score of each clip of the corpus over `passages`. `progress` hears of every frame once.
-    pub fn score(&mut self, corpus: &Corpus, passages: &[Span], progress: &dyn Fn(usize)) -> Result<Vec<Score>> {
+    /// The score of each clip of the corpus over `passages`. Before each pass, `goes_on` hears how many frames the last
+    /// one scored, and may end the work early.
+    pub fn score(&mut self, corpus: &Corpus, passages: &[Span], goes_on: &dyn Fn(usize) -> bool) -> Result<Vec<Score>> {
         let activations = match self.device {
             Device::Cpu(_) => CPU_ACTIVATIONS,
             #[cfg(feature = "cuda")]
             Device::Gpu(_) => GPU_ACTIVATIONS,
         };
-        self.score_within(frames_in(activations, self.spec), corpus, passages, progress)
+        self.score_within(frames_in(activations, self.spec), corpus, passages, goes_on)
     }
 
     fn score_within(
@@ -97,7 +98,7 @@ impl Scorer<'_> {
         budget: usize,
         corpus: &Corpus,
         passages: &[Span],
-        progress: &dyn Fn(usize),
+        goes_on: &dyn Fn(usize) -> bool,
     ) -> Result<Vec<Score>> {
         let (hop, history) = (self.spec.mel.hop, history(self.spec));
         let state_len = match &self.spec.model {
@@ -112,9 +113,10 @@ impl Scorer<'_> {
 
         let (mut features, mut state, mut nll) = (Features::empty(self.device)?, self.device.zeros(0)?, self.device.zeros(0)?);
         let (mut walks, mut scores) = (Vec::new(), vec![Score::default(); corpus.clips.len()]);
+        let mut scored = 0;
         loop {
             walks.extend(waiting.by_ref().take(items - walks.len()));
-            if walks.is_empty() {
+            if !goes_on(std::mem::take(&mut scored)) || walks.is_empty() {
                 return Ok(scores);
             }
             let stride = history.map_or(budget / walks.len(), |_| longest);
@@ -138,23 +140,24 @@ impl Scorer<'_> {
                 scores[span.clip].nats += rows.by_ref().take(span.frames * hop).skip(lead * hop).sum::<f64>();
                 scores[span.clip].samples += frames * hop;
                 (rest.first, rest.frames) = (rest.first + frames, rest.frames - frames);
-                progress(frames);
+                scored += frames;
             }
             walks.retain(|walk| walk.rest.frames > 0);
         }
     }
 }
 
-/// The whole corpus on one device.
+/// The whole corpus on one device, or `None` if `goes_on` ended it early.
 pub fn score(
     spec: &Spec,
     stage: &mut dyn Stage,
     extractor: &mut Extractor,
     device: &Device,
     corpus: &Corpus,
-) -> Result<Score> {
-    let clips = Scorer { spec, stage, extractor, device }.score(corpus, &passages(spec, corpus), &|_| {})?;
-    Ok(clips.into_iter().sum())
+    goes_on: &dyn Fn() -> bool,
+) -> Result<Option<Score>> {
+    let clips = Scorer { spec, stage, extractor, device }.score(corpus, &passages(spec, corpus), &|_| goes_on())?;
+    Ok(Some(clips.into_iter().sum::<Score>()).filter(|score| score.samples == corpus.frames() * spec.mel.hop))
 }
 
 #[cfg(test)]
@@ -181,10 +184,10 @@ mod tests {
             let mut stage = testing::reference(&spec, &Layout::whole(&spec), &cpu)?;
             stage.load_weights(&cpu.upload(&weights)?)?;
             let mut scorer = Scorer { spec: &spec, stage: &mut *stage, extractor: &mut extractor, device: &cpu };
-            let whole = scorer.score_within(1000, &corpus, &passages_of(&corpus, usize::MAX), &|_| {})?;
+            let whole = scorer.score_within(1000, &corpus, &passages_of(&corpus, usize::MAX), &|_| true)?;
             assert_eq!(whole.iter().map(|score| score.samples).collect::<Vec<_>>(), [10, 200, 330, 90]);
             for budget in [1, 3, 16] {
-                let pieces = scorer.score_within(budget, &corpus, &passages_of(&corpus, longest), &|_| {})?;
+                let pieces = scorer.score_within(budget, &corpus, &passages_of(&corpus, longest), &|_| true)?;
                 for (pieces, whole) in pieces.iter().zip(&whole) {
                     assert_eq!(pieces.samples, whole.samples);
                     assert!((pieces.nll() - whole.nll()).abs() < 1e-5, "{pieces:?} against {whole:?}");
