@@ -8,6 +8,8 @@ mod devices;
 mod eval;
 mod speaking;
 mod synth;
+#[cfg(test)]
+mod tests;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;

@@ -9,6 +9,7 @@ use super::{Config, ModelConfig, TrainConfig};
 use crate::error::usage;
 
 const WIDTH: RangeInclusive<usize> = 1..=4096;
+const MOST_PARAMETERS: usize = 1 << 30;
 const FRACTION: RangeInclusive<f64> = 0.0..=0.999_999;
 const COUNT: RangeInclusive<u64> = 1..=1_000_000_000;
 
@@ -39,6 +40,24 @@ impl Config {
 impl ModelConfig {
     fn validate(&self) -> Result<()> {
         within("model.cond", self.cond(), WIDTH)?;
+        self.validate_sizes()?;
+        let (count, most) = (self.main_parameters(), MOST_PARAMETERS);
+        if count > most {
+            let cause = format!("the model would have over {count} parameters, and the limit is {most}");
+            return Err(usage(cause, "lower model.layers or the widths"));
+        }
+        Ok(())
+    }
+
+    /// Those of the layers, which outweigh all others in a large model.
+    fn main_parameters(&self) -> usize {
+        match *self {
+            Self::Wavenet(own) => own.layers * own.residual * (4 * own.residual + own.skip + 2 * own.cond),
+            Self::Lstm(own) => 4 * own.hidden * (own.embed + (2 * own.layers - 1) * own.hidden),
+        }
+    }
+
+    fn validate_sizes(&self) -> Result<()> {
         match self {
             Self::Wavenet(shape) => {
                 within("model.layers", shape.layers, 1..=256)?;

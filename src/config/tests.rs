@@ -91,6 +91,7 @@ fn a_mistake_is_named_with_its_remedy() {
         ("", "mel.scale=bark", "mel.scale in --set is \"bark\" / it must be slaney or htk"),
         ("", "train.steps=-1", "train.steps in --set is -1 / it must be a whole number"),
         ("", "model.layers=0", "model.layers is 0, but must be from 1 to 256"),
+        ("[model]\nlayers = 256", "model.residual=1024", "parameters, and the limit is 1073741824"),
         ("", "audio.bits=16", "audio.bits is 16, but must be from 6 to 10"),
         ("", "train.learning_rate=nan", "train.learning_rate is NaN"),
         ("", "mel.hop=2000", "mel.hop is 2000"),

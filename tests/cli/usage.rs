@@ -1,8 +1,9 @@
 //! Help, built-in configs, and the first mistakes that people make.
 
 use std::fs;
+use std::process::Command;
 
-use crate::support::{melwave, write_tone};
+use crate::support::{Melwave, in_checkout, melwave, path_with_melwave, read_wav, write_tone};
 
 fn stdout(line: &str) -> String {
     melwave(".").line(line).ok().stdout
@@ -62,4 +63,29 @@ fn a_mistake_gets_one_line_of_cause_and_a_remedy_and_writes_nothing() {
         assert!(first.lines().count() == 1 && first.contains(cause) && rest.contains(remedy), "{line}: {stderr}");
     }
     assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+}
+
+/// Blocks marked `sh` run as they stand, in a scratch copy. `cargo run` stands for the binary under test.
+#[test]
+#[ignore = "trains for a minute"]
+fn the_commands_of_the_readme_work() {
+    let (folder, readme) = (tempfile::tempdir().unwrap(), fs::read_to_string("README.md").unwrap());
+    let shell = |line: &str| {
+        let mut command = Command::new("bash");
+        command.args(["-euo", "pipefail", "-c", line]).current_dir(&folder).env("PATH", path_with_melwave());
+        command.env("CHECKOUT", in_checkout("."));
+        Melwave(command).ok().stdout
+    };
+    shell(r#"cp -r "$CHECKOUT"/{data,configs} . && mkdir models && cp "$CHECKOUT"/models/*.safetensors models"#);
+    let blocks = readme.split("```").filter_map(|block| Some(block.strip_prefix("sh\n")?.replace("\\\n", "")));
+    let script = blocks.collect::<String>().replace("cargo run --release --", "melwave");
+    let mut heard = 0;
+    for line in script.lines().filter(|line| !line.starts_with("cargo ")) {
+        let stdout = shell(line);
+        if let Some(wav) = stdout.split_whitespace().last().filter(|word| word.ends_with(".wav")) {
+            assert!(read_wav(folder.path().join(wav)).0.iter().any(|sample| sample.unsigned_abs() > 300), "{line}");
+            heard += 1;
+        }
+    }
+    assert!(heard > 0, "no command ended by naming a WAV file");
 }
