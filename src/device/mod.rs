@@ -5,11 +5,13 @@ mod buffer;
 pub mod cuda;
 #[cfg(feature = "cuda")]
 mod cuda_cards;
+pub mod heap;
 mod id;
 pub mod machine;
 pub mod mapped;
 mod selection;
 pub mod table;
+pub mod team;
 
 use std::sync::Arc;
 

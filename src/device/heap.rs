@@ -1,0 +1,75 @@
+//! The system allocator with a tally of live bytes, which is the CPU's counterpart of a GPU's peak memory.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Smaller blocks add up to next to nothing, and counting them would make threads fight over the tally.
+const SMALLEST_COUNTED: usize = 1024;
+
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+#[global_allocator]
+static ALLOCATOR: Tallied = Tallied;
+
+/// The most bytes that this process has had allocated at once.
+pub fn peak_bytes() -> usize {
+    PEAK.load(Relaxed)
+}
+
+struct Tallied;
+
+fn count(block: *mut u8, bytes: usize) -> *mut u8 {
+    if bytes >= SMALLEST_COUNTED && !block.is_null() {
+        PEAK.fetch_max(LIVE.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+    }
+    block
+}
+
+fn discount(bytes: usize) {
+    if bytes >= SMALLEST_COUNTED {
+        LIVE.fetch_sub(bytes, Relaxed);
+    }
+}
+
+// SAFETY: every call goes to the system allocator unchanged, so its guarantees are this one's.
+unsafe impl GlobalAlloc for Tallied {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        count(unsafe { System.alloc(layout) }, layout.size())
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as above.
+        count(unsafe { System.alloc_zeroed(layout) }, layout.size())
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        discount(layout.size());
+        // SAFETY: as above.
+        unsafe { System.dealloc(block, layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
+        // SAFETY: as above.
+        let moved = unsafe { System.realloc(block, layout, bytes) };
+        if !moved.is_null() {
+            discount(layout.size());
+        }
+        count(moved, bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_peak_counts_blocks_that_are_live_together_and_no_others() {
+        let bytes = peak_bytes() + (1 << 30);
+        for _ in 0..3 {
+            drop(std::hint::black_box(vec![0u8; bytes]));
+        }
+        assert!((bytes..2 * bytes).contains(&peak_bytes()));
+    }
+}

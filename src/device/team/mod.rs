@@ -1,0 +1,206 @@
+//! The replicas that train together: threads of this process, or one process each under a launcher.
+
+mod collective;
+mod exchange;
+mod launcher;
+#[cfg(feature = "cuda")]
+mod nccl;
+mod post;
+mod rendezvous;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use serde::{Deserialize, Serialize};
+
+pub use collective::Collective;
+use exchange::Exchange;
+pub use exchange::Failure;
+pub use launcher::Launch;
+pub use post::Post;
+
+use super::machine::Machine;
+use super::selection::Hardware;
+use super::{Device, Member, Selection, table};
+use crate::error::{Problem, usage};
+
+/// What every replica knows about each of them.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Seat {
+    pub id: String,
+    /// The cells under [`table::COLUMNS`].
+    pub description: Vec<String>,
+    /// Equal for two replicas that NCCL would find on one card. A CPU has none.
+    card: Option<String>,
+    has_nccl: bool,
+    may_be_primary: bool,
+}
+
+impl Seat {
+    fn new(member: &Member, is_alone: bool, may_be_primary: bool) -> Self {
+        let card = member.card().map(|card| card.uuid.clone() + &std::env::var("NCCL_HOSTID").unwrap_or_default());
+        let has_nccl = card.is_some() && !is_alone && nccl_is_available();
+        Self { id: member.id.clone(), description: table::describe(member), card, has_nccl, may_be_primary }
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.card.is_some()
+    }
+}
+
+fn nccl_is_available() -> bool {
+    #[cfg(feature = "cuda")]
+    return nccl::is_available();
+    #[cfg(not(feature = "cuda"))]
+    false
+}
+
+pub struct Team {
+    /// In rank order, which in one process is the order of `--device-ids`.
+    pub seats: Vec<Seat>,
+    pub primary: usize,
+    /// The ranks that this process runs.
+    pub local: Vec<(usize, Member)>,
+    exchange: Arc<Exchange>,
+}
+
+impl Team {
+    pub fn in_process(selection: Selection) -> Self {
+        let is_alone = selection.members.len() == 1;
+        Self {
+            seats: selection.members.iter().map(|member| Seat::new(member, is_alone, false)).collect(),
+            primary: selection.primary,
+            local: selection.members.into_iter().enumerate().collect(),
+            exchange: Arc::default(),
+        }
+    }
+
+    /// Meets the other ranks, which must bring the same `settings`.
+    pub fn across_processes(launch: &Launch, own: RankDevice, settings: &str, warn: &dyn Fn(String)) -> Result<Self> {
+        let seat = Seat::new(&own.member, false, own.may_be_primary);
+        let exchange = Exchange::over_sockets(launch.rank, rendezvous::meet(launch, settings, warn)?, launch.timeout)?;
+        let seats = Post { rank: launch.rank, ranks: launch.ranks, exchange: exchange.clone() }.share(&seat)?;
+        let primary = seats.iter().position(|seat| seat.may_be_primary).ok_or_else(|| {
+            usage("no rank runs on the --primary device", "start a process for each of --device-ids, or choose another")
+        })?;
+        Ok(Self { seats, primary, local: vec![(launch.rank, own.member)], exchange })
+    }
+
+    pub fn spans_processes(&self) -> bool {
+        self.exchange.spans_processes()
+    }
+
+    pub fn has_primary(&self) -> bool {
+        self.local.iter().any(|(rank, _)| *rank == self.primary)
+    }
+
+    pub fn is_all_gpus(&self) -> bool {
+        self.seats.iter().all(Seat::is_gpu)
+    }
+
+    pub fn shares_a_card(&self) -> bool {
+        let is_repeat = |(rank, seat): (usize, &Seat)| self.seats[..rank].iter().any(|other| other.card == seat.card);
+        self.seats.iter().enumerate().filter(|(_, seat)| seat.is_gpu()).any(is_repeat)
+    }
+
+    pub fn could_use_nccl(&self) -> bool {
+        self.seats.len() > 1 && self.is_all_gpus() && !self.shares_a_card()
+    }
+
+    pub fn uses_nccl(&self) -> bool {
+        self.could_use_nccl() && self.seats.iter().all(|seat| seat.has_nccl)
+    }
+
+    pub fn post(&self, rank: usize) -> Post {
+        Post { rank, ranks: self.seats.len(), exchange: self.exchange.clone() }
+    }
+
+    /// Runs each local replica on a thread of its own, and gives the primary's result if it is among them.
+    ///
+    /// `work` only borrows what `open` made, so that its failure is announced before any of that is dropped: freeing
+    /// GPU memory can wait on another replica.
+    pub fn run<R, T: Send>(
+        &self,
+        open: impl Fn(Device, Collective) -> Result<R> + Sync,
+        work: impl Fn(&mut R) -> Result<T> + Sync,
+    ) -> Result<Option<T>> {
+        let live = |rank: usize, member: &Member| {
+            let mut replica = self.announcing(rank, || {
+                let device = member.open()?;
+                let collective = Collective::join(self, self.post(rank), &device)?;
+                open(device, collective)
+            })?;
+            self.announcing(rank, || work(&mut replica)).filter(|_| rank == self.primary)
+        };
+        let results: Vec<T> = std::thread::scope(|scope| {
+            let threads: Vec<_> = self.local.iter().map(|(rank, member)| scope.spawn(|| live(*rank, member))).collect();
+            threads.into_iter().filter_map(|thread| thread.join().ok().flatten()).collect()
+        });
+        self.exchange.check()?;
+        Ok(results.into_iter().next())
+    }
+
+    /// Runs this process's whole part, and returns when every process has finished its own or any has failed.
+    pub fn together<T>(&self, part: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.spans_processes() {
+            return part();
+        }
+        let result = self.announcing(self.local[0].0, part);
+        self.exchange.part()?;
+        result.ok_or_else(|| anyhow!("this rank has no result"))
+    }
+
+    /// Calls `react` on another thread, if and when a replica fails.
+    pub fn on_failure(&self, react: impl FnOnce(Failure) + Send + 'static) {
+        let exchange = self.exchange.clone();
+        std::thread::spawn(move || react(exchange.wait_for_failure()));
+    }
+
+    fn announcing<T>(&self, rank: usize, work: impl FnOnce() -> Result<T>) -> Option<T> {
+        let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("internal error")));
+        result.map_err(|error| self.exchange.fail(self.failure_of(rank, &error))).ok()
+    }
+
+    fn failure_of(&self, rank: usize, error: &anyhow::Error) -> Failure {
+        let who = match self.seats.len() {
+            1 => String::new(),
+            _ if self.spans_processes() => format!("rank {rank}: "),
+            _ => format!("device {}: ", self.seats[rank].id),
+        };
+        let problem = error.downcast_ref::<Problem>();
+        Failure {
+            cause: format!("{who}{error:#}"),
+            remedy: problem.map(|problem| problem.remedy.clone()),
+            exit_status: problem.map_or(1, |problem| problem.exit_status),
+        }
+    }
+}
+
+/// The one device of a launched process.
+pub struct RankDevice {
+    member: Member,
+    may_be_primary: bool,
+}
+
+impl RankDevice {
+    /// The list, by default every GPU, is one machine's: its processes take an entry each, or share the only one.
+    pub fn choose(machine: &dyn Machine, launch: &Launch, list: Option<&str>, primary: Option<&str>) -> Result<Self> {
+        let list = list.or_else(|| machine.cards().is_ok().then_some("all"));
+        let mut selection = Selection::resolve(machine, list, primary)?;
+        let listed = selection.members.len();
+        let index = if listed == 1 { 0 } else { launch.local_rank };
+        if index >= listed {
+            let cause = format!("local rank {index} has no device, as there are only {listed}");
+            return Err(usage(cause, "start one process for each device, or list more in --device-ids"));
+        }
+        let mut member = selection.members.swap_remove(index);
+        if let Hardware::Cpu { threads, .. } = &mut member.hardware {
+            *threads = (machine.cores() / launch.core_sharers).clamp(1, *threads);
+        }
+        Ok(Self { member, may_be_primary: index == selection.primary })
+    }
+}

@@ -1,0 +1,164 @@
+//! How the processes of one job find each other: every rank connects to rank 0 and says who it is.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::launcher::Launch;
+use super::wire::{self, Kind};
+use crate::error::{failure, usage};
+
+const LONGEST_GREETING: u64 = 1 << 12;
+const PATIENCE_WITH_STRANGERS: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_millis(20);
+
+#[derive(Serialize, Deserialize)]
+struct Greeting {
+    version: String,
+    job: String,
+    rank: usize,
+    ranks: usize,
+    settings: u32,
+}
+
+/// The sockets that this rank keeps, each with the rank at its other end: rank 0 has one to every other, and they
+/// have one to rank 0. `settings` is whatever the ranks must agree on.
+pub fn meet(launch: &Launch, settings: &str, warn: &dyn Fn(String)) -> Result<Vec<(usize, TcpStream)>> {
+    let greeting = Greeting {
+        version: env!("CARGO_PKG_VERSION").into(),
+        job: launch.job.clone(),
+        rank: launch.rank,
+        ranks: launch.ranks,
+        settings: crc32c::crc32c(settings.as_bytes()),
+    };
+    let host = launch.host.trim_matches(['[', ']']);
+    let addresses = (host, launch.port).to_socket_addrs().map_err(|error| {
+        failure(format!("cannot find the master {host}: {error}"), "set MASTER_ADDR to the address of rank 0's machine")
+    })?;
+    let addresses: Vec<SocketAddr> = addresses.collect();
+    match launch.rank {
+        0 => receive_all(launch, &addresses, &greeting, warn),
+        _ => Ok(vec![(0, join(launch, &addresses, &greeting)?)]),
+    }
+}
+
+fn receive_all(
+    launch: &Launch,
+    addresses: &[SocketAddr],
+    own: &Greeting,
+    warn: &dyn Fn(String),
+) -> Result<Vec<(usize, TcpStream)>> {
+    let listener = listen(launch, addresses)?;
+    let deadline = Instant::now() + launch.timeout;
+    let (arrive, arrivals) = mpsc::channel();
+    let mut joined: Vec<(usize, TcpStream)> = Vec::new();
+    while joined.len() + 1 < launch.ranks {
+        while let Ok((mut socket, address)) = listener.accept() {
+            // Each caller is heard on a thread of its own, so that a silent one holds up nobody.
+            let arrive = arrive.clone();
+            std::thread::spawn(move || drop(arrive.send((hear(&mut socket), socket, address))));
+        }
+        if let Ok((greeting, mut socket, address)) = arrivals.recv_timeout(RETRY) {
+            let is_present = |rank| rank == 0 || joined.iter().any(|(present, _)| *present == rank);
+            match admit(own, greeting, is_present) {
+                Ok(rank) => joined.push((rank, socket)),
+                Err(reason) => {
+                    warn(format!("turned away {address}: {reason}"));
+                    answer(&mut socket, Kind::Failure, &format!("rank 0 turned this process away: {reason}"));
+                }
+            }
+        }
+        if Instant::now() > deadline {
+            return Err(give_up(launch, listener.local_addr()?, &mut joined));
+        }
+    }
+    joined.iter_mut().for_each(|(_, socket)| answer(socket, Kind::Greeting, ""));
+    Ok(joined)
+}
+
+fn listen(launch: &Launch, addresses: &[SocketAddr]) -> Result<TcpListener> {
+    if addresses.iter().any(|address| address.ip().is_unspecified()) {
+        let cause = format!("MASTER_ADDR={} would listen on every network", launch.host);
+        return Err(usage(cause, "give one address of rank 0's machine, or 127.0.0.1 for a job on one machine"));
+    }
+    let listener = TcpListener::bind(addresses).map_err(|error| {
+        let remedy = "MASTER_ADDR must be rank 0's machine, and the port after MASTER_PORT must be free there";
+        failure(format!("rank 0 cannot listen on {}:{}: {error}", launch.host, launch.port), remedy)
+    })?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+fn hear(socket: &mut TcpStream) -> Option<Greeting> {
+    socket.set_nonblocking(false).ok()?;
+    socket.set_read_timeout(Some(PATIENCE_WITH_STRANGERS)).ok()?;
+    serde_json::from_slice(&wire::read(socket, LONGEST_GREETING).ok()?.body).ok()
+}
+
+/// A rank that cannot be answered has gone, which shows as soon as its socket is used.
+fn answer(socket: &mut TcpStream, kind: Kind, text: &str) {
+    let _ = wire::write(socket, kind, (0, 0), text.as_bytes());
+}
+
+fn admit(own: &Greeting, other: Option<Greeting>, is_present: impl Fn(usize) -> bool) -> Result<usize, String> {
+    let Some(other) = other else { return Err("it is not a melwave rank".into()) };
+    let rank = other.rank;
+    if other.job != own.job {
+        Err("it belongs to another job".into())
+    } else if other.version != own.version {
+        Err(format!("rank {rank} runs another version of melwave"))
+    } else if other.ranks != own.ranks || rank >= own.ranks {
+        Err(format!("it is rank {rank} of {}, and this job has {} ranks", other.ranks, own.ranks))
+    } else if other.settings != own.settings {
+        Err(format!("rank {rank} has another config or other flags"))
+    } else if is_present(rank) {
+        Err(format!("rank {rank} has already joined"))
+    } else {
+        Ok(rank)
+    }
+}
+
+const SAME_COMMAND: &str = "start the same command on every rank, with a MASTER_ADDR that all of them can reach; \
+                            MELWAVE_TIMEOUT sets the seconds to wait";
+
+fn give_up(launch: &Launch, address: SocketAddr, joined: &mut [(usize, TcpStream)]) -> anyhow::Error {
+    let missing = (1..launch.ranks).filter(|rank| joined.iter().all(|(present, _)| present != rank));
+    let missing: Vec<String> = missing.map(|rank| format!("rank {rank}")).collect();
+    let cause = format!("{} did not join at {address} within {} s", missing.join(", "), launch.timeout.as_secs());
+    joined.iter_mut().for_each(|(_, socket)| answer(socket, Kind::Failure, &cause));
+    failure(cause, SAME_COMMAND)
+}
+
+fn join(launch: &Launch, addresses: &[SocketAddr], greeting: &Greeting) -> Result<TcpStream> {
+    let unanswered = |error: io::Error| {
+        let (host, port, seconds) = (&launch.host, launch.port, launch.timeout.as_secs());
+        failure(format!("rank 0 did not answer at {host}:{port} within {seconds} s: {error}"), SAME_COMMAND)
+    };
+    let mut socket = connect(addresses, Instant::now() + launch.timeout).map_err(unanswered)?;
+    // Rank 0 answers when its own wait ends, at the latest.
+    socket.set_read_timeout(Some(launch.timeout + PATIENCE_WITH_STRANGERS))?;
+    wire::write(&mut socket, Kind::Greeting, (launch.rank, 0), &serde_json::to_vec(greeting)?).map_err(unanswered)?;
+    let reply = wire::read(&mut socket, 1 << 20).map_err(unanswered)?;
+    match reply.kind {
+        Kind::Greeting => Ok(socket),
+        _ => Err(failure(String::from_utf8_lossy(&reply.body), SAME_COMMAND)),
+    }
+}
+
+fn connect(addresses: &[SocketAddr], deadline: Instant) -> io::Result<TcpStream> {
+    let mut last_error = io::ErrorKind::TimedOut.into();
+    for address in addresses.iter().cycle().take_while(|_| Instant::now() < deadline) {
+        match TcpStream::connect_timeout(address, Duration::from_secs(2)) {
+            // Retrying a local port that nobody listens on can connect a socket to itself.
+            Ok(socket) if socket.local_addr()? == *address => {}
+            Ok(socket) => return Ok(socket),
+            Err(error) => last_error = error,
+        }
+        std::thread::sleep(RETRY);
+    }
+    Err(last_error)
+}

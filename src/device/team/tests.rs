@@ -1,0 +1,145 @@
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::*;
+use crate::device::selection::tests::Pretended;
+use crate::error::failure;
+
+fn cpus(list: &str, primary: &str) -> Team {
+    Team::in_process(Selection::resolve(&Pretended::showing([]), Some(list), Some(primary)).unwrap())
+}
+
+fn job(ranks: usize, timeout: u64) -> impl Fn(usize) -> Launch {
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let timeout = Duration::from_secs(timeout);
+    move |rank| {
+        let (job, host) = ("job".into(), "127.0.0.1".into());
+        Launch { rank, ranks, local_rank: rank, core_sharers: ranks, job, host, port, timeout }
+    }
+}
+
+fn join(launch: &Launch, settings: &str, warn: &dyn Fn(String)) -> Result<Team> {
+    let own = RankDevice::choose(&Pretended::showing([]), launch, Some("cpu:0,cpu:1,cpu:2"), Some("cpu:1"))?;
+    Team::across_processes(launch, own, settings, warn)
+}
+
+fn at_once<T: Send>(ranks: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let work = &work;
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..ranks).map(|rank| scope.spawn(move || work(rank))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// In f32 these three terms give 0 in list order and 1 when the large ones meet first.
+fn sum_and_pass_around(team: &Team) -> Result<Option<Vec<f32>>> {
+    team.run(
+        |device, collective| Ok((device, collective)),
+        |(device, collective)| {
+            let rank = collective.post.rank;
+            let mut buffer = device.upload(&[[1.0, 1e8, -1e8][rank], rank as f32])?;
+            collective.sum(&mut [&mut buffer])?;
+            let total = buffer.to_vec()?;
+            collective.send((rank + 2) % 3, &device.upload(&[rank as f32])?)?;
+            collective.receive((rank + 1) % 3, &mut buffer)?;
+            Ok([total, buffer.to_vec()?].concat())
+        },
+    )
+}
+
+#[test]
+fn threads_sum_in_list_order_whichever_is_primary() {
+    for (primary, neighbour) in [("cpu:0", 1.0), ("cpu:2", 0.0)] {
+        assert_eq!(sum_and_pass_around(&cpus("cpu:0,cpu:1,cpu:2", primary)).unwrap(), Some(vec![0.0, 3.0, neighbour]));
+    }
+}
+
+#[test]
+fn ranks_sum_in_list_order_and_reach_each_other_through_rank_0() {
+    let job = job(3, 20);
+    let results = at_once(3, |rank| {
+        let team = join(&job(rank), "", &|_| {}).unwrap();
+        team.together(|| sum_and_pass_around(&team)).unwrap()
+    });
+    assert_eq!(results, [None, Some(vec![0.0, 3.0, 2.0]), None]);
+}
+
+fn fail_at_rank_2(team: &Team, fail: fn() -> anyhow::Error) -> anyhow::Error {
+    let work = |post: &mut Post| if post.rank == 2 { Err(fail()) } else { post.sum(vec![1.0]) };
+    team.together(|| team.run(|_, collective| Ok(collective.post.clone()), work)).unwrap_err()
+}
+
+#[test]
+fn a_failing_replica_takes_the_others_down_with_its_message() {
+    let on_fire = || failure("on fire", "fetch water");
+    let problem: Problem = fail_at_rank_2(&cpus("cpu:0,cpu:1,cpu:2", "cpu:0"), on_fire).downcast().unwrap();
+    assert_eq!((&*problem.cause, &*problem.remedy), ("device cpu:2: on fire", "fetch water"));
+
+    let panicked = fail_at_rank_2(&cpus("cpu:0,cpu:1,cpu:2", "cpu:0"), || panic!("on purpose"));
+    assert_eq!(panicked.to_string(), "device cpu:2: internal error");
+
+    let job = job(3, 20);
+    let errors = at_once(3, |rank| fail_at_rank_2(&join(&job(rank), "", &|_| {}).unwrap(), on_fire).to_string());
+    assert_eq!(errors, ["rank 2: on fire"; 3]);
+}
+
+#[test]
+fn a_missing_rank_is_named_to_those_that_came() {
+    let job = job(3, 2);
+    for error in at_once(2, |rank| join(&job(rank), "", &|_| {}).err().unwrap().to_string()) {
+        assert!(error.starts_with("rank 2 did not join"), "{error}");
+    }
+}
+
+#[test]
+fn strangers_other_jobs_and_other_configs_are_turned_away_and_the_job_goes_on() {
+    let (job, warnings) = (job(2, 20), Mutex::new(Vec::new()));
+    let refusal = |launch: &Launch, settings| join(launch, settings, &|_| {}).err().unwrap().to_string();
+    let sizes = at_once(2, |rank| {
+        let _silent = (rank == 1).then(|| {
+            assert!(refusal(&Launch { job: "other".into(), ..job(1) }, "ours").contains("another job"));
+            let call = || TcpStream::connect(("127.0.0.1", job(1).port)).unwrap();
+            let mut stranger = call();
+            stranger.write_all(b"GET / HTTP/1.1\r\n").unwrap();
+            assert_eq!(wire::read(&mut stranger, 1000).unwrap().kind, wire::Kind::Failure);
+            assert!(refusal(&job(1), "theirs").contains("another config"));
+            assert!(refusal(&Launch { ranks: 3, ..job(1) }, "ours").contains("has 2 ranks"));
+            call()
+        });
+        let team = join(&job(rank), "ours", &|warning| warnings.lock().unwrap().push(warning)).unwrap();
+        team.together(|| Ok(team.seats.len())).unwrap()
+    });
+    assert_eq!(sizes, [2, 2]);
+    assert!(warnings.lock().unwrap()[1].contains("not a melwave rank"));
+}
+
+#[test]
+fn rank_0_never_listens_on_every_network() {
+    let error = join(&Launch { host: "0.0.0.0".into(), ..job(2, 1)(0) }, "", &|_| {}).err().unwrap();
+    assert!(error.to_string().contains("every network"));
+}
+
+#[test]
+fn a_rank_takes_the_device_at_its_local_rank() {
+    let choose = |visible: &[usize], local_rank, list, primary| {
+        let own =
+            RankDevice::choose(&Pretended::showing(visible.to_vec()), &job(4, 1)(local_rank), list, primary).ok()?;
+        Some((own.member.card()?.physical_index?, own.may_be_primary))
+    };
+    let eight = [0, 1, 2, 3, 4, 5, 6, 7];
+    assert_eq!(choose(&eight, 2, None, None), Some((2, false)));
+    assert_eq!(choose(&eight, 0, Some("3,4"), Some("4")), Some((3, false)));
+    assert_eq!(choose(&eight, 1, Some("3,4"), Some("4")), Some((4, true)));
+    assert_eq!(choose(&eight, 2, Some("3,4"), None), None);
+    assert_eq!(choose(&[6], 3, None, None), Some((6, true)), "as under srun --gpus-per-task=1");
+}
+
+#[test]
+fn nccl_is_for_distinct_gpus_alone() {
+    for (list, expected) in [("3,4", true), ("3", false), ("3,3", false), ("3,4,3", false), ("cpu,3,4", false)] {
+        let selection = Selection::resolve(&Pretended::showing(0..8), Some(list), None).unwrap();
+        assert_eq!(Team::in_process(selection).could_use_nccl(), expected, "{list}");
+    }
+}
