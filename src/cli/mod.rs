@@ -10,6 +10,12 @@ mod speaking;
 mod synth;
 #[cfg(test)]
 mod tests;
+mod bench;
+mod completions;
+mod config;
+mod devices;
+mod train;
+mod train_team;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -45,6 +51,8 @@ struct Cli {
 enum Command {
     Synth(synth::Args),
     Eval(eval::Args),
+    Train(train::Args),
+    Bench(bench::Args),
     Devices(devices::Args),
     Config(config::Args),
     Completions(completions::Args),
@@ -61,6 +69,8 @@ fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Synth(args) => synth::run(args)?,
         Command::Eval(args) => eval::run(args)?,
+        Command::Train(args) => return train::run(args),
+        Command::Bench(args) => bench::run(args)?,
         Command::Devices(args) => devices::run(args)?,
         Command::Config(args) => config::run(args)?,
         Command::Completions(args) => completions::run(args, Cli::command())?,

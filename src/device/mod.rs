@@ -58,6 +58,15 @@ impl Device {
         }
     }
 
+    /// The most bytes allocated at once: by this stream on a GPU, and by the whole process on the CPU.
+    pub fn peak_bytes(&self) -> usize {
+        match self {
+            Self::Cpu(_) => heap::peak_bytes(),
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu) => gpu.peak_bytes(),
+        }
+    }
+
     /// The same hardware as candle sees it. On a GPU this starts cuBLAS, so the fused kernels stay away from it.
     pub fn candle(&self) -> Result<candle_core::Device> {
         match self {

@@ -39,6 +39,14 @@ pub fn printable(text: &str) -> String {
     text.chars().map(spell).collect()
 }
 
+/// A large number to three figures, as in `51.2k` or `1.08M`.
+pub fn rounded(number: f64) -> String {
+    let (scale, suffix) =
+        [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(scale, _)| number >= *scale).unwrap_or((1.0, ""));
+    let decimals = [100.0, 10.0].into_iter().filter(|&limit| number / scale < limit).count();
+    format!("{:.decimals$}{suffix}", number / scale)
+}
+
 pub fn note(message: impl Display) {
     if !is_quiet() {
         emit(&printable_lines(&message.to_string()));
@@ -75,6 +83,11 @@ fn emit(text: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbers_keep_three_figures() {
+        assert_eq!([812.4, 51_234.0, 1_076_000.0].map(rounded), ["812", "51.2k", "1.08M"]);
+    }
 
     #[test]
     fn control_characters_are_spelled_out_and_other_scripts_kept() {

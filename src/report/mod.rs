@@ -5,5 +5,5 @@ pub mod metrics;
 mod progress;
 pub mod visual;
 
-pub use console::{note, print_error, printable, set_quiet, warn};
+pub use console::{note, print_error, printable, rounded, set_quiet, warn};
 pub use progress::Progress;

@@ -55,6 +55,10 @@ impl Progress {
         self.update(|state| state.done += count);
     }
 
+    pub fn set(&self, done: u64, total: u64) {
+        self.update(|state| (state.done, state.total) = (done, total));
+    }
+
     pub fn set_total(&self, total: u64) {
         self.update(|state| state.total = total);
     }

@@ -1,1 +1,59 @@
-//! The training loop, its replicas and its checkpoints.
+//! Training: the loop, its replicas, and the run folder that outlives them.
+
+mod bench;
+mod carried;
+mod checkpoint;
+mod files;
+mod folder;
+mod judge;
+mod loader;
+mod memory;
+mod outcome;
+mod pipeline;
+mod plan;
+mod recorder;
+mod replica;
+mod run;
+mod schedule;
+mod shelf;
+mod signals;
+mod start;
+mod state;
+mod writer;
+
+use std::time::Instant;
+
+pub use bench::{bench, bench_shape};
+pub use folder::RunFolder;
+pub use plan::{Plan, Split};
+pub use replica::Account;
+pub use run::{Summary, train};
+pub use signals::Signals;
+pub use state::RunState;
+
+use crate::config::Config;
+use crate::data::Corpus;
+use crate::device::team::Team;
+use crate::kernels::Precision;
+use crate::model::{Kernels, Model};
+
+/// What a step computes, and on what.
+pub struct Setup<'a> {
+    pub config: &'a Config,
+    pub team: &'a Team,
+    pub plan: Plan,
+    pub kernels: Kernels,
+    pub precision: Option<Precision>,
+}
+
+/// One `train` command, with all its arguments resolved.
+pub struct Job<'a> {
+    pub setup: Setup<'a>,
+    pub corpus: &'a Corpus,
+    pub valid: Option<&'a Corpus>,
+    pub init: Option<&'a Model>,
+    /// Only the process of the primary has it.
+    pub folder: Option<&'a RunFolder>,
+    pub deadline: Option<Instant>,
+    pub signals: &'a Signals,
+}

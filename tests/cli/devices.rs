@@ -1,1 +1,151 @@
+//! One process on several devices.
 
+use serde_json::Value;
+
+use crate::scene::{LSTM, Scene, WAVENET};
+
+fn cpus(count: usize) -> String {
+    format!("--device-ids={}", (0..count).map(|index| format!("cpu:{index}")).collect::<Vec<_>>().join(","))
+}
+
+fn each(result: &Value, key: &str) -> Vec<u64> {
+    result["devices"].as_array().unwrap().iter().map(|device| device[key].as_u64().unwrap()).collect()
+}
+
+fn assert_all_splits_agree(model: &str, counts: &[usize]) {
+    let scene = Scene::new();
+    let train = |run: &str, flags: &str| scene.train(run, &format!("{model} --steps=10 --batch-size=7 {flags}")).json();
+    train("one", "");
+    train("accumulated", "--set=train.micro_batches=3");
+    scene.assert_agree("accumulated", "one");
+    for &count in counts {
+        for split in ["batch", "layers"] {
+            let run = format!("{count}-{split}");
+            let items = each(&train(&run, &format!("{} --split={split}", cpus(count))), "items");
+            scene.assert_agree(&run, "one");
+            let shares = if split == "batch" { 7 / count as u64..=7u64.div_ceil(count as u64) } else { 7..=7 };
+            assert!(items.len() == count && items.iter().all(|items| shares.contains(items)), "{run}: {items:?}");
+        }
+    }
+}
+
+#[test]
+fn a_wavenet_trains_alike_on_any_number_of_replicas() {
+    assert_all_splits_agree(WAVENET, &[2, 3, 5]);
+}
+
+#[test]
+fn an_lstm_with_dropout_and_carried_state_trains_alike_on_any_number_of_replicas() {
+    assert_all_splits_agree(LSTM, &[2, 3]);
+}
+
+#[test]
+fn the_primary_changes_no_bit() {
+    for split in ["batch", "layers"] {
+        let scene = Scene::new();
+        for primary in ["cpu:0", "cpu:2"] {
+            let flags = format!("--steps=4 {} --split={split} --primary={primary}", cpus(3));
+            assert_eq!(scene.train(primary, &flags).json()["primary"], primary);
+        }
+        scene.assert_identical("cpu:2", "cpu:0");
+    }
+}
+
+#[test]
+fn spare_devices_idle_with_a_warning() {
+    let scene = Scene::new();
+    scene.train("one", "--steps=3 --batch-size=2").ok();
+    let said = scene.train("three", &format!("--steps=3 --batch-size=2 {} --primary=cpu:2", cpus(3))).ok();
+    assert!(said.stderr.contains("1 of 3 devices will idle"), "{}", said.stderr);
+    scene.assert_agree("three", "one");
+}
+
+#[test]
+fn the_basis_and_the_identity_go_to_each_device_once_and_into_no_file() {
+    let scene = Scene::new();
+    for steps in [1, 100] {
+        let flags = format!("--steps={steps} --batch-size=2 --set=train.segment_frames=1 {}", cpus(2));
+        assert_eq!(each(&scene.train(&format!("run-{steps}"), &flags).json(), "buffer_uploads"), [2, 2]);
+    }
+    let values = |bytes: Vec<u8>| {
+        let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+        tensors.iter().map(|(_, tensor)| tensor.shape().iter().product::<usize>()).sum::<usize>()
+    };
+    let (convolution, projection, embedding) = (32 * 80 * 5 + 32, 3 * 64 * 33, 256 * 32);
+    let (layers, skip, head) = (3 * 64 * 64 + 2 * 32 * 33, 32 * 97, 32 * 33 + 256 * 33);
+    let (weights, statistics) = (convolution + projection + embedding + layers + skip + head, 2 * 80);
+    assert_eq!(values(scene.read("run-1/model.safetensors")), weights + statistics);
+    assert_eq!(values(scene.read("run-1/checkpoints/step-00000001.safetensors")), 4 * weights + statistics + 1);
+}
+
+#[test]
+fn devices_lists_what_a_wrong_id_is_answered_with() {
+    let scene = Scene::new();
+    let listed = scene.melwave("devices").json();
+    let cpu = listed["devices"].as_array().unwrap().last().unwrap();
+    assert_eq!(cpu["id"], "cpu");
+    assert!(scene.train("run", "--device-ids=99").fails(2).contains(cpu["name"].as_str().unwrap()));
+}
+
+#[cfg(feature = "cuda")]
+mod gpu {
+    use std::collections::BTreeSet;
+    use std::process::Command;
+
+    use super::*;
+    use crate::support::Melwave;
+
+    #[test]
+    fn one_card_twice_and_a_mix_with_the_cpu_train_alike() {
+        let scene = Scene::new();
+        scene.train("cpu", "--steps=3").ok();
+        for (ids, split) in [("0", "batch"), ("0,0", "batch"), ("cpu,0", "batch"), ("0,cpu,0", "layers")] {
+            scene.train(ids, &format!("--steps=3 --kernels=fused --device-ids={ids} --split={split}")).ok();
+            scene.assert_agree(ids, "cpu");
+        }
+    }
+
+    /// On eight emulated cards. The short path hides PyTorch's copy of NCCL.
+    fn on_eight_cards(mut command: Melwave) -> Melwave {
+        command.0.env("EMULATOR_CARDS", "8").env("PATH", "/usr/bin:/bin");
+        command
+    }
+
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn only_the_listed_cards_of_eight_get_a_context() {
+        let scene = Scene::new();
+        for (run, visible, flags, expected) in [
+            ("plain", None, "--device-ids=3,4 --primary=4", "34"),
+            ("masked", Some("4,3"), "--device-ids=0,1 --primary=0", "34"),
+            ("second", Some("4,3"), "--device-ids=1", "3"),
+            ("none", None, "--device-ids=cpu", ""),
+        ] {
+            let mut command = on_eight_cards(scene.train(run, &format!("--steps=1 {flags}")));
+            let log = scene.path(&format!("{run}.log"));
+            command.0.env("EMULATOR_CONTEXT_LOG", &log).envs(visible.map(|list| ("CUDA_VISIBLE_DEVICES", list)));
+            let stderr = command.ok().stderr;
+            assert_eq!(stderr.contains("libnccl.so.2 was not found"), expected.len() > 1, "{stderr}");
+            let log = std::fs::read_to_string(log).unwrap_or_default();
+            assert_eq!(BTreeSet::from_iter(log.split_whitespace()).into_iter().collect::<String>(), expected, "{run}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn distinct_cards_of_one_process_meet_through_nccl() {
+        let scene = Scene::new();
+        let mut compiler = Command::new("g++");
+        compiler.args(["-std=c++17", "-shared", "-fPIC", "tests/cli/pretend_nccl.cpp", "-o"]);
+        assert!(compiler.arg(scene.path("libnccl.so.2")).status().unwrap().success());
+        let libraries = format!("{}:{}", scene.path("").display(), std::env::var("LD_LIBRARY_PATH").unwrap());
+        scene.train("cpu", "--steps=3").ok();
+        for split in ["batch", "layers"] {
+            let flags = format!("--steps=3 --device-ids=5,3,4 --primary=4 --split={split}");
+            let mut command = on_eight_cards(scene.train(split, &flags));
+            command.0.env("LD_LIBRARY_PATH", &libraries);
+            assert_eq!(command.json()["nccl"], true);
+            scene.assert_agree(split, "cpu");
+        }
+    }
+}

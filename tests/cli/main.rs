@@ -7,6 +7,7 @@ mod inspect;
 mod preprocess;
 mod ranks;
 mod runs;
+mod scene;
 mod support;
 mod synth;
 mod train;

@@ -1,1 +1,238 @@
+//! A run survives kills, signals, damage and full disks.
 
+use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant, SystemTime};
+
+use rustix::process::Signal;
+
+use crate::scene::{ENDLESS, LSTM, Running, Scene, WAVENET, step_of, wait_until};
+use crate::support::{Melwave, in_checkout, write_tone};
+
+/// Kills a run `kills` times, and returns how many of them hit a save.
+fn assert_kills_change_nothing(model: &str, kills: u32) -> u32 {
+    let scene = Scene::new();
+    let flags = format!("{model} --steps=24 --set=train.checkpoint_every=3 --set=train.valid_every=5");
+    let began = Instant::now();
+    scene.train("unbroken", &flags).ok();
+    let (whole, mut killed, mut during_save) = (began.elapsed(), 0, 0);
+    let is_saving = |run: &str, since: SystemTime| {
+        let entries = ["", "checkpoints"].into_iter().flat_map(|name| fs::read_dir(scene.path(run).join(name)));
+        let is_new =
+            |entry: &fs::DirEntry| entry.metadata().and_then(|file| file.modified()).is_ok_and(|time| time > since);
+        let mut names = entries.flatten().flatten().filter(is_new).map(|entry| entry.file_name());
+        names.any(|name| name.to_string_lossy().ends_with("safetensors.partial"))
+    };
+    let mut moments = (1..).map(|index| (f64::from(index) * 0.618_033_988_7).fract());
+    for run in (0..).map(|round| format!("killed-{round}")) {
+        while killed < kills {
+            let (mut running, began) = (Running::start(scene.train(&run, &flags)), SystemTime::now());
+            let (delay, aims_at_save) = (whole.mul_f64(0.6 * moments.next().unwrap()), killed % 3 == 2);
+            while !running.has_ended() && (SystemTime::now() < began + delay || aims_at_save && !is_saving(&run, began))
+            {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+            if running.has_ended() {
+                running.ends_with(0);
+                break;
+            }
+            drop(running);
+            (killed, during_save) = (killed + 1, during_save + u32::from(is_saving(&run, began)));
+        }
+        assert!(!scene.train(&run, &flags).ok().stderr.contains("warning"));
+        scene.assert_identical(&run, "unbroken");
+        if killed == kills {
+            break;
+        }
+    }
+    during_save
+}
+
+#[test]
+fn a_killed_run_ends_with_the_bits_of_an_unbroken_one() {
+    assert_kills_change_nothing(WAVENET, 3);
+    assert_kills_change_nothing(LSTM, 3);
+}
+
+#[test]
+#[ignore = "slow"]
+fn fifty_kills_of_each_model_change_nothing() {
+    for model in [WAVENET, LSTM] {
+        let during_save = assert_kills_change_nothing(model, 50);
+        println!("{during_save} of 50 kills left a half-written file");
+        assert!(during_save > 0);
+    }
+}
+
+#[test]
+fn a_damaged_checkpoint_is_named_and_the_one_before_resumes_on_any_devices() {
+    let scene = Scene::new();
+    let flags = format!("{LSTM} --steps=8 --set=train.checkpoint_every=4");
+    scene.train("unbroken", &flags).ok();
+    for (run, first, second) in [
+        ("same", "", ""),
+        ("gathered", "--device-ids=cpu:0,cpu:1 --split=layers", "--device-ids=cpu:0,cpu:1,cpu:2"),
+        ("scattered", "--device-ids=cpu:0,cpu:1", "--device-ids=cpu:0,cpu:1,cpu:2 --split=layers"),
+    ] {
+        scene.train(run, &format!("{flags} {first}")).ok();
+        let name = format!("{run}/checkpoints/step-00000008.safetensors");
+        let mut bytes = scene.read(&name);
+        bytes[20_000] ^= 1;
+        fs::write(scene.path(&name), bytes).unwrap();
+        let stderr = scene.train(run, &format!("{flags} {second}")).ok().stderr;
+        assert!(stderr.contains(&format!("{name} is damaged")) && stderr.contains("after step 4"), "{stderr}");
+        scene.assert_agree(run, "unbroken");
+    }
+    scene.assert_identical("same", "unbroken");
+
+    scene.checkpoints("same").iter().for_each(|file| fs::write(file, "").unwrap());
+    assert!(scene.train("same", &flags).fails(1).contains("every checkpoint"));
+    assert!(scene.read("same/model.safetensors") == scene.read("unbroken/model.safetensors"));
+}
+
+#[test]
+fn the_last_three_checkpoints_and_the_best_are_kept() {
+    let scene = Scene::new();
+    // Learning quiet tones makes a full-scale one ever less likely, so the best step is an early one.
+    let format = hound::WavSpec {
+        channels: 1,
+        sample_rate: 22050,
+        bits_per_sample: 16,
+        sample_format: hound::SampleFormat::Int,
+    };
+    let mut loud = hound::WavWriter::create(scene.path("loud.wav"), format).unwrap();
+    (0..600).for_each(|index| loud.write_sample([i16::MIN, i16::MAX][index % 2]).unwrap());
+    loud.finalize().unwrap();
+    scene.train("run", "--steps=12 --valid loud.wav --set=train.checkpoint_every=2 --set=train.valid_every=2").ok();
+    assert_eq!(scene.checkpoints("run").iter().map(|file| step_of(file)).collect::<Vec<_>>(), [2, 8, 10, 12]);
+    assert!(scene.read("run/best.safetensors") != scene.read("run/model.safetensors"));
+}
+
+#[test]
+fn a_resume_names_what_differs_and_changes_nothing() {
+    let scene = Scene::new();
+    scene.train("run", "--steps=2").ok();
+    let files = || ["config.toml", "metrics.jsonl", "model.safetensors"].map(|name| scene.read(&format!("run/{name}")));
+    let before = files();
+    for (flags, cause) in [
+        ("--seed=1", "train.seed was 0 and is now 1"),
+        ("--set=model.skip=64", "model.skip"),
+        ("--valid audio/0.wav", "data differs"),
+        ("--init run", "--init model differs"),
+    ] {
+        assert!(scene.train("run", flags).fails(2).contains(cause), "{flags}");
+    }
+    write_tone(scene.path("audio/new.wav"), 0.05);
+    assert!(scene.train("run", "").fails(2).contains("training data differs"));
+    assert!(files() == before);
+
+    fs::rename(scene.path("audio/new.wav"), scene.path("new.wav")).unwrap();
+    fs::rename(scene.path("audio"), scene.path("moved")).unwrap();
+    assert_eq!(scene.train_on("moved", "run", "--steps=3 --set=train.valid_every=7").json()["step"], 3);
+}
+
+#[test]
+fn a_run_of_checkpoint_format_1_resumes() {
+    let (scene, fixture) = (Scene::new(), in_checkout("tests/fixtures/run-format-1"));
+    let copy = Command::new("cp").arg("-R").arg(&fixture).arg(scene.path("run")).status();
+    assert!(copy.unwrap().success());
+    let said = scene.melwave("train run/tone.wav --out run --config run/config.toml --steps 4 --device-ids cpu").ok();
+    assert!(said.stderr.contains("after step 3") && said.stdout.contains("step 4 of 4"), "{}", said.stderr);
+}
+
+#[test]
+fn signals_and_the_time_limit_save_the_step_they_stop_at() {
+    let scene = Scene::new();
+    let assert_saved = |stdout: &str| {
+        let result: serde_json::Value = serde_json::from_str(stdout).unwrap();
+        assert!(result["finished"] == false && result["step"] == scene.losses("run").len(), "{result}");
+        assert_eq!(result["step"], step_of(scene.checkpoints("run").last().unwrap()));
+    };
+    let command = || scene.train("run", ENDLESS).arg("--json");
+    for (signal, status) in [(Signal::INT, 130), (Signal::TERM, 143)] {
+        let (running, before) = (scene.under_way("run", command()), scene.checkpoints("run").pop());
+        running.signal(Signal::USR1);
+        wait_until(|| scene.checkpoints("run").pop() != before);
+        let steps = scene.losses("run").len();
+        wait_until(|| scene.losses("run").len() > steps);
+        running.signal(signal);
+        assert_saved(&running.ends_with(status).0);
+    }
+    assert_saved(&command().arg("--minutes=0.001").ok().stdout);
+}
+
+#[test]
+fn a_second_ctrl_c_does_not_wait_for_the_save() {
+    let scene = Scene::new();
+    let mut running = scene.under_way("run", scene.train("run", ENDLESS));
+    // A pipe that nobody reads stands in for a disk that hangs.
+    rustix::fs::mkfifoat(rustix::fs::CWD, scene.path("run/model.safetensors.partial"), 0o600.into()).unwrap();
+    running.signal(Signal::INT);
+    wait_until(|| !scene.checkpoints("run").is_empty());
+    std::thread::sleep(Duration::from_millis(100));
+    assert!(!running.has_ended());
+    running.signal(Signal::INT);
+    running.ends_with(130);
+}
+
+#[test]
+fn a_second_writer_is_turned_away() {
+    let scene = Scene::new();
+    let mut first = scene.under_way("run", scene.train("run", ENDLESS));
+    first.signal(Signal::STOP);
+    assert!(scene.train("run", ENDLESS).fails(1).contains("already training in run"));
+    first.signal(Signal::CONT);
+    assert!(!first.has_ended());
+    first.signal(Signal::TERM);
+    first.ends_with(143);
+}
+
+#[test]
+fn a_full_disk_stops_the_run_and_harms_nothing_saved() {
+    let scene = Scene::new();
+    scene.train("run", "--steps=2").ok();
+    let (checkpoint, model) =
+        (scene.read("run/checkpoints/step-00000002.safetensors"), scene.read("run/model.safetensors"));
+    std::os::unix::fs::symlink("/dev/full", scene.path("run/checkpoints/step-00000003.safetensors.partial")).unwrap();
+    let stderr = scene.train("run", &format!("{ENDLESS} --set=train.checkpoint_every=3")).fails(1);
+    assert!(stderr.contains("No space left") && stderr.contains("make room"), "{stderr}");
+    assert!(
+        checkpoint == scene.read("run/checkpoints/step-00000002.safetensors")
+            && model == scene.read("run/model.safetensors")
+    );
+    scene.train("run", "--steps=4").ok();
+    assert_eq!(scene.losses("run").len(), 4);
+}
+
+#[test]
+fn a_folder_that_cannot_be_written_or_is_not_a_run_is_refused_before_any_step() {
+    let scene = Scene::new();
+    assert!(scene.train("audio/0.wav/run", "").fails(1).contains("cannot write audio/0.wav/run"));
+    fs::create_dir(scene.path("mine")).unwrap();
+    fs::write(scene.path("mine/model.safetensors"), "precious").unwrap();
+    assert!(scene.train("mine", "").fails(2).contains("would overwrite its model.safetensors"));
+    assert_eq!(scene.read("mine/model.safetensors"), b"precious");
+}
+
+#[test]
+fn closed_output_pipes_do_not_stop_a_run() {
+    let scene = Scene::new();
+    let (Melwave(mut command), (reader, writer)) = (scene.train("run", "--steps=3"), std::io::pipe().unwrap());
+    drop(reader);
+    assert!(command.stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap().success());
+    assert_eq!(step_of(&scene.checkpoints("run")[0]), 3);
+}
+
+#[test]
+fn a_diverging_run_stops_with_finite_weights_saved() {
+    let scene = Scene::new();
+    let flags = "--steps=100 --set=train.learning_rate=1e30 --set=train.checkpoint_every=1 --device-ids=cpu:0,cpu:1";
+    let stderr = scene.train("run", flags).fails(1);
+    assert!(stderr.contains("step 2 was skipped") && stderr.contains("the checkpoint of step 1 is intact"), "{stderr}");
+    let bytes = fs::read(scene.checkpoints("run").pop().unwrap()).unwrap();
+    let weights: Vec<f32> = bytemuck::pod_collect_to_vec(
+        safetensors::SafeTensors::deserialize(&bytes).unwrap().tensor("weights").unwrap().data(),
+    );
+    assert!(weights.iter().all(|weight| weight.is_finite()));
+    assert_eq!(scene.losses("run").len(), 1);
+}

@@ -119,7 +119,7 @@ impl Team {
         Post { rank, ranks: self.seats.len(), exchange: self.exchange.clone() }
     }
 
-    /// Runs each local replica on a thread of its own, and gives the primary's result if it is among them.
+    /// Runs each local replica on a thread of its own, and gives their results in rank order.
     ///
     /// `work` only borrows what `open` made, so that its failure is announced before any of that is dropped: freeing
     /// GPU memory can wait on another replica.
@@ -127,21 +127,21 @@ impl Team {
         &self,
         open: impl Fn(Device, Collective) -> Result<R> + Sync,
         work: impl Fn(&mut R) -> Result<T> + Sync,
-    ) -> Result<Option<T>> {
+    ) -> Result<Vec<T>> {
         let live = |rank: usize, member: &Member| {
             let mut replica = self.announcing(rank, || {
                 let device = member.open()?;
                 let collective = Collective::join(self, self.post(rank), &device)?;
                 open(device, collective)
             })?;
-            self.announcing(rank, || work(&mut replica)).filter(|_| rank == self.primary)
+            self.announcing(rank, || work(&mut replica))
         };
-        let results: Vec<T> = std::thread::scope(|scope| {
+        let results = std::thread::scope(|scope| {
             let threads: Vec<_> = self.local.iter().map(|(rank, member)| scope.spawn(|| live(*rank, member))).collect();
             threads.into_iter().filter_map(|thread| thread.join().ok().flatten()).collect()
         });
         self.exchange.check()?;
-        Ok(results.into_iter().next())
+        Ok(results)
     }
 
     /// Runs this process's whole part, and returns when every process has finished its own or any has failed.

@@ -33,8 +33,10 @@ fn at_once<T: Send>(ranks: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     })
 }
 
+const SUMS_AND_NEIGHBOURS: [[f32; 3]; 3] = [[0.0, 3.0, 1.0], [0.0, 3.0, 2.0], [0.0, 3.0, 0.0]];
+
 /// In f32 these three terms give 0 in list order and 1 when the large ones meet first.
-fn sum_and_pass_around(team: &Team) -> Result<Option<Vec<f32>>> {
+fn sum_and_pass_around(team: &Team) -> Result<Vec<Vec<f32>>> {
     team.run(
         |device, collective| Ok((device, collective)),
         |(device, collective)| {
@@ -51,8 +53,8 @@ fn sum_and_pass_around(team: &Team) -> Result<Option<Vec<f32>>> {
 
 #[test]
 fn threads_sum_in_list_order_whichever_is_primary() {
-    for (primary, neighbour) in [("cpu:0", 1.0), ("cpu:2", 0.0)] {
-        assert_eq!(sum_and_pass_around(&cpus("cpu:0,cpu:1,cpu:2", primary)).unwrap(), Some(vec![0.0, 3.0, neighbour]));
+    for primary in ["cpu:0", "cpu:2"] {
+        assert_eq!(sum_and_pass_around(&cpus("cpu:0,cpu:1,cpu:2", primary)).unwrap(), SUMS_AND_NEIGHBOURS);
     }
 }
 
@@ -61,9 +63,10 @@ fn ranks_sum_in_list_order_and_reach_each_other_through_rank_0() {
     let job = job(3, 20);
     let results = at_once(3, |rank| {
         let team = join(&job(rank), "", &|_| {}).unwrap();
+        assert_eq!(team.primary, 1);
         team.together(|| sum_and_pass_around(&team)).unwrap()
     });
-    assert_eq!(results, [None, Some(vec![0.0, 3.0, 2.0]), None]);
+    assert_eq!(results.concat(), SUMS_AND_NEIGHBOURS);
 }
 
 fn fail_at_rank_2(team: &Team, fail: fn() -> anyhow::Error) -> anyhow::Error {

@@ -1,0 +1,76 @@
+//! `melwave bench`.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::args::{ConfigArgs, OutputArgs};
+use super::train_team::{TeamArgs, slowest, with_devices};
+use crate::config::Layer;
+use crate::report;
+use crate::train::{bench, bench_shape};
+
+/// Measure how fast a config trains or generates on this machine
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  melwave bench train --config wavenet-base
+  melwave bench synth --streams 64")]
+pub struct Args {
+    #[command(subcommand)]
+    subject: Subject,
+}
+
+#[derive(clap::Subcommand)]
+enum Subject {
+    Train(TrainArgs),
+}
+
+/// Time the training step: forward, backward, clipping and AdamW, on a standard batch of random items
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  melwave bench train --config lstm-small --json
+  melwave bench train --device-ids 0,1 --set train.batch_size=16 --set train.segment_frames=64")]
+struct TrainArgs {
+    #[command(flatten)]
+    config: ConfigArgs,
+
+    #[command(flatten)]
+    team: TeamArgs,
+
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    match args.subject {
+        Subject::Train(args) => time_training(args),
+    }
+}
+
+fn time_training(args: TrainArgs) -> Result<()> {
+    let mut config = args.config.resolve(None, &[])?;
+    let team = args.team.form(&config)?;
+    let (given, train) = (Layer::from_assignments(&args.config.set)?.keys, &mut config.train);
+    let (items, frames) = bench_shape(&config.model, team.is_all_gpus());
+    if !given.contains_key("train.batch_size") {
+        train.batch_size = items;
+    }
+    if !given.contains_key("train.segment_frames") {
+        train.segment_frames = frames;
+    }
+    let Some(timing) = team.together(|| bench(&args.team.setup(&config, &team)?))? else { return Ok(()) };
+
+    let (step_ms, samples_per_second) =
+        (timing.step.as_secs_f64() * 1e3, timing.samples as f64 / timing.step.as_secs_f64());
+    let peak_mib = timing.accounts.iter().map(|account| account.peak_bytes.div_ceil(1 << 20)).max().unwrap_or(0);
+    let (account, train) = (slowest(&team, &timing.accounts), &config.train);
+    let text = format!(
+        "{step_ms:.2} ms a step of {} × {} frames, {} samples/s, {peak_mib} MiB at the peak ({} kernels, {})",
+        train.batch_size,
+        train.segment_frames,
+        report::rounded(samples_per_second),
+        account.kernels,
+        account.precision,
+    );
+    let result = json!({ "samples_per_second": samples_per_second.round(), "step_ms": step_ms, "peak_mib": peak_mib });
+    args.output.print(&with_devices(result, &team, &timing.accounts), text)
+}

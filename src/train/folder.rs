@@ -1,0 +1,101 @@
+//! A run folder, held against other writers for as long as this process lives.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::shelf;
+use crate::config::Config;
+use crate::data::inputs::is_dataset;
+use crate::error::{failure, usage};
+use crate::model::{MODEL_FILE, write_whole};
+use crate::report::{self, metrics};
+
+pub const CONFIG_FILE: &str = "config.toml";
+pub const BEST_MODEL_FILE: &str = "best.safetensors";
+pub const SAMPLES: &str = "samples";
+pub const TENSORBOARD: &str = "tensorboard";
+const LOCK_FILE: &str = ".lock";
+/// A process that was just killed keeps its lock until the driver has taken back its GPU.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct RunFolder {
+    pub path: PathBuf,
+    _lock: File,
+    is_new: bool,
+}
+
+pub fn cannot_write(path: &Path, error: io::Error) -> anyhow::Error {
+    let remedy = match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            "make room and run the same command again: what was saved before is intact"
+        }
+        _ => "choose an --out that you may write to; a run can be copied there and resumed",
+    };
+    failure(format!("cannot write {}: {error}", path.display()), remedy)
+}
+
+impl RunFolder {
+    pub fn claim(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
+        let is_new = !path.exists();
+        if let Some(reason) = why_not_ours(path, inputs) {
+            return Err(usage(format!("--out {} {reason}", path.display()), "give --out a new folder"));
+        }
+        let open = || File::options().write(true).create(true).truncate(false).open(path.join(LOCK_FILE));
+        let lock = fs::create_dir_all(path).and_then(|()| open()).map_err(|error| cannot_write(path, error))?;
+        let began = Instant::now();
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) if began.elapsed() < PATIENCE => std::thread::sleep(PATIENCE / 40),
+                Err(TryLockError::WouldBlock) => {
+                    let cause = format!("another melwave is already training in {}", path.display());
+                    return Err(failure(cause, "wait for it or stop it, or give this run another --out"));
+                }
+                Err(TryLockError::Error(error)) => {
+                    break report::warn(format!("cannot lock {} ({error}): start no second run in it", path.display()));
+                }
+            }
+        }
+        Ok(Self { path: path.into(), _lock: lock, is_new })
+    }
+
+    /// Makes the folder a run. Until then, a command that fails leaves nothing behind.
+    pub fn furnish(&self, config: &Config) -> Result<()> {
+        for folder in [shelf::FOLDER, SAMPLES, TENSORBOARD].map(|name| self.path.join(name)) {
+            fs::create_dir_all(&folder).map_err(|error| cannot_write(&folder, error))?;
+        }
+        let file = self.path.join(CONFIG_FILE);
+        write_whole(&file, config.to_toml().as_bytes()).map_err(|error| cannot_write(&file, error))
+    }
+}
+
+impl Drop for RunFolder {
+    fn drop(&mut self) {
+        if !self.path.join(shelf::FOLDER).exists() && fs::remove_file(self.path.join(LOCK_FILE)).is_ok() && self.is_new
+        {
+            let _ = fs::remove_dir(&self.path);
+        }
+    }
+}
+
+/// A run makes its `checkpoints` folder before anything else, and a checkpoint before its `model.safetensors`.
+fn why_not_ours(path: &Path, inputs: &[PathBuf]) -> Option<String> {
+    let real = path.canonicalize().ok()?;
+    let holds = |name: &&str| path.join(name).exists();
+    if !real.is_dir() {
+        Some("is a file".into())
+    } else if is_dataset(path) || inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
+        Some("holds the data to train on".into())
+    } else if !holds(&shelf::FOLDER) {
+        let foreign = [MODEL_FILE, BEST_MODEL_FILE, CONFIG_FILE, metrics::FILE_NAME].into_iter().find(holds)?;
+        Some(format!("has no checkpoint to resume from, and a new run would overwrite its {foreign}"))
+    } else {
+        let would_lose_model = holds(&MODEL_FILE) && shelf::steps(path).is_ok_and(|steps| steps.is_empty());
+        would_lose_model
+            .then(|| format!("has no checkpoint to resume from, and a new run would overwrite its {MODEL_FILE}"))
+    }
+}

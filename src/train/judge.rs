@@ -1,0 +1,49 @@
+//! How good a model is so far: its score on the held-out audio, and a clip to listen to.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+
+use super::replica::Replica;
+use super::{Job, Setup};
+use crate::data::Corpus;
+use crate::device::Device;
+use crate::model::{Model, open_stepper};
+use crate::synth::speak;
+
+/// A sample is a held-out clip if one is as long as the first of these, and is cut to the second.
+const SAMPLE_SECONDS: (f64, f64) = (1.0, 4.0);
+
+pub struct Sample {
+    pub step: u64,
+    pub original: Vec<f32>,
+    pub generated: Vec<f32>,
+}
+
+impl Job<'_> {
+    /// `None` without audio to validate on.
+    pub(super) fn valid_nll(&self, model: &Model, replica: &mut Replica) -> Result<Option<f64>> {
+        self.valid.map(|valid| replica.score(model, valid)).transpose()
+    }
+
+    pub(super) fn sample(&self, model: &Model, step: u64, device: &Device) -> Result<Sample> {
+        let (Setup { config, kernels, precision, .. }, mel) = (&self.setup, &model.spec.mel);
+        let frames_in = |seconds: f64| (seconds * f64::from(mel.rate) / mel.hop as f64).ceil() as usize;
+        let has_long_clip =
+            |valid: &&Corpus| valid.clips[longest_clip(valid)].frames.len() >= frames_in(SAMPLE_SECONDS.0);
+        let corpus = self.valid.filter(has_long_clip).unwrap_or(self.corpus);
+        let clip = longest_clip(corpus);
+        let (columns, frames) = (corpus.mel(clip)?, &corpus.clips[clip].frames);
+        let end = frames.end.min(frames.start + frames_in(SAMPLE_SECONDS.1)).min(columns.len() / mel.mels);
+        let first = frames.start.min(end - 1);
+
+        let mut stepper = open_stepper(model, device, *kernels, *precision)?.stage;
+        let generated =
+            speak(&model.spec, &mut *stepper, &columns[first * mel.mels..end * mel.mels], config.train.seed)?;
+        Ok(Sample { step, original: corpus.samples(clip, first * mel.hop..end * mel.hop)?, generated })
+    }
+}
+
+pub fn longest_clip(corpus: &Corpus) -> usize {
+    (0..corpus.clips.len()).min_by_key(|&clip| Reverse(corpus.clips[clip].frames.len())).unwrap_or(0)
+}

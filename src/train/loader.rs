@@ -1,0 +1,68 @@
+//! Makes a replica's batches ahead of time, on threads of their own.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use anyhow::{Context, Result};
+
+use super::Job;
+use super::plan::Plan;
+use crate::data::{Corpus, Sampler, Span};
+use crate::features::Batch;
+
+pub const STEPS_AHEAD: usize = 4;
+
+/// One replica's share of one step.
+pub struct Work {
+    pub micro_batches: Vec<MicroBatch>,
+    /// In the whole batch, on all replicas together.
+    pub samples: usize,
+}
+
+pub struct MicroBatch {
+    pub batch: Batch,
+    /// The items, by their place in `batch`, whose carried state starts from zeros again.
+    pub restarts: Vec<usize>,
+}
+
+/// Its threads take the steps in turn.
+pub struct Loader(VecDeque<Receiver<Result<Work>>>);
+
+impl Loader {
+    pub fn start(job: &Job, rank: usize, steps: RangeInclusive<u64>) -> Result<Self> {
+        // One thread outruns a CPU's steps, but not a GPU's when it waits on a disk or resamples.
+        let threads = if job.setup.team.seats[rank].is_gpu() { STEPS_AHEAD } else { 1 };
+        let start_thread = |turn: usize| {
+            let mut sampler = Sampler::new(job.corpus, &job.setup.config.train);
+            let (corpus, plan) = (job.corpus.clone(), job.setup.plan.clone());
+            let own_steps = steps.clone().skip(turn).step_by(threads);
+            let mut work = own_steps.map(move |step| Work::read(&corpus, &plan, rank, &sampler.draw(step)));
+            let (sender, receiver) = sync_channel(STEPS_AHEAD / threads);
+            std::thread::spawn(move || work.try_for_each(|work| sender.send(work).ok()));
+            Ok(receiver)
+        };
+        (0..threads).map(start_thread).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn next(&mut self) -> Result<Work> {
+        let work = self.0[0].recv().context("the thread that reads the data has stopped")?;
+        self.0.rotate_left(1);
+        work
+    }
+}
+
+impl Work {
+    fn read(corpus: &Corpus, plan: &Plan, rank: usize, spans: &[Span]) -> Result<Self> {
+        let micro_batches = plan.share(rank, spans).into_iter().map(|spans| MicroBatch::read(corpus, &spans));
+        let samples = spans.iter().map(|span| span.frames * corpus.recipe.hop).sum();
+        Ok(Self { micro_batches: micro_batches.collect::<Result<_>>()?, samples })
+    }
+}
+
+impl MicroBatch {
+    fn read(corpus: &Corpus, spans: &[Span]) -> Result<Self> {
+        let restarts = (0..spans.len()).filter(|&item| spans[item].starts_walk).collect();
+        Ok(Self { batch: corpus.batch(spans)?, restarts })
+    }
+}

@@ -1,0 +1,100 @@
+//! A step's micro-batches, forward and backward through one stage. A whole model is a pipeline of one stage.
+
+use anyhow::Result;
+
+use super::carried::Carried;
+use crate::device::team::Collective;
+use crate::device::{Buffer, Device};
+use crate::features::Features;
+use crate::kernels::flat::{Reducer, Terms};
+use crate::model::{Layout, Pass, Stage, Training};
+
+pub struct Pipeline {
+    pub stage: Box<dyn Stage>,
+    pub carried: Carried,
+    /// The ranks of the stages on either side.
+    previous: Option<usize>,
+    next: Option<usize>,
+    lanes: Vec<Lane>,
+    output_gradient: Buffer<f32>,
+    input_gradient: Buffer<f32>,
+    reducer: Reducer,
+}
+
+struct Lane {
+    input: Buffer<f32>,
+    output: Buffer<f32>,
+}
+
+/// Where the passes add up their results.
+pub struct Sums<'a> {
+    pub gradient: &'a mut Buffer<f32>,
+    /// A buffer and the place in it for the sum of the rows' NLL.
+    pub loss: (&'a mut Buffer<f32>, usize),
+}
+
+impl Pipeline {
+    pub fn new(
+        stage: Box<dyn Stage>,
+        carried: Carried,
+        layout: &Layout,
+        rank: usize,
+        lanes: usize,
+        device: &Device,
+    ) -> Result<Self> {
+        let lane = |_| Ok(Lane { input: device.zeros(0)?, output: device.zeros(0)? });
+        Ok(Self {
+            stage,
+            carried,
+            previous: (!layout.is_first).then(|| rank - 1),
+            next: (!layout.is_last).then_some(rank + 1),
+            lanes: (0..lanes).map(lane).collect::<Result<_>>()?,
+            output_gradient: device.zeros(0)?,
+            input_gradient: device.zeros(0)?,
+            reducer: Reducer::default(),
+        })
+    }
+
+    /// All lanes go forward before any goes backward, so two stages never send to each other at once.
+    pub fn run(&mut self, micro_batches: &[Features], training: Training, team: &Collective, sums: Sums) -> Result<()> {
+        let lanes = self.lanes.len();
+        for (round, features) in micro_batches.chunks(lanes).enumerate() {
+            let passes =
+                features.iter().enumerate().map(|(lane, features)| Pass { features, lane, training: Some(training) });
+            for pass in passes.clone() {
+                self.forward(pass, round * lanes + pass.lane, team, (sums.loss.0, sums.loss.1))?;
+            }
+            for pass in passes {
+                self.backward(pass, team, sums.gradient)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn forward(
+        &mut self,
+        pass: Pass,
+        micro_batch: usize,
+        team: &Collective,
+        loss: (&mut Buffer<f32>, usize),
+    ) -> Result<()> {
+        let Lane { input, output } = &mut self.lanes[pass.lane];
+        if let Some(previous) = self.previous {
+            team.receive(previous, input)?;
+        }
+        self.stage.forward(pass, self.previous.map(|_| &*input), self.carried.state(micro_batch), output)?;
+        match self.next {
+            Some(next) => team.send(next, output),
+            None => self.reducer.accumulate(Terms::Values, (output, 0..output.len()), loss),
+        }
+    }
+
+    fn backward(&mut self, pass: Pass, team: &Collective, gradient: &mut Buffer<f32>) -> Result<()> {
+        if let Some(next) = self.next {
+            team.receive(next, &mut self.output_gradient)?;
+        }
+        let output_gradient = self.next.map(|_| &self.output_gradient);
+        self.stage.backward(pass, output_gradient, self.previous.map(|_| &mut self.input_gradient), gradient)?;
+        self.previous.map_or(Ok(()), |previous| team.send(previous, &self.input_gradient))
+    }
+}

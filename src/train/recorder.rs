@@ -1,0 +1,215 @@
+//! The primary's extra work: following the steps, validating, and deciding what is saved.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::checkpoint::{Checkpoint, History, State, Validation};
+use super::folder::RunFolder;
+use super::outcome::{Outcome, Requests};
+use super::replica::{Account, Replica};
+use super::run::Summary;
+use super::writer::{Entry, Writer};
+use super::{Job, schedule};
+use crate::error::failure;
+use crate::model::Model;
+use crate::report::metrics::Metric;
+use crate::report::{self, Progress};
+
+/// This many steps in a row without a finite gradient end the run.
+const MOST_SKIPPED: u64 = 10;
+/// Samples are at least this far apart, and far enough to take at most a fiftieth of the time.
+const SAMPLE_SPACING: (Duration, u32) = (Duration::from_secs(120), 50);
+
+pub struct Recorder<'a> {
+    job: &'a Job<'a>,
+    start: &'a Arc<Checkpoint>,
+    history: History,
+    /// The newest state that was kept.
+    newest: Arc<Checkpoint>,
+    writer: Writer,
+    progress: Option<Progress>,
+    since_log: Speedometer,
+    since_first_step: Speedometer,
+    smooth_loss: Option<f32>,
+    skipped_in_a_row: u64,
+    next_sample: Instant,
+}
+
+struct Speedometer {
+    since: Instant,
+    samples: usize,
+    rate: f64,
+}
+
+impl Speedometer {
+    fn start() -> Self {
+        Self { since: Instant::now(), samples: 0, rate: 0.0 }
+    }
+
+    fn count(&mut self, samples: usize) {
+        self.samples += samples;
+        self.rate = (self.samples as f64 / self.since.elapsed().as_secs_f64().max(1e-9)).round();
+    }
+
+    fn restart(&mut self) {
+        (self.since, self.samples) = (Instant::now(), 0);
+    }
+}
+
+impl<'a> Recorder<'a> {
+    pub fn open(job: &'a Job, folder: &RunFolder, start: &'a Arc<Checkpoint>) -> Result<Self> {
+        folder.furnish(&start.config)?;
+        let time_limit = job.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        Ok(Self {
+            job,
+            start,
+            history: start.history,
+            newest: start.clone(),
+            writer: Writer::start(&folder.path, start)?,
+            progress: Some(
+                Progress::new("train", start.config.train.steps, "steps").resumed(start.history.step, time_limit),
+            ),
+            since_log: Speedometer::start(),
+            since_first_step: Speedometer::start(),
+            smooth_loss: None,
+            skipped_in_a_row: 0,
+            next_sample: Instant::now() + SAMPLE_SPACING.0,
+        })
+    }
+
+    /// Does what an earlier command may have left undone at its last checkpoint.
+    pub fn catch_up(&mut self, replica: &mut Replica) -> Result<()> {
+        let (config, step) = (&self.start.config.train, self.history.step);
+        let lacks_validation = config.validates_at(step) && self.history.latest.is_none_or(|latest| latest.step < step);
+        if step > 0 && (lacks_validation || step >= config.steps) {
+            self.keep(self.start.state.clone(), Requests::default(), replica)?;
+        }
+        self.since_log.restart();
+        self.since_first_step.restart();
+        Ok(())
+    }
+
+    pub fn observe(&mut self, outcome: Outcome) -> Result<()> {
+        let (config, Outcome { step, loss, grad_norm, .. }) = (&self.start.config.train, outcome);
+        self.history.step = step;
+        self.since_log.count(outcome.samples);
+        self.since_first_step.count(outcome.samples);
+        if step == self.start.history.step + 1 {
+            self.since_first_step.restart();
+        }
+        if !outcome.is_finite() {
+            return self.skip();
+        }
+        (self.history.loss, self.skipped_in_a_row) = (Some(loss), 0);
+        if config.logs_at(step) {
+            let (lr, samples_per_second) = (schedule::learning_rate(config, step), self.since_log.rate);
+            self.writer.write(Entry::Metric(Metric::Training { step, loss, lr, grad_norm, samples_per_second }))?;
+            self.since_log.restart();
+        }
+        self.show(loss);
+        self.writer.check()
+    }
+
+    fn show(&mut self, loss: f32) {
+        let loss = *self.smooth_loss.insert(self.smooth_loss.map_or(loss, |smooth| 0.9 * smooth + 0.1 * loss));
+        let valid = self.history.latest.map(|latest| format!("valid {:.3}, ", latest.valid_nll)).unwrap_or_default();
+        if let Some(progress) = &self.progress {
+            progress.set_details(format!(
+                "loss {loss:.3}, {valid}{} samples/s",
+                report::rounded(self.since_first_step.rate)
+            ));
+            progress.advance(1);
+        }
+    }
+
+    /// The optimizer has left the weights as they were.
+    fn skip(&mut self) -> Result<()> {
+        self.skipped_in_a_row += 1;
+        if self.skipped_in_a_row == 1 {
+            report::warn(format!("step {} was skipped: its gradient is not finite", self.history.step));
+        }
+        self.progress.iter().for_each(|progress| progress.advance(1));
+        if self.skipped_in_a_row >= MOST_SKIPPED { Err(self.diverged()) } else { Ok(()) }
+    }
+
+    fn diverged(&self) -> anyhow::Error {
+        let saved = match self.writer.saved_step() {
+            0 => "no checkpoint had been saved".into(),
+            step => format!("the checkpoint of step {step} is intact"),
+        };
+        let cause = format!("training has diverged: its numbers are not finite at step {}; {saved}", self.history.step);
+        failure(
+            cause,
+            "start a new --out with a lower train.learning_rate; --init can take this run's best.safetensors",
+        )
+    }
+
+    /// Validates and saves the state after the last observed step, as far as the schedule or `requests` ask.
+    pub fn keep(&mut self, state: State, requests: Requests, replica: &mut Replica) -> Result<()> {
+        let (start, step) = (self.start, self.history.step);
+        let config = &start.config.train;
+        let is_end = requests.ends_run() || step >= config.steps;
+        if !state.is_finite() || (is_end && self.skipped_in_a_row > 1) {
+            return Err(self.diverged());
+        }
+        // Checkpoints of a failing run must not push out those from before it failed.
+        if self.skipped_in_a_row > 0 && !is_end {
+            return Ok(());
+        }
+        let model = Model { spec: start.spec.clone(), weights: state.average.clone() };
+        let validates = config.validates_at(step) || requests.time_is_up;
+        let is_best = validates && self.validate(&model, replica)?;
+        if is_best || requests.any() || config.saves_at(step) {
+            let (config, spec, sources) = (start.config.clone(), start.spec.clone(), start.sources.clone());
+            self.newest = Arc::new(Checkpoint { config, spec, sources, history: self.history, state });
+            self.writer.save(self.newest.clone())?;
+        }
+        if validates && !is_end && Instant::now() >= self.next_sample {
+            self.sample(&model, replica)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the model is the best so far.
+    fn validate(&mut self, model: &Model, replica: &mut Replica) -> Result<bool> {
+        let step = self.history.step;
+        if self.history.latest.is_some_and(|latest| latest.step == step) {
+            return Ok(false);
+        }
+        let Some(valid_nll) = self.job.valid_nll(model, replica)?.filter(|nll| nll.is_finite()) else {
+            return Ok(false);
+        };
+        self.writer.write(Entry::Metric(Metric::Validation { step, valid_nll }))?;
+        self.history.latest = Some(Validation { step, valid_nll });
+        let is_best = self.history.best.is_none_or(|best| valid_nll < best.valid_nll);
+        if is_best {
+            self.history.best = self.history.latest;
+        }
+        Ok(is_best)
+    }
+
+    fn sample(&mut self, model: &Model, replica: &Replica) -> Result<PathBuf> {
+        let began = Instant::now();
+        let sample = self.job.sample(model, self.history.step, &replica.device)?;
+        let path = self.writer.sample_path(sample.step);
+        self.writer.write(Entry::Sample(sample))?;
+        self.next_sample = Instant::now() + SAMPLE_SPACING.0.max(began.elapsed() * SAMPLE_SPACING.1);
+        Ok(path)
+    }
+
+    /// Once all is saved, a signal need not wait for the last sample.
+    pub fn finish(&mut self, replica: &mut Replica, requests: Requests, accounts: Vec<Account>) -> Result<Summary> {
+        self.progress = None;
+        self.writer.flush()?;
+        let mut sample = None;
+        if !requests.is_signal() && !self.job.signals.stop_requests().is_signal() {
+            self.job.signals.guard_work(false);
+            sample = Some(self.sample(&self.newest.model(), replica)?);
+            self.writer.flush()?;
+        }
+        Ok(Summary { history: self.history, samples_per_second: self.since_first_step.rate, accounts, sample })
+    }
+}

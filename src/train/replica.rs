@@ -1,0 +1,200 @@
+//! One device's part of training. Every replica applies the same update to its own copy, so weights never travel.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::carried::Carried;
+use super::checkpoint::State;
+use super::loader::Work;
+use super::outcome::{InFlight, LOSS, REQUESTS, Requests, SQUARED_NORM, TOTALS};
+use super::pipeline::{Pipeline, Sums};
+use super::{Setup, memory, schedule};
+use crate::data::Corpus;
+use crate::device::team::Collective;
+use crate::device::{Buffer, Device};
+use crate::features::{Extractor, Features};
+use crate::kernels::flat::{OptimizerState, Reducer, Terms};
+use crate::model::{Layout, Model, Spec, Training, open_stage};
+use crate::report;
+use crate::synth::score;
+
+pub struct Replica<'a> {
+    // Dropped first: after a failure that ends the transfers which freeing the buffers would wait for.
+    pub collective: Collective,
+    pub device: Device,
+    extractor: Extractor,
+    setup: &'a Setup<'a>,
+    spec: &'a Spec,
+    pipeline: Pipeline,
+    optimizer: OptimizerState,
+    gradient: Buffer<f32>,
+    totals: Buffer<f32>,
+    reducer: Reducer,
+    /// The loaded step: its micro-batches here, and its samples everywhere.
+    micro_batches: Vec<Features>,
+    samples: usize,
+    kernels: &'static str,
+    precision: &'static str,
+}
+
+/// What a replica has to say about itself at the end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Account {
+    /// In the last step.
+    pub items: usize,
+    pub buffer_uploads: usize,
+    pub kernels: String,
+    pub precision: String,
+    pub peak_bytes: usize,
+}
+
+impl<'a> Replica<'a> {
+    /// `longest_item` is in frames.
+    pub fn open(
+        setup: &'a Setup,
+        (spec, state): (&'a Spec, &State),
+        longest_item: usize,
+        device: Device,
+        collective: Collective,
+    ) -> Result<Self> {
+        let (rank, plan) = (collective.post.rank, &setup.plan);
+        let (whole, layout) = (Layout::whole(spec), Layout::part(spec, plan.layers(rank)));
+        let extractor = Extractor::new(&device, &spec.mel, &spec.audio)?;
+        let mut opened = open_stage(spec, &layout, &device, extractor.identity(), setup.kernels, setup.precision)?;
+        let mut fallbacks = collective.post.share(&opened.fallback)?;
+        fallbacks.dedup();
+        fallbacks.iter().flatten().filter(|_| rank == setup.team.primary).for_each(report::warn);
+        memory::check_step(setup, rank, &layout, longest_item, &opened)?;
+
+        let own = |values: &[f32]| device.upload(&layout.take(&whole, values));
+        let optimizer = OptimizerState {
+            weights: own(&state.weights)?,
+            first_moment: own(&state.first_moment)?,
+            second_moment: own(&state.second_moment)?,
+            average: own(&state.average)?,
+        };
+        opened.stage.load_weights(&optimizer.weights)?;
+        let carried = Carried::scatter(&state.carried, setup.config, plan, rank, &device)?;
+        Ok(Self {
+            pipeline: Pipeline::new(opened.stage, carried, &layout, rank, plan.lanes(), &device)?,
+            gradient: device.zeros(layout.len())?,
+            totals: device.zeros(TOTALS)?,
+            reducer: Reducer::default(),
+            micro_batches: Vec::new(),
+            samples: 0,
+            kernels: opened.kernels,
+            precision: opened.precision.name(),
+            collective,
+            device,
+            extractor,
+            setup,
+            spec,
+            optimizer,
+        })
+    }
+
+    /// Takes the next step's items to the device and computes their features there.
+    pub fn load(&mut self, work: &Work) -> Result<()> {
+        self.micro_batches.truncate(work.micro_batches.len());
+        for (index, micro_batch) in work.micro_batches.iter().enumerate() {
+            if index == self.micro_batches.len() {
+                self.micro_batches.push(Features::empty(&self.device)?);
+            }
+            self.extractor.extract(&micro_batch.batch, &mut self.micro_batches[index])?;
+            self.pipeline.carried.restart(index, &micro_batch.restarts)?;
+        }
+        self.samples = work.samples;
+        Ok(())
+    }
+
+    /// Forward, backward, clipping and AdamW on the loaded items, without waiting for the device.
+    /// `requests` is asked as late as possible.
+    pub fn step(&mut self, step: u64, requests: impl FnOnce() -> Requests) -> Result<InFlight> {
+        let config = &self.setup.config.train;
+        let training = Training { loss_scale: 1.0 / self.samples as f32, seed: config.seed, step };
+        self.gradient.fill_zero()?;
+        self.totals.fill_zero()?;
+        let sums = Sums { gradient: &mut self.gradient, loss: (&mut self.totals, LOSS) };
+        self.pipeline.run(&self.micro_batches, training, &self.collective, sums)?;
+
+        let requests = requests();
+        if requests.any() {
+            self.totals.write(REQUESTS, &requests.votes())?;
+        }
+        if self.setup.plan.is_pipeline() {
+            self.add_squared_norm()?;
+            self.collective.sum(&mut [&mut self.totals])?;
+        } else {
+            self.collective.sum(&mut [&mut self.gradient, &mut self.totals])?;
+            self.add_squared_norm()?;
+        }
+        schedule::adamw(config, step).apply(&mut self.optimizer, &self.gradient, &self.totals)?;
+        self.pipeline.stage.load_weights(&self.optimizer.weights)?;
+        Ok(InFlight { step, samples: self.samples, totals: self.totals.read_later(0..TOTALS)? })
+    }
+
+    /// The NLL of a whole `model` on this device. A stage that has all layers lends its workspace.
+    pub fn score(&mut self, model: &Model, corpus: &Corpus) -> Result<f64> {
+        let (Setup { plan, kernels, precision, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
+        let open = || open_stage(spec, &Layout::whole(spec), device, extractor.identity(), *kernels, *precision);
+        let mut whole = plan.is_pipeline().then(open).transpose()?.map(|opened| opened.stage);
+        let stage = whole.as_mut().unwrap_or(&mut self.pipeline.stage);
+        let weights = self.device.upload(&model.weights)?;
+        stage.load_weights(&weights)?;
+        let nll = score(self.spec, &mut **stage, &mut self.extractor, &self.device, corpus)?.nll();
+        self.pipeline.stage.load_weights(&self.optimizer.weights)?;
+        Ok(nll)
+    }
+
+    fn add_squared_norm(&mut self) -> Result<()> {
+        let gradient = (&self.gradient, 0..self.gradient.len());
+        self.reducer.accumulate(Terms::Squares, gradient, (&mut self.totals, SQUARED_NORM))
+    }
+
+    /// All replicas call this together, and the primary gets the state of the whole model and batch.
+    pub fn gather(&self) -> Result<Option<State>> {
+        let (post, primary) = (&self.collective.post, self.setup.team.primary);
+        let carried = post.sum(self.pipeline.carried.own_table()?)?;
+        let OptimizerState { weights, first_moment, second_moment, average } = &self.optimizer;
+        if post.rank != primary {
+            for buffer in
+                [weights, first_moment, second_moment, average].iter().filter(|_| self.setup.plan.is_pipeline())
+            {
+                post.send_values(primary, &buffer.to_vec()?);
+            }
+            return Ok(None);
+        }
+        Ok(Some(State {
+            weights: self.with_other_stages(weights)?,
+            first_moment: self.with_other_stages(first_moment)?,
+            second_moment: self.with_other_stages(second_moment)?,
+            average: self.with_other_stages(average)?,
+            carried,
+        }))
+    }
+
+    fn with_other_stages(&self, own: &Buffer<f32>) -> Result<Vec<f32>> {
+        let (post, plan) = (&self.collective.post, &self.setup.plan);
+        if !plan.is_pipeline() {
+            return own.to_vec();
+        }
+        let whole = Layout::whole(self.spec);
+        let mut values = vec![0.0; whole.len()];
+        for rank in 0..plan.ranks {
+            let part = if rank == post.rank { own.to_vec()? } else { post.receive_values(rank)? };
+            Layout::part(self.spec, plan.layers(rank)).put(&whole, &part, &mut values);
+        }
+        Ok(values)
+    }
+
+    /// All replicas call this together, and each gets the accounts of all.
+    pub fn accounts(&self) -> Result<Vec<Account>> {
+        self.collective.post.share(&Account {
+            items: self.micro_batches.iter().map(|features| features.items.len()).sum(),
+            buffer_uploads: self.extractor.uploads(),
+            kernels: self.kernels.into(),
+            precision: self.precision.into(),
+            peak_bytes: self.device.peak_bytes(),
+        })
+    }
+}

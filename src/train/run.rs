@@ -1,0 +1,116 @@
+//! The training loop. Every replica runs it, and one device is the case of one replica.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::checkpoint::{Checkpoint, History};
+use super::judge::longest_clip;
+use super::loader::Loader;
+use super::outcome::{InFlight, Requests};
+use super::recorder::Recorder;
+use super::replica::{Account, Replica};
+use super::{Job, memory, signals, start};
+use crate::device::Device;
+use crate::device::team::Collective;
+
+/// How far the host may run ahead of GPUs. The count is fixed, so all replicas learn of a request at the same step.
+const STEPS_IN_FLIGHT: usize = 3;
+
+pub struct Summary {
+    pub history: History,
+    pub samples_per_second: f64,
+    pub accounts: Vec<Account>,
+    pub sample: Option<PathBuf>,
+}
+
+/// The exit status, and in the primary's process what was achieved.
+pub fn train(job: &Job) -> Result<(u8, Option<Summary>)> {
+    memory::check_model(job.setup.config)?;
+    let start = Arc::new(start::agree(job)?);
+    let trained =
+        job.setup.team.run(|device, collective| Trainer::open(job, &start, device, collective), Trainer::run)?;
+    let status = trained.iter().map(|(requests, _)| signals::exit_status(*requests)).max().unwrap_or(0);
+    Ok((status, trained.into_iter().find_map(|(_, summary)| summary)))
+}
+
+struct Trainer<'a> {
+    job: &'a Job<'a>,
+    first_step: u64,
+    replica: Replica<'a>,
+    /// Only the primary has one.
+    recorder: Option<Recorder<'a>>,
+    in_flight: VecDeque<InFlight>,
+    requests: Requests,
+}
+
+impl<'a> Trainer<'a> {
+    fn open(job: &'a Job, start: &'a Arc<Checkpoint>, device: Device, collective: Collective) -> Result<Self> {
+        let longest_clip = job.corpus.clips[longest_clip(job.corpus)].frames.len();
+        let longest_item = longest_clip.min(job.setup.config.train.segment_frames);
+        let is_primary = collective.post.rank == job.setup.team.primary;
+        let replica = Replica::open(&job.setup, (&start.spec, &start.state), longest_item, device, collective)?;
+        let recorder =
+            job.folder.filter(|_| is_primary).map(|folder| Recorder::open(job, folder, start)).transpose()?;
+        let (in_flight, requests) = Default::default();
+        Ok(Self { job, first_step: start.history.step + 1, replica, recorder, in_flight, requests })
+    }
+
+    fn run(&mut self) -> Result<(Requests, Option<Summary>)> {
+        let (job, rank) = (self.job, self.replica.collective.post.rank);
+        let config = &job.setup.config.train;
+        let steps = self.first_step..=config.steps;
+        let mut loader = Loader::start(job, rank, steps.clone())?;
+        let lead = if job.setup.team.is_all_gpus() { STEPS_IN_FLIGHT } else { 0 };
+        if let Some(recorder) = &mut self.recorder {
+            recorder.catch_up(&mut self.replica)?;
+        }
+        job.signals.guard_work(true);
+
+        for step in steps {
+            self.replica.load(&loader.next()?)?;
+            self.in_flight.push_back(self.replica.step(step, || job.requests())?);
+            self.settle(lead)?;
+            if self.requests.any() || config.validates_at(step) || config.saves_at(step) {
+                self.settle(0)?;
+                self.keep_state()?;
+            }
+            if self.requests.ends_run() {
+                break;
+            }
+        }
+
+        let accounts = self.replica.accounts()?;
+        let finish = |recorder: &mut Recorder| recorder.finish(&mut self.replica, self.requests, accounts);
+        Ok((self.requests, self.recorder.as_mut().map(finish).transpose()?))
+    }
+
+    /// Reads the results of all steps but the last `lead`.
+    fn settle(&mut self, lead: usize) -> Result<()> {
+        for step in self.in_flight.drain(..self.in_flight.len().saturating_sub(lead)) {
+            let outcome = step.wait(&self.replica.collective)?;
+            self.requests |= outcome.requests;
+            if let Some(recorder) = &mut self.recorder {
+                recorder.observe(outcome)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn keep_state(&mut self) -> Result<()> {
+        if let (Some(state), Some(recorder)) = (self.replica.gather()?, &mut self.recorder) {
+            recorder.keep(state, self.requests, &mut self.replica)?;
+        }
+        self.requests.save = false;
+        Ok(())
+    }
+}
+
+impl Job<'_> {
+    fn requests(&self) -> Requests {
+        Requests { time_is_up: self.deadline.is_some_and(|deadline| Instant::now() >= deadline), ..self.signals.take() }
+    }
+}

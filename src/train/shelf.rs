@@ -1,0 +1,67 @@
+//! The `checkpoints` folder of a run: finding the newest sound one, and keeping only those that matter.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::checkpoint::Checkpoint;
+use crate::error::{Problem, failure};
+
+pub const FOLDER: &str = "checkpoints";
+const KEPT: usize = 3;
+
+pub fn path_of(run: &Path, step: u64) -> PathBuf {
+    run.join(FOLDER).join(format!("step-{step:08}.safetensors"))
+}
+
+/// The steps that have a checkpoint, oldest first.
+pub fn steps(run: &Path) -> io::Result<Vec<u64>> {
+    let step_of = |path: PathBuf| {
+        let step = path.file_stem()?.to_str()?.strip_prefix("step-")?.parse().ok()?;
+        (path == path_of(run, step)).then_some(step)
+    };
+    let mut steps: Vec<u64> = entries(run)?.into_iter().filter_map(step_of).collect();
+    steps.sort_unstable();
+    Ok(steps)
+}
+
+fn entries(run: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(run.join(FOLDER)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    }
+}
+
+#[derive(Default)]
+pub struct Newest {
+    pub checkpoint: Option<Checkpoint>,
+    /// The newer files that were passed over, each with a sentence about its damage.
+    pub damaged: Vec<(PathBuf, String)>,
+}
+
+/// Changes nothing in the folder.
+pub fn newest(run: &Path) -> Result<Newest> {
+    let unreadable = |path: &Path, error: io::Error| {
+        failure(format!("cannot read {}: {error}", path.display()), "check its permissions and its disk")
+    };
+    let mut found = Newest::default();
+    for step in steps(run).map_err(|error| unreadable(&run.join(FOLDER), error))?.into_iter().rev() {
+        let path = path_of(run, step);
+        match Checkpoint::from_bytes(&fs::read(&path).map_err(|error| unreadable(&path, error))?) {
+            Ok(checkpoint) => return Ok(Newest { checkpoint: Some(checkpoint), ..found }),
+            Err(error) if error.is::<Problem>() => return Err(error).context(format!("cannot use {}", path.display())),
+            Err(error) => found.damaged.push((path.clone(), format!("{} is damaged: {error:#}", path.display()))),
+        }
+    }
+    Ok(found)
+}
+
+/// Removes all but the last few checkpoints and the best, and what a killed run left half written.
+pub fn tidy(run: &Path, best: Option<u64>) -> io::Result<()> {
+    let old =
+        steps(run)?.into_iter().rev().skip(KEPT).filter(|&step| Some(step) != best).map(|step| path_of(run, step));
+    let partial = entries(run)?.into_iter().filter(|path| path.extension().is_some_and(|last| last == "partial"));
+    old.chain(partial).try_for_each(fs::remove_file)
+}

@@ -1,0 +1,39 @@
+//! What a run folder says about its run, read without disturbing it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::checkpoint::Validation;
+use super::folder::CONFIG_FILE;
+use super::shelf;
+use crate::config::Config;
+
+pub struct RunState {
+    pub config: Config,
+    /// Of the newest sound checkpoint; 0 before the first.
+    pub step: u64,
+    pub loss: Option<f32>,
+    pub best: Option<Validation>,
+    /// Oldest first.
+    pub checkpoints: Vec<(u64, PathBuf)>,
+    /// A sentence for each checkpoint that a resume would pass over.
+    pub damaged: Vec<String>,
+}
+
+impl RunState {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let file = folder.join(CONFIG_FILE);
+        let text = std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        let newest = shelf::newest(folder)?;
+        let history = newest.checkpoint.map(|checkpoint| checkpoint.history).unwrap_or_default();
+        Ok(Self {
+            config: Config::from_toml(&text)?,
+            step: history.step,
+            loss: history.loss,
+            best: history.best,
+            checkpoints: shelf::steps(folder)?.into_iter().map(|step| (step, shelf::path_of(folder, step))).collect(),
+            damaged: newest.damaged.into_iter().map(|(_, damage)| damage).collect(),
+        })
+    }
+}
