@@ -6,6 +6,8 @@ mod error;
 
 mod random;
 
+mod whole_file;
+
 mod config;
 
 mod audio;

@@ -16,4 +16,4 @@ pub use mu_law::MuLaw;
 pub use reader::{Reader, read};
 pub use resample::resample;
 pub use warnings::Warnings;
-pub use wav_writer::{WavWriter, write_wav};
+pub use wav_writer::{WavWriter, wav_bytes, write_wav};

@@ -1,15 +1,15 @@
 //! Mono 16-bit WAV files, which appear whole or not at all.
 
 use std::fmt::Display;
-use std::fs::{self, File, Permissions};
+use std::fs::File;
 use std::io::{BufWriter, Cursor};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tempfile::TempPath;
 
 use crate::error::failure;
+use crate::whole_file;
 
 /// A WAV header counts bytes in 32 bits.
 const MOST_SAMPLES: u64 = (u32::MAX as u64 - 44) / 2;
@@ -36,10 +36,7 @@ impl WavWriter {
     /// Also creates the folders above `path`.
     pub fn create(path: &Path, rate: u32) -> Result<Self> {
         let create = || -> Result<Self> {
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            fs::create_dir_all(folder)?;
-            let (file, unfinished) =
-                tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?.into_parts();
+            let (file, unfinished) = whole_file::begin(path)?;
             Ok(Self { writer: hound::WavWriter::new(BufWriter::new(file), spec(rate))?, unfinished, path: path.into() })
         };
         create().map_err(|cause| cannot_write(path, cause))
@@ -77,6 +74,8 @@ pub fn wav_bytes(rate: u32, samples: &[f32]) -> Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

@@ -47,7 +47,8 @@ impl ConfigArgs {
 fn refuse_changes(start: &Spec, config: &Config) -> Result<()> {
     let fixed = Config { model: start.model, mel: start.mel.clone(), audio: start.audio, ..config.clone() };
     let changes = differences(&fixed, config).into_iter().filter(|change| change.key != "model.dropout");
-    let changes: Vec<_> = changes.map(|change| format!("{} is {}, not {}", change.key, change.left, change.right)).collect();
+    let changes: Vec<_> =
+        changes.map(|change| format!("{} is {}, not {}", change.key, change.left, change.right)).collect();
     if changes.is_empty() {
         return Ok(());
     }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::args::{ConfigArgs, OutputArgs};
+use super::bench_synth;
 use super::train_team::{TeamArgs, slowest, with_devices};
 use crate::config::Layer;
 use crate::report;
@@ -22,6 +23,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Subject {
     Train(TrainArgs),
+    Synth(bench_synth::Args),
 }
 
 /// Time the training step: forward, backward, clipping and AdamW, on a standard batch of random items
@@ -43,6 +45,7 @@ struct TrainArgs {
 pub fn run(args: Args) -> Result<()> {
     match args.subject {
         Subject::Train(args) => time_training(args),
+        Subject::Synth(args) => bench_synth::run(args),
     }
 }
 

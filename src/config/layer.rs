@@ -45,7 +45,10 @@ impl Layer {
             let number = before.matches('\n').count() + 1;
             let line: String = text.lines().nth(number - 1).unwrap_or_default().trim().chars().take(60).collect();
             let cause = format!("{origin}, line {number} ({line}): {}", error.message().replace('\n', "; "));
-            usage(cause, "write key = value lines under [section] headings; `melwave config wavenet-base` prints an example")
+            usage(
+                cause,
+                "write key = value lines under [section] headings; `melwave config wavenet-base` prints an example",
+            )
         })?;
         Ok(Self::from_sections(origin, table))
     }

@@ -62,7 +62,8 @@ impl Config {
         let Some(key) = layer.keys.keys().find(|key| !known.contains(key)) else { return Ok(()) };
         let names: Vec<&str> = known.iter().map(String::as_str).collect();
         let section = key.split('.').next().unwrap_or_default();
-        let siblings: Vec<&str> = names.iter().copied().filter(|name| name.split('.').next() == Some(section)).collect();
+        let siblings: Vec<&str> =
+            names.iter().copied().filter(|name| name.split('.').next() == Some(section)).collect();
         let elsewhere = || nearest(key, &names).filter(|_| siblings.is_empty() || section != "model");
         let remedy = match nearest(key, &siblings).or_else(elsewhere) {
             Some(meant) => did_you_mean(meant),

@@ -59,18 +59,21 @@ impl Model {
     /// Replaces the file whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
         write_whole(path, &self.to_bytes()?).map_err(|error| {
-            failure(format!("cannot write {}: {error}", path.display()), "check the folder's permissions and free space")
+            failure(
+                format!("cannot write {}: {error}", path.display()),
+                "check the folder's permissions and free space",
+            )
         })
     }
 
     fn to_bytes(&self) -> Result<Vec<u8>> {
         let (layout, spec) = (Layout::whole(&self.spec), &self.spec);
-        let trained = layout.parameters.iter().map(|own| (own.name.as_str(), own.shape.clone(), &self.weights[own.range()]));
+        let trained =
+            layout.parameters.iter().map(|own| (own.name.as_str(), own.shape.clone(), &self.weights[own.range()]));
         let fixed = [("cond.mean", &spec.mel_mean), ("cond.std", &spec.mel_std)];
         let tensors = trained.chain(fixed.map(|(name, values)| (name, vec![values.len()], values.as_slice())));
-        let views = tensors.map(|(name, shape, values)| {
-            Ok((name, TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))?))
-        });
+        let views = tensors
+            .map(|(name, shape, values)| Ok((name, TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))?)));
         let mut header = spec.sections();
         header["format"] = FORMAT.into();
         let metadata = [(HEADER_KEY.to_string(), header.to_string())].into();
@@ -80,10 +83,19 @@ impl Model {
     fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (_, metadata) = SafeTensors::read_metadata(bytes).context("it is damaged or cut short")?;
         let header = metadata.metadata().as_ref().and_then(|keys| keys.get(HEADER_KEY));
-        let header: Value = serde_json::from_str(header.context("melwave did not write it: it has no `melwave` header")?)?;
+        let header: Value =
+            serde_json::from_str(header.context("melwave did not write it: it has no `melwave` header")?)?;
         let format = &header["format"];
+<<<<<<< HEAD
         ensure!(*format == FORMAT, "it has format {format} and this release reads {FORMAT}, so it needs a newer melwave");
         let config = Config::resolve(&[layer_of(&header)?])?;
+=======
+        ensure!(
+            *format == FORMAT,
+            "it has format {format} and this release reads {FORMAT}, so it needs a newer melwave"
+        );
+        let Config { model, mel, audio, .. } = Config::resolve(&[layer_of(&header)?])?;
+>>>>>>> 184ce51 (Draw plots and spectrograms; write TensorBoard events)
         let tensors = SafeTensors::deserialize(bytes)?;
         let statistic = |name| values(&tensors, name, &[config.mel.mels]);
         let (mel_mean, mel_std) = (statistic("cond.mean")?, statistic("cond.std")?);

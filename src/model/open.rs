@@ -82,7 +82,8 @@ fn choose<T: ?Sized>(
     } else if let Some(stage) = fused(precision)? {
         return Ok(Opened { stage, kernels: "fused", precision, fallback: None });
     } else {
-        let cause = format!("the fused kernels do not support this model's shape in {} on this device", precision.name());
+        let cause =
+            format!("the fused kernels do not support this model's shape in {} on this device", precision.name());
         if kernels == Kernels::Fused {
             return Err(usage(cause, "use widths that are multiples of 32, or --kernels auto"));
         }

@@ -21,9 +21,10 @@ pub struct Sample {
 }
 
 impl Job<'_> {
-    /// `None` without audio to validate on.
+    /// `None` without audio to validate on, or when a signal to stop cuts it short.
     pub(super) fn valid_nll(&self, model: &Model, replica: &mut Replica) -> Result<Option<f64>> {
-        self.valid.map(|valid| replica.score(model, valid)).transpose()
+        let goes_on = &|| !self.signals.stop_requests().is_signal();
+        self.valid.map_or(Ok(None), |valid| replica.score(model, valid, goes_on))
     }
 
     pub(super) fn sample(&self, model: &Model, step: u64, device: &Device) -> Result<Sample> {

@@ -27,7 +27,7 @@ impl Requests {
         [self.save, self.time_is_up, self.interrupt, self.terminate].map(f32::from)
     }
 
-    fn from_votes(votes: &[f32]) -> Self {
+    pub fn from_votes(votes: &[f32]) -> Self {
         let [save, time_is_up, interrupt, terminate] = std::array::from_fn(|index| votes[index] > 0.0);
         Self { save, time_is_up, interrupt, terminate }
     }

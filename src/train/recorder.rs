@@ -85,7 +85,7 @@ impl<'a> Recorder<'a> {
         let (config, step) = (&self.start.config.train, self.history.step);
         let lacks_validation = config.validates_at(step) && self.history.latest.is_none_or(|latest| latest.step < step);
         if step > 0 && (lacks_validation || step >= config.steps) {
-            self.keep(self.start.state.clone(), Requests::default(), replica)?;
+            self.keep(self.start.state.clone(), &mut Requests::default(), replica)?;
         }
         self.since_log.restart();
         self.since_first_step.restart();
@@ -148,7 +148,8 @@ impl<'a> Recorder<'a> {
     }
 
     /// Validates and saves the state after the last observed step, as far as the schedule or `requests` ask.
-    pub fn keep(&mut self, state: State, requests: Requests, replica: &mut Replica) -> Result<()> {
+    /// A signal that arrives meanwhile is added to them, and leaves the validation to the resumed run.
+    pub fn keep(&mut self, state: State, requests: &mut Requests, replica: &mut Replica) -> Result<()> {
         let (start, step) = (self.start, self.history.step);
         let config = &start.config.train;
         let is_end = requests.ends_run() || step >= config.steps;
@@ -160,14 +161,15 @@ impl<'a> Recorder<'a> {
             return Ok(());
         }
         let model = Model { spec: start.spec.clone(), weights: state.average.clone() };
-        let validates = config.validates_at(step) || requests.time_is_up;
+        let validates = (config.validates_at(step) || requests.time_is_up) && !requests.is_signal();
         let is_best = validates && self.validate(&model, replica)?;
+        *requests |= self.job.signals.stop_requests();
         if is_best || requests.any() || config.saves_at(step) {
             let (config, spec, sources) = (start.config.clone(), start.spec.clone(), start.sources.clone());
             self.newest = Arc::new(Checkpoint { config, spec, sources, history: self.history, state });
             self.writer.save(self.newest.clone())?;
         }
-        if validates && !is_end && Instant::now() >= self.next_sample {
+        if validates && !is_end && !requests.is_signal() && Instant::now() >= self.next_sample {
             self.sample(&model, replica)?;
         }
         Ok(())

@@ -134,16 +134,16 @@ impl<'a> Replica<'a> {
     }
 
     /// The NLL of a whole `model` on this device. A stage that has all layers lends its workspace.
-    pub fn score(&mut self, model: &Model, corpus: &Corpus) -> Result<f64> {
+    pub fn score(&mut self, model: &Model, corpus: &Corpus, goes_on: &dyn Fn() -> bool) -> Result<Option<f64>> {
         let (Setup { plan, kernels, precision, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
         let open = || open_stage(spec, &Layout::whole(spec), device, extractor.identity(), *kernels, *precision);
         let mut whole = plan.is_pipeline().then(open).transpose()?.map(|opened| opened.stage);
         let stage = whole.as_mut().unwrap_or(&mut self.pipeline.stage);
         let weights = self.device.upload(&model.weights)?;
         stage.load_weights(&weights)?;
-        let nll = score(self.spec, &mut **stage, &mut self.extractor, &self.device, corpus)?.nll();
+        let score = score(self.spec, &mut **stage, &mut self.extractor, &self.device, corpus, goes_on)?;
         self.pipeline.stage.load_weights(&self.optimizer.weights)?;
-        Ok(nll)
+        Ok(score.map(|score| score.nll()))
     }
 
     fn add_squared_norm(&mut self) -> Result<()> {

@@ -102,9 +102,11 @@ impl<'a> Trainer<'a> {
 
     fn keep_state(&mut self) -> Result<()> {
         if let (Some(state), Some(recorder)) = (self.replica.gather()?, &mut self.recorder) {
-            recorder.keep(state, self.requests, &mut self.replica)?;
+            recorder.keep(state, &mut self.requests, &mut self.replica)?;
         }
-        self.requests.save = false;
+        // The primary may have heard a signal meanwhile.
+        let votes = self.replica.collective.post.sum(self.requests.votes().into())?;
+        self.requests = Requests { save: false, ..Requests::from_votes(&votes) };
         Ok(())
     }
 }

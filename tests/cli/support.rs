@@ -86,7 +86,12 @@ impl Melwave {
 /// A gliding tone with overtones and a little noise, at 22,050 Hz. Its pitch depends on its length.
 pub fn write_tone(path: impl AsRef<Path>, seconds: f64) {
     std::fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
-    let format = hound::WavSpec { channels: 1, sample_rate: 22050, bits_per_sample: 16, sample_format: hound::SampleFormat::Int };
+    let format = hound::WavSpec {
+        channels: 1,
+        sample_rate: 22050,
+        bits_per_sample: 16,
+        sample_format: hound::SampleFormat::Int,
+    };
     let mut writer = hound::WavWriter::create(path, format).unwrap();
     let mut noise = 1u32;
     for index in 0..(seconds * 22050.0) as u32 {
@@ -94,7 +99,9 @@ pub fn write_tone(path: impl AsRef<Path>, seconds: f64) {
         let phase = std::f64::consts::TAU * (110.0 + 40.0 * seconds.fract()) * (time + 0.02 * (5.0 * time).sin());
         let voice: f64 = (1..=8).map(|harmonic| (f64::from(harmonic) * phase).sin() / f64::from(harmonic)).sum();
         noise = noise.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        writer.write_sample((5000.0 * voice * (1.0 + 0.5 * (9.0 * time).sin())) as i16 + (noise >> 16) as i16 / 128).unwrap();
+        writer
+            .write_sample((5000.0 * voice * (1.0 + 0.5 * (9.0 * time).sin())) as i16 + (noise >> 16) as i16 / 128)
+            .unwrap();
     }
     writer.finalize().unwrap();
 }

@@ -52,7 +52,13 @@ impl Reference {
         })
     }
 
-    fn graph<'a>(&'a self, items: &'a [Item], previous: Tensor, mel: Tensor, training: Option<Training>) -> Result<Graph<'a>> {
+    fn graph<'a>(
+        &'a self,
+        items: &'a [Item],
+        previous: Tensor,
+        mel: Tensor,
+        training: Option<Training>,
+    ) -> Result<Graph<'a>> {
         let names = self.layout.parameters.iter().map(|parameter| parameter.name.as_str());
         let weight = |var: &Var| if training.is_some() { var.as_tensor().clone() } else { var.detach() };
         Ok(Graph {

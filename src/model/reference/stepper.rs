@@ -49,7 +49,8 @@ impl Stepper for ReferenceStepper {
         let (hop, samples) = (spec.mel.hop, chunk.frames * spec.mel.hop);
         let items: Vec<Item> = (0..streams).map(|slot| Item { slot, frames: chunk.frames }).collect();
         let device = self.model.identity.device();
-        let mut graph = self.model.graph(&items, Tensor::new(&*self.previous, device)?, Tensor::new(chunk.mel, device)?, None)?;
+        let mut graph =
+            self.model.graph(&items, Tensor::new(&*self.previous, device)?, Tensor::new(chunk.mel, device)?, None)?;
         let edges = graph.linear("cond.proj", &graph.conditioner()?)?.reshape((streams, chunk.frames + 1, ()))?;
         let (mut classes, mut kept) = (vec![0; streams * samples], Vec::new());
         for t in 0..samples {
@@ -74,7 +75,12 @@ impl Stepper for ReferenceStepper {
     }
 }
 
-fn wavenet_step(graph: &Graph, shape: &WavenetConfig, memory: &mut [VecDeque<Tensor>], cond: &Tensor) -> Result<Tensor> {
+fn wavenet_step(
+    graph: &Graph,
+    shape: &WavenetConfig,
+    memory: &mut [VecDeque<Tensor>],
+    cond: &Tensor,
+) -> Result<Tensor> {
     let (mut x, mut gated) = (graph.embed()?, Vec::new());
     for (layer, (inputs, cond)) in memory.iter_mut().zip(cond.chunk(shape.layers, 1)?).enumerate() {
         let z = wavenet::gate(graph, layer, &inputs[0], &x, &cond)?;

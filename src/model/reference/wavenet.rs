@@ -14,7 +14,8 @@ pub fn forward(graph: &mut Graph, shape: &WavenetConfig, input: Option<&Tensor>)
     let edges = graph.linear("cond.proj", &cond)?.reshape(((), graph.layout.layers.len(), 2 * shape.residual))?;
     let mut gated = Vec::new();
     for (index, layer) in graph.layout.layers.clone().enumerate() {
-        let (earlier, cond) = (delayed(graph, &x, shape.dilation(layer))?, graph.upsample(&edges.get_on_dim(1, index)?)?);
+        let (earlier, cond) =
+            (delayed(graph, &x, shape.dilation(layer))?, graph.upsample(&edges.get_on_dim(1, index)?)?);
         let z = gate(graph, layer, &earlier, &x, &cond)?;
         let z = graph.tape.cut(z)?;
         if layer + 1 < shape.layers {
