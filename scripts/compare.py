@@ -1,0 +1,172 @@
+"""Time melwave and the PyTorch peer on the same work, in one run, and print the tables of docs/performance.md.
+
+    python scripts/compare.py cuda
+    python scripts/compare.py cpu --only train features --speech FOLDER
+
+It needs a release build of melwave and the packages that peer/ imports. Keep the machine otherwise idle.
+"""
+
+import argparse
+import json
+import multiprocessing
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+PEER = ROOT / "peer"
+Result = dict[str, Any]
+Row = list[str]
+
+
+@dataclass
+class Training:
+    """A config, changed by `sizes`, and the peer's forms that it is held against."""
+
+    config: str
+    forms: list[str]
+    precision: str = "auto"
+    sizes: dict[str, int] = field(default_factory=dict)
+
+    def title(self) -> str:
+        changes = [f"{key} {value}" for key, value in self.sizes.items()]
+        return ", ".join([f"`{self.config}`", *changes, *([self.precision] if self.precision != "auto" else [])])
+
+
+BUILT_IN = {
+    "cuda": [
+        *(Training(f"wavenet-{size}", ["compiled"]) for size in ("small", "base", "large")),
+        *(Training(f"lstm-{size}", ["graph:fp16", "graph:bf16"]) for size in ("small", "large")),
+    ],
+    "cpu": [
+        *(Training(f"wavenet-{size}", ["compiled", "compiled:bf16"]) for size in ("small", "base")),
+        *(Training(f"wavenet-{size}", ["compiled", "eager"], "f32") for size in ("small", "base")),
+        Training("lstm-small", ["eager", "eager:bf16"]),
+    ],
+}
+OWN_SHAPES = [
+    Training("wavenet-base", ["eager:bf16"], sizes=sizes)
+    for sizes in (
+        dict(layers=30, dilation_cycle=10, residual=256, skip=512, bits=10),
+        dict(layers=12, dilation_cycle=6, residual=96, skip=160, hop=200, mels=100, bits=9),
+        dict(layers=7, dilation_cycle=7, residual=32, skip=32, hop=275, mels=40, bits=6),
+    )
+]
+STREAMS = {
+    "cuda": {"wavenet-base": [1, 512], "lstm-small": [1]},
+    "cpu": {"wavenet-base": [1, 64], "lstm-small": [1]},
+}
+SECTION_OF_KEY = {"bits": "audio", "hop": "mel", "mels": "mel"}
+
+
+def json_lines(*command: object) -> list[Result]:
+    output = subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def melwave(args: argparse.Namespace, *words: object) -> Result:
+    device = "0" if args.device == "cuda" else "cpu"
+    return json_lines(args.melwave, *words, "--device-ids", device, "--json")[0]
+
+
+def serve_peer_step(case: Training, form: str, device: str, line: Connection) -> None:
+    """Compiles and warms up at once, beside the other forms, and times the step alone when it is told to."""
+    sys.path.insert(0, str(PEER))
+    import bench_train
+    import models
+    import torch
+
+    torch.backends.cudnn.benchmark = True
+    signal = {key: case.sizes[key] for key in SECTION_OF_KEY if key in case.sizes}
+    step, _ = bench_train.make_step(models.SHAPES[case.config] | case.sizes, device, form, **signal)
+    bench_train.warm_up(step, device)
+    line.send("ready")
+    line.recv()
+    step_ms = bench_train.time_step(step, device) * 1e3
+    line.send(dict(form=form, step_ms=step_ms, peak_mib=torch.cuda.max_memory_allocated() >> 20 if device == "cuda" else 0))
+
+
+def start_peer(case: Training, form: str, device: str) -> Connection:
+    context = multiprocessing.get_context("spawn")
+    near, far = context.Pipe()
+    context.Process(target=serve_peer_step, args=(case, form, device, far)).start()
+    return near
+
+
+def time_peer(line: Connection) -> Result:
+    line.send("go")
+    return dict(line.recv())
+
+
+def compare_training(args: argparse.Namespace, cases: list[Training]) -> Iterator[Row]:
+    peers = [[start_peer(case, form, args.device) for form in case.forms] for case in cases]
+    for lines in peers:
+        for line in lines:
+            line.recv()
+    yield ["Training step", "melwave, ms", "Peer, ms", "Peer's form", "Ratio", "melwave, MiB", "Peer, MiB"]
+    for case, lines in zip(cases, peers, strict=True):
+        peer = min(map(time_peer, lines), key=lambda result: result["step_ms"])
+        sizes = [f"--set={SECTION_OF_KEY.get(key, 'model')}.{key}={value}" for key, value in case.sizes.items()]
+        own = melwave(args, "bench", "train", "--config", case.config, "--kernels=fused", "--precision", case.precision, *sizes)
+        times = [f"{own['step_ms']:.2f}", f"{peer['step_ms']:.2f}", peer["form"], f"{peer['step_ms'] / own['step_ms']:.2f}×"]
+        yield [case.title(), *times, f"{own['peak_mib']:,}", f"{peer['peak_mib']:,}" if peer["peak_mib"] else ""]
+
+
+def compare_generation(args: argparse.Namespace) -> Iterator[Row]:
+    yield ["Generation", "Streams", "melwave, samples/s", "Peer, samples/s", "Ratio"]
+    for config, streams in STREAMS[args.device].items():
+        for peer in json_lines(sys.executable, PEER / "synth.py", config, args.device, *streams):
+            own = melwave(args, "bench", "synth", "--config", config, "--streams", peer["streams"])
+            rates = own["samples_per_second"], peer["samples_per_second"]
+            yield [f"`{config}`", str(peer["streams"]), *(f"{rate:,.0f}" for rate in rates), f"{rates[0] / rates[1]:.1f}×"]
+
+
+def time_preprocess(args: argparse.Namespace) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        melwave(args, "preprocess", args.speech, "--out", Path(folder, "dataset"), "--npy")
+        return time.perf_counter() - began
+
+
+def compare_features(args: argparse.Namespace) -> Iterator[Row]:
+    yield ["Features", "melwave, s", "Peer, s", "Ratio"]
+    runs = [json_lines(sys.executable, PEER / "bench_features.py", args.speech) for _ in range(3)]
+    peer = statistics.median(min(way["seconds"] for way in run) for run in runs)
+    own = statistics.median(time_preprocess(args) for _ in range(3))
+    yield ["`preprocess --npy`", f"{own:.3f}", f"{peer:.3f}", f"{peer / own:.2f}×"]
+
+
+def print_table(rows: Iterator[Row]) -> None:
+    header = next(rows)
+    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in rows:
+        print("| " + " | ".join(row) + " |", flush=True)
+    print()
+
+
+def main() -> None:
+    parts = ["train", "shapes", "synth", "features"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("device", choices=BUILT_IN)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--melwave", type=Path, default=ROOT / "target/release/melwave")
+    parser.add_argument("--speech", type=Path, default=ROOT / "data/demo", help="22,050 Hz clips, for the features")
+    args = parser.parse_args()
+    cases = (BUILT_IN[args.device] if "train" in args.only else []) + (OWN_SHAPES if "shapes" in args.only else [])
+    if cases:
+        print_table(compare_training(args, cases))
+    if "synth" in args.only:
+        print_table(compare_generation(args))
+    if "features" in args.only and args.device == "cpu":
+        print_table(compare_features(args))
+
+
+if __name__ == "__main__":
+    main()
