@@ -1,1 +1,11 @@
-//! Kernels that generate one sample at a time.
+//! Kernels for generation. A row is one stream, so there are few rows, and every weight is read again for each sample.
+
+mod conditioning;
+mod product;
+mod sample;
+mod weights;
+
+pub use conditioning::{Between, blend, conditioned_gate};
+pub use product::Engine;
+pub use sample::Sampling;
+pub use weights::{Dense, Format, Packer};

@@ -1,0 +1,85 @@
+//! `melwave preprocess`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::args::{ConfigArgs, OutputArgs};
+use super::devices::DeviceArgs;
+use crate::config::RECIPES;
+use crate::data::inputs::shown;
+use crate::data::{Exports, Preprocessing};
+use crate::features::MelBasis;
+use crate::report::{self, Progress};
+
+/// Decode recordings and compute their mels once, into a dataset that opens at once
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  melwave preprocess recordings --out dataset
+  melwave preprocess metadata.csv --out dataset --recipe hifigan --npy
+  melwave preprocess recordings --out dataset --set mel.fmax=7600 --device-ids 3,4")]
+pub struct Args {
+    /// Audio files, folders, list files or datasets
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+
+    /// The dataset's folder; an earlier dataset there is replaced
+    #[arg(long, value_name = "DATASET")]
+    out: PathBuf,
+
+    /// The kind of mel [default: the config's, else tacotron2]
+    #[arg(long, value_name = "NAME", value_parser = RECIPES)]
+    recipe: Option<String>,
+
+    /// Also write each clip's mel and mu-law codes as NumPy files
+    #[arg(long)]
+    npy: bool,
+
+    /// Like --npy, and also write each clip's one-hot rows, which take 256 bytes a sample at 8 bits
+    #[arg(long)]
+    one_hot: bool,
+
+    /// Fail on a file that would be skipped or salvaged
+    #[arg(long)]
+    strict: bool,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+
+    #[command(flatten)]
+    devices: DeviceArgs,
+
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let config = args.config.resolve(None, &[("mel.recipe", args.recipe.map(Into::into))])?;
+    let selection = args.devices.select()?;
+    MelBasis::new(&config.mel).warning().into_iter().for_each(report::warn);
+    let exports = match (args.one_hot, args.npy) {
+        (true, _) => Exports::AlsoOneHot,
+        (false, true) => Exports::MelsAndCodes,
+        (false, false) => Exports::None,
+    };
+    let (devices, bar) = (&selection.open_all()?, Progress::new("preprocessing", 0, "clips"));
+    let progress = &|_, total: usize| {
+        bar.set_total(total as u64);
+        bar.advance(1);
+    };
+    let (recipe, audio, strict) = (&config.mel, &config.audio, args.strict);
+    let preprocessing = Preprocessing { recipe, audio, exports, strict, devices, progress };
+    let (dataset, notes) = preprocessing.run(&args.inputs, &args.out)?;
+    drop(bar);
+    notes.warnings.iter().for_each(report::warn);
+
+    let (clips, skipped) = (dataset.records.len(), notes.skipped.len());
+    let seconds = dataset.records.iter().map(|record| record.samples).sum::<usize>() as f64 / f64::from(recipe.rate);
+    let shares = selection.members.iter().zip(&notes.shares);
+    let devices: Vec<_> = shares.map(|(member, clips)| json!({ "id": member.id, "clips": clips })).collect();
+    let json = json!({ "clips": clips, "seconds": seconds, "devices": devices, "skipped": notes.skipped });
+    let (noun, out) = (if clips == 1 { "clip" } else { "clips" }, shown(&args.out));
+    let left_out = if skipped > 0 { format!("; {skipped} skipped") } else { String::new() };
+    args.output.print(&json, format!("{out}: {clips} {noun}, {seconds:.1} s, {} mels{left_out}", recipe.recipe))
+}

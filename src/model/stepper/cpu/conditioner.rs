@@ -1,0 +1,63 @@
+//! From mel columns to the vector at each frame edge.
+
+use std::mem::swap;
+
+use anyhow::Result;
+
+use super::tensors::Tensors;
+use crate::features::CONTEXT;
+use crate::kernels::cpu::generate::{Between, Dense, Engine, Packer};
+use crate::kernels::cpu::{Matrix, elementwise};
+use crate::model::Spec;
+
+const TAPS: usize = 2 * CONTEXT + 1;
+
+pub struct Conditioner {
+    engine: Engine,
+    convolution: Dense,
+    /// Applied one after another.
+    projections: Vec<Dense>,
+}
+
+/// The two edges of a group's current frame.
+#[derive(Default)]
+pub struct Edges {
+    earlier: Matrix<f32>,
+    later: Matrix<f32>,
+    /// The input of each layer.
+    inputs: [Matrix<f32>; 3],
+}
+
+impl Conditioner {
+    pub fn new(spec: &Spec, tensors: &Tensors, mut packer: Packer, projections: Vec<Dense>) -> Result<Self> {
+        let ([weight, bias], mels) = (tensors.linear("cond.conv"), spec.mel.mels);
+        let by_column = |row, input: usize| weight.at(row, input % mels * TAPS + input / mels);
+        let convolution = packer.push([weight.rows, weight.columns], by_column, |row| bias.values[row]);
+        Ok(Self { engine: Engine::new(packer)?, convolution, projections })
+    }
+
+    /// Moves on to the next frame, whose later edge sees the columns that each of `windows` starts with.
+    pub fn advance<'a>(&self, spec: &Spec, windows: impl ExactSizeIterator<Item = &'a [f32]>, edges: &mut Edges) {
+        let (mut engine, streams) = (self.engine.clone(), windows.len());
+        let [normalized, hidden, spare] = &mut edges.inputs;
+        let mut normalized = normalized.zeroed(streams, self.convolution.inputs);
+        for (stream, window) in windows.enumerate() {
+            let values = window[..TAPS * spec.mel.mels].iter().zip(spec.mel_mean.iter().zip(&spec.mel_std).cycle());
+            normalized.row(stream).iter_mut().zip(values).for_each(|(out, (x, (mean, std)))| *out = (x - mean) / std);
+        }
+        engine.apply(self.convolution, normalized.view(), hidden.reshape(streams, self.convolution.outputs));
+        elementwise::tanh(engine.isa(), hidden.view_mut());
+        for &projection in &self.projections {
+            engine.apply(projection, hidden.view(), spare.reshape(streams, projection.outputs));
+            swap(hidden, spare);
+        }
+        swap(&mut edges.earlier, &mut edges.later);
+        swap(&mut edges.later, hidden);
+    }
+}
+
+impl Edges {
+    pub fn at(&self, share: f32) -> Between<'_> {
+        Between { edges: [self.earlier.view(), self.later.view()], share }
+    }
+}
