@@ -87,6 +87,8 @@ impl TrainConfig {
         within("train.weight_decay", self.weight_decay, 0.0..=10.0)?;
         within("train.clip_norm", self.clip_norm, 0.0..=f64::INFINITY)?;
         within("train.ema_decay", self.ema_decay, FRACTION)?;
+        within("train.speed_percent", self.speed_percent, 0.0..=25.0)?;
+        within("train.input_noise", self.input_noise, 0.0..=64.0)?;
         within("train.gain_db", self.gain_db, 0.0..=60.0)
     }
 }

@@ -17,6 +17,12 @@ pub struct TrainConfig {
     pub clip_norm: f64,
     pub ema_decay: f64,
     pub gain_db: f64,
+    /// Half of all items are turned upside down.
+    pub flip_polarity: bool,
+    /// Each item is played up to this much faster or slower.
+    pub speed_percent: f64,
+    /// The standard deviation, in classes, of noise added to the model's input but not to its targets.
+    pub input_noise: f64,
     pub carry_state: bool,
     pub log_every: u64,
     pub valid_every: u64,
@@ -37,6 +43,9 @@ impl Default for TrainConfig {
             clip_norm: 1.0,
             ema_decay: 0.999,
             gain_db: 0.0,
+            flip_polarity: false,
+            speed_percent: 0.0,
+            input_noise: 0.0,
             carry_state: false,
             log_every: 50,
             valid_every: 1000,

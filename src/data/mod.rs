@@ -10,6 +10,7 @@ pub mod mel_file;
 mod preprocess;
 mod sampler;
 mod span;
+mod speed;
 mod spool;
 mod statistics;
 #[cfg(test)]

@@ -3,8 +3,10 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use super::speed::Speed;
 use super::{Corpus, Span};
 use crate::config::TrainConfig;
+use crate::features::Noise;
 use crate::random::Random;
 
 /// The items of a step depend on the seed, the step and their slot alone, so a resumed run needs no state from here.
@@ -18,12 +20,12 @@ pub struct Sampler {
 }
 
 /// One slot's pass through one clip.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct Walk {
     number: u64,
     first_step: u64,
-    clip: usize,
-    frames: Range<usize>,
+    /// It has one gain and one speed, since the state runs on from piece to piece.
+    whole: Span,
 }
 
 impl Sampler {
@@ -42,14 +44,23 @@ impl Sampler {
     /// The whole batch of `step`, counted from 1, in slot order.
     pub fn draw(&mut self, step: u64) -> Vec<Span> {
         let slots = 0..self.config.batch_size;
-        slots
-            .map(|slot| if self.config.carry_state { self.walk(step, slot) } else { self.segment(step, slot) })
-            .collect()
+        let draw = |slot: usize| {
+            let span = if self.config.carry_state { self.walk(step, slot) } else { self.segment(step, slot) };
+            let key = Random::new("input noise", &[self.config.seed, step, slot as u64]).bits() as u32;
+            Span { noise: Noise::new(key, self.config.input_noise), ..span }
+        };
+        slots.map(draw).collect()
     }
 
-    fn gain(&self, step: u64, slot: usize) -> f32 {
-        let mut random = Random::new("gain", &[self.config.seed, step, slot as u64]);
-        10_f32.powf(random.within(self.config.gain_db as f32) / 20.0)
+    /// The whole of a clip, altered as the config asks.
+    fn altered(&self, step: u64, slot: usize, clip: usize) -> Span {
+        let (config, frames) = (&self.config, &self.clips[clip]);
+        let mut random = Random::new("gain", &[config.seed, step, slot as u64]);
+        let gain = 10_f32.powf(random.within(config.gain_db as f32) / 20.0);
+        let flips = random.below(2) == 1 && config.flip_polarity;
+        let speed = Speed::nearest(1.0 + random.within(config.speed_percent as f32 / 100.0));
+        let speed = if speed.apply_to(frames).is_empty() { Speed::NORMAL } else { speed };
+        Span { gain: if flips { -gain } else { gain }, speed, ..Span::plain(slot, clip, speed.apply_to(frames)) }
     }
 
     fn clip_by_length(&self, random: &mut Random) -> usize {
@@ -59,29 +70,25 @@ impl Sampler {
 
     fn segment(&self, step: u64, slot: usize) -> Span {
         let mut random = Random::new("item", &[self.config.seed, step, slot as u64]);
-        let clip = self.clip_by_length(&mut random);
-        let spare = self.clips[clip].len().saturating_sub(self.config.segment_frames);
-        let first = self.clips[clip].start + random.below(spare + 1);
-        Span { gain: self.gain(step, slot), ..Span::plain(slot, clip, first..first + self.clips[clip].len() - spare) }
+        let whole = self.altered(step, slot, self.clip_by_length(&mut random));
+        let spare = whole.frames.saturating_sub(self.config.segment_frames);
+        Span { first: whole.first + random.below(spare + 1), frames: whole.frames - spare, ..whole }
     }
 
     fn walk(&mut self, step: u64, slot: usize) -> Span {
         let segment = self.config.segment_frames;
-        let remembered = self.walks.get(slot).filter(|walk| walk.first_step <= step).cloned();
+        let remembered = self.walks.get(slot).filter(|walk| walk.first_step <= step).copied();
         let mut walk = remembered.unwrap_or_else(|| self.start_walk(slot, 0, 1));
-        let next_step = |walk: &Walk| walk.first_step + walk.frames.len().div_ceil(segment) as u64;
+        let next_step = |walk: &Walk| walk.first_step + walk.whole.frames.div_ceil(segment) as u64;
         while next_step(&walk) <= step {
             walk = self.start_walk(slot, walk.number + 1, next_step(&walk));
         }
-        let first = walk.frames.start + (step - walk.first_step) as usize * segment;
-        let span = Span::plain(slot, walk.clip, first..(first + segment).min(walk.frames.end));
-        // One gain for the whole walk, since the state runs on from piece to piece.
-        let (starts_walk, gain) = (step == walk.first_step, self.gain(walk.first_step, slot));
         match self.walks.get_mut(slot) {
             Some(remembered) => *remembered = walk,
             None => self.walks.push(walk),
         }
-        Span { starts_walk, gain, ..span }
+        let (whole, done) = (walk.whole, (step - walk.first_step) as usize * segment);
+        Span { first: whole.first + done, frames: segment.min(whole.frames - done), starts_walk: done == 0, ..whole }
     }
 
     /// A walk lasts as long as its clip, so picking clips evenly gives each a share in proportion to its length.
@@ -89,11 +96,9 @@ impl Sampler {
     fn start_walk(&self, slot: usize, number: u64, first_step: u64) -> Walk {
         let mut random = Random::new("walk", &[self.config.seed, slot as u64, number]);
         let clip = if number == 0 { self.clip_by_length(&mut random) } else { random.below(self.clips.len()) };
-        let (mut frames, segment) = (self.clips[clip].clone(), self.config.segment_frames);
-        if number == 0 {
-            frames.start += random.below(frames.len()) / segment * segment;
-        }
-        Walk { number, first_step, clip, frames }
+        let (whole, segment) = (self.altered(first_step, slot, clip), self.config.segment_frames);
+        let skipped = if number == 0 { random.below(whole.frames) / segment * segment } else { 0 };
+        Walk { number, first_step, whole: Span { first: whole.first + skipped, frames: whole.frames - skipped, ..whole } }
     }
 }
 
@@ -124,6 +129,28 @@ mod tests {
         Sampler::over(CLIPS.to_vec(), &TrainConfig { segment_frames: 8, ..config })
     }
 
+    fn augmented() -> TrainConfig {
+        TrainConfig { gain_db: 3.0, flip_polarity: true, speed_percent: 25.0, input_noise: 1.0, ..Default::default() }
+    }
+
+    #[test]
+    fn altered_items_stay_within_the_frames_in_use() {
+        for carry_state in [false, true] {
+            let config = TrainConfig { carry_state, segment_frames: 8, ..augmented() };
+            let clips = [4..5, 10..37, 0..2];
+            let mut sampler = Sampler::over(clips.to_vec(), &config);
+            let spans: Vec<Span> = (1..=500).flat_map(|step| sampler.draw(step)).collect();
+            for span in &spans {
+                let allowed = span.speed.apply_to(&clips[span.clip]);
+                assert!(span.frames > 0 && span.first >= allowed.start && span.first + span.frames <= allowed.end);
+            }
+            let lengths = || spans.iter().map(|span| span.speed.apply_to(&(0..300)).len());
+            assert!((240..244).contains(&lengths().min().unwrap()) && (396..=400).contains(&lengths().max().unwrap()));
+            assert!(spans.iter().filter(|span| span.gain < 0.0).count().abs_diff(2000) < 200);
+            assert_ne!(spans[0].noise, spans[8].noise);
+        }
+    }
+
     #[test]
     fn clips_are_drawn_in_proportion_and_short_ones_are_short_items() {
         let mut sampler = sampler(TrainConfig { gain_db: 6.0, ..TrainConfig::default() });
@@ -143,7 +170,7 @@ mod tests {
     #[test]
     fn items_depend_on_seed_step_and_slot_alone() {
         for carry_state in [false, true] {
-            let config = TrainConfig { carry_state, gain_db: 3.0, ..TrainConfig::default() };
+            let config = TrainConfig { carry_state, ..augmented() };
             let mut unbroken = sampler(config.clone());
             let steps: Vec<_> = (1..=60).map(|step| unbroken.draw(step)).collect();
             assert_eq!(sampler(config.clone()).draw(60), steps[59]);

@@ -5,8 +5,10 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::Corpus;
-use crate::config::MelConfig;
-use crate::features::{Batch, CONTEXT, Item, MelSource};
+use super::speed::Speed;
+use crate::config::{MelConfig, TrainConfig};
+use crate::error::usage;
+use crate::features::{Batch, CONTEXT, Item, MelSource, Noise};
 
 /// An item before its samples are fetched.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,18 +17,21 @@ pub struct Span {
     pub slot: usize,
     /// An index into [`Corpus::clips`].
     pub clip: usize,
-    /// Counted from the start of the recording.
+    /// Counted from the start of the recording, as it is at this speed.
     pub first: usize,
     pub frames: usize,
     /// What the samples are multiplied by.
     pub gain: f32,
+    pub speed: Speed,
+    pub noise: Noise,
     /// False when it continues its slot's item of the step before, so that carried state is kept.
     pub starts_walk: bool,
 }
 
 impl Span {
     pub fn plain(slot: usize, clip: usize, frames: Range<usize>) -> Self {
-        Self { slot, clip, first: frames.start, frames: frames.len(), gain: 1.0, starts_walk: true }
+        let (first, speed, noise) = (frames.start, Speed::NORMAL, Noise::default());
+        Self { slot, clip, first, frames: frames.len(), gain: 1.0, speed, noise, starts_walk: true }
     }
 
     pub fn item(&self) -> Item {
@@ -42,32 +47,54 @@ impl Span {
     fn log_gain(&self, mel: &MelConfig) -> f32 {
         self.gain.abs().ln() * mel.power as f32 * mel.log.per_nat()
     }
-
-    fn amplify(&self, samples: &mut [f32]) {
-        if self.gain != 1.0 {
-            samples.iter_mut().for_each(|sample| *sample *= self.gain);
-        }
-    }
 }
 
 impl Corpus {
-    /// Carries stored mels when all input came from datasets and no gain alters them, and otherwise samples to analyze.
-    pub fn batch(&self, spans: &[Span]) -> Result<Batch> {
-        let hop = self.recipe.hop;
-        let mut wave = vec![0.0; spans.iter().map(|span| span.frames * hop + 2).sum()];
-        let mut rest = &mut wave[..];
-        for span in spans {
-            let own;
-            (own, rest) = rest.split_at_mut(span.frames * hop + 2);
-            let before_start = 2_usize.saturating_sub(span.first * hop);
-            let start = span.first * hop + before_start - 2;
-            self.clips[span.clip].samples()?.read(start as isize, &mut own[before_start..]);
-            span.amplify(own);
+    /// Refuses an augmentation that these clips cannot follow.
+    pub fn allow(&self, config: &TrainConfig) -> Result<()> {
+        if self.given.is_some() && config.speed_percent > 0.0 {
+            let cause = "train.speed_percent changes the audio's timing, which the mels of --mels cannot follow";
+            return Err(usage(cause, "add --set train.speed_percent=0"));
         }
-        let altered = spans.iter().any(|span| span.gain.abs() != 1.0);
-        let analyze = self.given.is_none() && (self.has_loose_audio || altered);
-        let mel = if analyze { self.frames_to_analyze(spans)? } else { self.stored_columns(spans)? };
-        Ok(Batch { items: spans.iter().map(Span::item).collect(), wave, mel })
+        Ok(())
+    }
+
+    /// Carries stored mels when all input came from datasets and nothing alters them, and otherwise samples to analyze.
+    pub fn batch(&self, spans: &[Span]) -> Result<Batch> {
+        let altered = spans.iter().any(|span| span.gain.abs() != 1.0 || span.speed != Speed::NORMAL);
+        let mut wave = Vec::with_capacity(spans.iter().map(|span| span.frames * self.recipe.hop + 2).sum());
+        let mel = if self.given.is_none() && (self.has_loose_audio || altered) {
+            self.frames_to_analyze(spans, &mut wave)?
+        } else {
+            for span in spans {
+                self.append(span, self.wave_range(span), &mut wave)?;
+                self.silence_before_start(span, &mut wave);
+            }
+            self.stored_columns(spans)?
+        };
+        let is_noisy = spans.iter().any(|span| !span.noise.is_silent());
+        let noise = spans.iter().filter(|_| is_noisy).map(|span| span.noise).collect();
+        Ok(Batch { items: spans.iter().map(Span::item).collect(), wave, mel, noise })
+    }
+
+    fn wave_range(&self, span: &Span) -> Range<isize> {
+        (span.first * self.recipe.hop) as isize - 2..((span.first + span.frames) * self.recipe.hop) as isize
+    }
+
+    fn append(&self, span: &Span, range: Range<isize>, samples: &mut Vec<f32>) -> Result<()> {
+        let start = samples.len();
+        samples.resize(start + range.len(), 0.0);
+        span.speed.read(self.clips[span.clip].samples()?, range.start, &mut samples[start..]);
+        if span.gain != 1.0 {
+            samples[start..].iter_mut().for_each(|sample| *sample *= span.gain);
+        }
+        Ok(())
+    }
+
+    /// A mel sees a clip mirrored at its start, but the classes do not. `wave` ends with this span.
+    fn silence_before_start(&self, span: &Span, wave: &mut [f32]) {
+        let (range, end) = (self.wave_range(span), wave.len());
+        wave[end - range.len()..][..(range.start..0).len()].fill(0.0);
     }
 
     fn stored_columns(&self, spans: &[Span]) -> Result<MelSource> {
@@ -88,18 +115,22 @@ impl Corpus {
         Ok(MelSource::Stored(columns))
     }
 
-    fn frames_to_analyze(&self, spans: &[Span]) -> Result<MelSource> {
+    /// Also fills `wave`, from the same samples, since changing their speed is the dearest part.
+    fn frames_to_analyze(&self, spans: &[Span], wave: &mut Vec<f32>) -> Result<MelSource> {
         let MelConfig { hop, n_fft, pad, .. } = self.recipe;
         let mut samples = Vec::with_capacity(spans.iter().map(|span| span.item().columns() * hop + n_fft).sum());
         let (mut starts, mut floors) = (Vec::new(), Vec::new());
         for span in spans {
-            let (clip, count, start) = (&self.clips[span.clip], span.item().columns(), samples.len());
-            let column = |index| span.column(index, self.recipe.columns(clip.record().samples));
-            samples.resize(start + (column(count - 1) - column(0)) * hop + n_fft, 0.0);
-            clip.samples()?.read((column(0) * hop) as isize - pad as isize, &mut samples[start..]);
-            span.amplify(&mut samples[start..]);
-            starts.extend((0..count).map(|index| (start + (column(index) - column(0)) * hop) as u32));
-            let floor = clip.record().floor.map_or(f32::NEG_INFINITY, |floor| floor + span.log_gain(&self.recipe));
+            let (record, count, own) = (self.clips[span.clip].record(), span.item().columns(), self.wave_range(span));
+            let columns = self.recipe.columns(span.speed.apply_to(&(0..record.samples)).end).max(1);
+            let frame = |index| (span.column(index, columns) * hop) as isize - pad as isize;
+            let needed = frame(0).min(own.start)..(frame(count - 1) + n_fft as isize).max(own.end);
+            let origin = samples.len() as isize - needed.start;
+            self.append(span, needed, &mut samples)?;
+            wave.extend_from_slice(&samples[(origin + own.start) as usize..][..own.len()]);
+            self.silence_before_start(span, wave);
+            starts.extend((0..count).map(|index| (origin + frame(index)) as u32));
+            let floor = record.floor.map_or(f32::NEG_INFINITY, |floor| floor + span.log_gain(&self.recipe));
             floors.resize(starts.len(), floor);
         }
         Ok(MelSource::Audio { samples, starts, floors })

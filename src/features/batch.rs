@@ -1,5 +1,6 @@
 //! A list of items, as the host sends it to a device and as a model reads it there. Items lie end to end, unpadded.
 
+use super::Noise;
 use crate::device::Buffer;
 
 /// Mel frames that the conditioner sees on each side of a frame edge.
@@ -41,6 +42,8 @@ pub struct Batch {
     /// For each item, the two samples before it (zeros before a clip's start) and then its `frames × hop` own.
     pub wave: Vec<f32>,
     pub mel: MelSource,
+    /// One for each item, or none at all.
+    pub noise: Vec<Noise>,
 }
 
 /// A batch on its device. A *row* is one sample of one item.

@@ -7,7 +7,7 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::analyzer::Analyzer;
-use super::{Batch, Features, MelBasis, MelSource};
+use super::{Batch, Features, MelBasis, MelSource, Noise};
 use crate::audio::MuLaw;
 use crate::config::{AudioConfig, MelConfig};
 use crate::device::{Buffer, Device};
@@ -20,6 +20,7 @@ const TASK_SAMPLES: usize = 8192;
 
 pub struct Extractor {
     mel: MelConfig,
+    classes: usize,
     engine: Engine,
     identity: Buffer<f32>,
     uploads: usize,
@@ -55,7 +56,7 @@ impl Extractor {
             #[cfg(feature = "cuda")]
             Device::Gpu(gpu) => Engine::Gpu(Box::new(GpuFeatures::new(gpu, mel, audio, &basis.bands, weights)?)),
         };
-        Ok(Self { mel: mel.clone(), engine, identity, uploads })
+        Ok(Self { mel: mel.clone(), classes, engine, identity, uploads })
     }
 
     /// `[classes, classes]`: row `c` is the one-hot form of class `c`.
@@ -77,9 +78,15 @@ impl Extractor {
         features.previous.set_len(rows)?;
         features.targets.set_len(rows)?;
         match &mut self.engine {
-            Engine::Cpu(pool, _, mu_law) => pool.install(|| classify(mu_law, &batch.wave, &lengths, features)),
+            Engine::Cpu(pool, _, mu_law) => pool.install(|| {
+                classify(mu_law, &batch.wave, &lengths, features);
+                disturb(&batch.noise, self.classes, &lengths, features.previous.host_mut());
+            }),
             #[cfg(feature = "cuda")]
-            Engine::Gpu(gpu) => gpu.classes(&batch.wave, &lengths, features.previous.gpu(), features.targets.gpu())?,
+            Engine::Gpu(gpu) => {
+                let noise = bytemuck::cast_slice(&batch.noise);
+                gpu.classes(&batch.wave, &lengths, noise, features.previous.gpu(), features.targets.gpu())?
+            }
         }
         match &batch.mel {
             MelSource::Stored(columns) => features.mel.assign(columns),
@@ -137,4 +144,12 @@ fn classify(mu_law: &MuLaw, mut wave: &[f32], lengths: &[usize], features: &mut 
         mu_law.encode(wave[1], &wave[2..], targets);
         previous[1..].copy_from_slice(&targets[..targets.len() - 1]);
     });
+}
+
+fn disturb(noise: &[Noise], classes: usize, lengths: &[usize], mut previous: &mut [u32]) {
+    for (noise, &length) in noise.iter().zip(lengths) {
+        let own;
+        (own, previous) = previous.split_at_mut(length);
+        noise.add_to(own, classes);
+    }
 }

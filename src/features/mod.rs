@@ -5,6 +5,7 @@ mod basis;
 mod batch;
 mod extractor;
 mod framing;
+mod noise;
 #[cfg(test)]
 mod tests;
 
@@ -13,3 +14,4 @@ pub use basis::MelBasis;
 pub use batch::{Batch, CONTEXT, Features, Item, MelSource};
 pub use extractor::{Extractor, SharedExtractor};
 pub use framing::{copy_reflected, window};
+pub use noise::Noise;

@@ -105,18 +105,20 @@ fn every_device_gives_the_same_classes_and_uploads_its_buffers_once() {
     {
         let (audio, mel) = (AudioConfig { bits, preemphasis }, MelConfig { hop, mels: 1, ..MelConfig::default() });
         let (mut wave, mut previous, mut targets) = (Vec::new(), Vec::new(), Vec::new());
-        for frames in frames {
+        let noise: Vec<Noise> = (0..frames.len() as u32).filter(|_| bits != 10).map(|key| Noise::new(key, 9.0)).collect();
+        for (item, frames) in frames.iter().enumerate() {
             let mut own: Vec<f32> = (0..frames * hop + 2).map(|_| random.within(1.1).powi(5)).collect();
             own[..2 * (frames % 2)].fill(0.0);
             let mut codes = vec![0; own.len() - 1];
             MuLaw::new(&audio).encode(own[0], &own[1..], &mut codes);
-            previous.extend_from_slice(&codes[..codes.len() - 1]);
             targets.extend_from_slice(&codes[1..]);
+            noise.get(item).copied().unwrap_or_default().add_to(&mut codes, audio.classes());
+            previous.extend_from_slice(&codes[..codes.len() - 1]);
             wave.extend(own);
         }
         let items: Vec<Item> = frames.iter().enumerate().map(|(slot, &frames)| Item { slot, frames }).collect();
         let stored = vec![0.5; items.iter().map(Item::columns).sum()];
-        let batch = Batch { items, wave, mel: MelSource::Stored(stored.clone()) };
+        let batch = Batch { items, wave, mel: MelSource::Stored(stored.clone()), noise };
         for device in test_devices() {
             let mut extractor = Extractor::new(&device, &mel, &audio).unwrap();
             let mut features = Features::empty(&device).unwrap();

@@ -129,12 +129,15 @@ fn damaged(folder: &Path, what: &str) -> anyhow::Error {
 impl Samples<'_> {
     /// Fills `out` from position `start`, mirroring the clip at its ends.
     pub fn read(self, start: isize, out: &mut [f32]) {
+        const BLOCK: usize = 2048;
         match self {
             Self::Float(samples) => copy_reflected(samples, start, out),
             Self::Pcm16(samples) => {
-                let mut integers = vec![0; out.len()];
-                copy_reflected(samples, start, &mut integers);
-                out.iter_mut().zip(integers).for_each(|(out, integer)| *out = f32::from(integer) / PCM16_SCALE);
+                let mut integers = [0; BLOCK];
+                for (start, out) in (start..).step_by(BLOCK).zip(out.chunks_mut(BLOCK)) {
+                    copy_reflected(samples, start, &mut integers[..out.len()]);
+                    out.iter_mut().zip(&integers).for_each(|(out, &integer)| *out = f32::from(integer) / PCM16_SCALE);
+                }
             }
         }
     }

@@ -1,7 +1,15 @@
 // Mu-law classes and log-mel columns. Both are so little work that they can afford double precision.
 #include "ptx.cuh"
 
+// As `Noise::add_to`.
+DEVICE unsigned add_noise(unsigned code, unsigned key, int scale, unsigned time, unsigned class_count) {
+    unsigned x = hash32(key, time);
+    int sum = (x & 255) + (x >> 8 & 255) + (x >> 16 & 255) + (x >> 24);
+    return min(max(int(code) + (((sum - 510) * scale + 0x8000) >> 16), 0), int(class_count) - 1);
+}
+
 // One thread for each sample of the wave. Item i lies at bounds[i] .. bounds[i + 1], and begins two samples early.
+// After the bounds come each item's noise key and scale.
 extern "C" __global__ void classes(const float *wave, const unsigned *bounds, unsigned items, unsigned class_count,
                                    const double *preemphasis, unsigned *previous, unsigned *targets) {
     wait_for_previous_kernel();
@@ -18,7 +26,9 @@ extern "C" __global__ void classes(const float *wave, const unsigned *bounds, un
     unsigned code = unsigned((copysign(log1p(mu * fabs(x)), x) / log1p(mu) + 1) / 2 * mu + 0.5);
     unsigned next_row = i - 2 * item - 1;
     if (i > bounds[item] + 1) targets[next_row - 1] = code;
-    if (i + 1 < bounds[item + 1]) previous[next_row] = code;
+    const unsigned *noise = bounds + items + 1 + 2 * item;
+    if (i + 1 < bounds[item + 1])
+        previous[next_row] = add_noise(code, noise[0], noise[1], i - bounds[item] - 1, class_count);
 }
 
 struct Recipe {

@@ -99,11 +99,13 @@ impl GpuFeatures {
         })
     }
 
-    /// `wave` holds items of these `lengths`, each after the two samples before it.
+    /// `wave` holds items of these `lengths`, each after the two samples before it. `noise` holds each one's key and
+    /// scale, or nothing.
     pub fn classes(
         &mut self,
         wave: &[f32],
         lengths: &[usize],
+        noise: &[u32],
         previous: &GpuBuffer<u32>,
         targets: &GpuBuffer<u32>,
     ) -> Result<()> {
@@ -113,6 +115,8 @@ impl GpuFeatures {
         for length in lengths {
             bounds.push(bounds[bounds.len() - 1] + *length as u32 + 2);
         }
+        bounds.extend(noise);
+        bounds.resize(3 * lengths.len() + 1, 0);
         self.send(wave, &bounds)?;
         let arguments: [&dyn Argument; 7] = [
             &self.samples.ptr(),
