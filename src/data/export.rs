@@ -74,7 +74,7 @@ fn create(path: &Path, element: &str, shape: &str) -> io::Result<BufWriter<File>
     Ok(file)
 }
 
-fn write_mel(path: &Path, mel: &[f32], mels: usize) -> io::Result<()> {
+pub(super) fn write_mel(path: &Path, mel: &[f32], mels: usize) -> io::Result<()> {
     let mut file = create(path, "<f4", &format!("({mels}, {})", mel.len() / mels))?;
     let mut row = Vec::new();
     for band in 0..mels {

@@ -1,1 +1,138 @@
+//! `melwave preprocess`.
 
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::support::{Melwave, binary, in_checkout, melwave, write_tone};
+
+/// A scratch folder with three clips under `wavs`.
+fn scratch() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, seconds) in [("a.wav", 0.5), ("b.1.wav", 0.2), ("deep/c.wav", 0.3)] {
+        write_tone(folder.path().join("wavs").join(name), seconds);
+    }
+    folder
+}
+
+fn read_npy<T: npyz::Deserialize>(path: PathBuf) -> (Vec<u64>, Vec<T>) {
+    let file = npyz::NpyFile::new(File::open(path).unwrap()).unwrap();
+    (file.shape().to_vec(), file.into_vec().unwrap())
+}
+
+fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = walkdir::WalkDir::new(folder).into_iter().map(|entry| entry.unwrap().into_path());
+    paths.map(|path| (path.strip_prefix(folder).unwrap().into(), fs::read(path).unwrap_or_default())).collect()
+}
+
+/// melwave under a limit on the size of files. Passing it is an error like a full disk's, or else ends the process.
+fn with_small_disk(folder: &TempDir, survives: bool) -> Melwave {
+    let script = format!("{} ulimit -c 0; ulimit -f 16; exec \"$0\" \"$@\"", if survives { "trap '' XFSZ;" } else { "" });
+    let mut command = Command::new("sh");
+    command.current_dir(folder).args(["-c", &script]).arg(binary());
+    Melwave(command)
+}
+
+#[test]
+fn exports_have_the_promised_names_shapes_and_types() {
+    let folder = scratch();
+    let result = melwave(&folder).line("preprocess wavs --out set --recipe hifigan --one-hot --device-ids cpu").json();
+    assert_eq!(result, json!({ "clips": 3, "seconds": 1.0, "devices": [{ "id": "cpu", "clips": 3 }], "skipped": [] }));
+    let set = folder.path().join("set");
+    for (name, samples) in [("a", 11025), ("b.1", 4410), ("deep/c", 6615)] {
+        assert_eq!(read_npy::<f32>(set.join(format!("mel/{name}.npy"))).0, [80, samples / 256]);
+        let (_, codes) = read_npy::<u8>(set.join(format!("codes/{name}.npy")));
+        let (shape, one_hot) = read_npy::<u8>(set.join(format!("one_hot/{name}.npy")));
+        assert_eq!((shape, codes.len() as u64), (vec![samples, 256], samples));
+        let is_one_hot = |(row, code): (&[u8], u8)| row.iter().zip(0..=255).all(|(&x, at)| x == u8::from(at == code));
+        assert!(one_hot.chunks(256).zip(codes).all(is_one_hot));
+    }
+    melwave(&folder).line("preprocess wavs --out set --npy --set audio.bits=10 --set mel.mels=20").ok();
+    assert_eq!(read_npy::<f32>(set.join("mel/a.npy")).0, [20, 44]);
+    assert!(read_npy::<i16>(set.join("codes/a.npy")).1.iter().any(|&code| code > 600));
+    assert!(!set.join("one_hot").exists());
+}
+
+#[test]
+fn devices_share_the_clips_and_a_dataset_is_an_input() {
+    let folder = scratch();
+    melwave(&folder).line("preprocess wavs --out one --npy --device-ids cpu").ok();
+    let result = melwave(&folder).line("preprocess one --out three --npy --device-ids cpu:0,cpu:1,cpu:2").json();
+    assert!(result["devices"].as_array().unwrap().iter().map(|device| &device["clips"]).eq(&[1, 1, 1]));
+    for part in ["mel", "codes"] {
+        assert!(contents(&folder.path().join("one").join(part)) == contents(&folder.path().join("three").join(part)));
+    }
+    let refusal = melwave(&folder).line("preprocess one --out other --recipe hifigan").fails(2);
+    assert!(refusal.contains("has another mel recipe (tacotron2): mel.pad is 512, not 384"), "{refusal}");
+}
+
+#[test]
+fn a_bad_file_is_skipped_with_its_reason_unless_strict() {
+    let folder = scratch();
+    fs::write(folder.path().join("wavs/\"empty\".wav"), "").unwrap();
+    assert!(melwave(&folder).line("preprocess wavs --out set --strict").fails(1).contains("\"empty\".wav"));
+    assert!(!folder.path().join("set").exists());
+    let result = melwave(&folder).line("preprocess wavs --out set").json();
+    assert_eq!((&result["clips"], &result["skipped"][0]["path"]), (&json!(3), &json!("wavs/\"empty\".wav")));
+    assert!(result["skipped"][0]["reason"].as_str().unwrap().contains("empty"));
+}
+
+#[test]
+fn nothing_but_an_earlier_dataset_is_replaced() {
+    let folder = scratch();
+    melwave(&folder).line("preprocess wavs --out set").ok();
+    let before = contents(folder.path());
+    for arguments in ["wavs --out wavs", "wavs --out wavs/a.wav", "set --out set", "wavs wavs/a.wav --out new"] {
+        melwave(&folder).arg("preprocess").line(arguments).fails(2);
+    }
+    assert!(contents(folder.path()) == before);
+}
+
+#[test]
+fn a_full_disk_or_a_second_writer_leaves_the_earlier_dataset_as_it_was() {
+    let folder = scratch();
+    melwave(&folder).line("preprocess wavs/a.wav --out set --npy").ok();
+    let before = contents(folder.path());
+    for out in ["set", "new"] {
+        assert!(with_small_disk(&folder, true).line("preprocess wavs --out").arg(out).fails(1).contains("free some space"));
+    }
+    let first_writer = File::open(folder.path().join("set")).unwrap();
+    first_writer.lock().unwrap();
+    assert!(melwave(&folder).line("preprocess wavs --out set").fails(1).contains("another melwave is writing"));
+    assert!(contents(folder.path()) == before);
+}
+
+#[test]
+fn a_folder_that_cannot_be_written_is_named() {
+    let folder = scratch();
+    let locked = folder.path().join("locked");
+    fs::create_dir(&locked).unwrap();
+    fs::set_permissions(&locked, fs::Permissions::from_mode(0o555)).unwrap();
+    // Permissions do not stop root, but a file in the way does.
+    let out = if File::create(locked.join("file")).is_ok() { "locked/file/set" } else { "locked/set" };
+    assert!(melwave(&folder).line("preprocess wavs --out").arg(out).fails(1).contains(&format!("cannot write in {out}")));
+}
+
+#[test]
+fn a_killed_preprocess_is_no_dataset_and_can_be_run_again() {
+    let folder = scratch();
+    let killed = with_small_disk(&folder, false).line("preprocess wavs --out set").0.output().unwrap();
+    assert_eq!(killed.status.code(), None);
+    assert!(melwave(&folder).line("preprocess set --out copy").fails(1).contains("not a finished dataset"));
+    melwave(&folder).line("preprocess wavs --out set").ok();
+    assert_eq!(fs::read_dir(folder.path().join("set")).unwrap().count(), 1);
+    assert_eq!(melwave(&folder).line("preprocess set --out copy").json()["clips"], 3);
+}
+
+#[test]
+#[ignore = "needs Python with torchaudio"]
+fn pytorch_accepts_the_mels_and_codes_of_every_recipe() {
+    let mut check = Command::new("python3");
+    check.arg(in_checkout("peer/check_features.py")).arg(binary()).arg(in_checkout("data/demo")).arg("cpu");
+    assert!(check.status().unwrap().success());
+}

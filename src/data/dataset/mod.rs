@@ -1,6 +1,8 @@
 //! Decoded clips and their mels in one memory-mapped file: a header, each clip's sections, and an index.
 
 mod format;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::fs::File;

@@ -1,5 +1,5 @@
 // Mu-law classes and log-mel columns. Both are so little work that they can afford double precision.
-#include "ptx.cuh"
+#include "random.cuh"
 
 // As `Noise::add_to`.
 DEVICE unsigned add_noise(unsigned code, unsigned key, int scale, unsigned time, unsigned class_count) {
