@@ -1,18 +1,25 @@
 //! Log-mel columns on one CPU thread.
 
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2};
 use std::ops::Range;
 use std::sync::Arc;
 
+use realfft::num_complex::Complex;
 use realfft::{RealFftPlanner, RealToComplex};
 
 use super::MelBasis;
 use super::framing::{copy_reflected, precise_window};
 use crate::config::MelConfig;
 use crate::device::Buffer;
+use crate::kernels::cpu::Isa;
+use crate::kernels::cpu::simd::dispatch;
 
 /// Frames of a whole clip are transformed this many at a time, so that memory does not grow with the clip.
 const CHUNK_COLUMNS: usize = 2048;
+/// The basis is applied to this many frames side by side.
+const TILE: usize = 16;
 
+/// The transform is in double precision: in single, rounding would show above the lowest floors.
 pub struct Analyzer {
     config: MelConfig,
     bands: Vec<Range<usize>>,
@@ -34,27 +41,80 @@ impl Analyzer {
 
     /// Writes `[columns, mels]` as [`MelSource::Audio`](super::MelSource::Audio) describes.
     pub fn columns(&self, samples: &[f32], starts: &[u32], floors: &[f32], out: &mut [f32]) {
-        let config = &self.config;
+        let (isa, mels) = (Isa::best(), self.config.mels);
         let (mut frame, mut spectrum) = (self.fft.make_input_vec(), self.fft.make_output_vec());
-        let (mut scratch, mut levels) = (self.fft.make_scratch_vec(), vec![0.0; config.bins()]);
-        let ceiling = config.largest_energy();
-        for ((column, &start), &floor) in out.chunks_mut(config.mels).zip(starts).zip(floors) {
-            for ((slot, &sample), weight) in frame.iter_mut().zip(&samples[start as usize..]).zip(&self.window) {
-                *slot = f64::from(sample) * weight;
+        let used_bins = self.bands.iter().map(|bins| bins.end).max().unwrap_or(0);
+        let (mut scratch, mut levels) = (self.fft.make_scratch_vec(), vec![0.0; used_bins]);
+        let mut tile = vec![[0.0; TILE]; used_bins];
+        let tiles = out.chunks_mut(TILE * mels).zip(starts.chunks(TILE)).zip(floors.chunks(TILE));
+        // Plain loops, which the compiler turns into the vectors of each instruction set.
+        dispatch!(isa, |_simd| for ((out, starts), floors) in tiles {
+            for (lane, &start) in starts.iter().enumerate() {
+                self.apply_window(&samples[start as usize..], &mut frame);
+                self.fft.process_with_scratch(&mut frame, &mut spectrum, &mut scratch).expect("the plan made them");
+                self.measure(&spectrum, &mut levels);
+                for (lanes, &level) in tile.iter_mut().zip(&levels) {
+                    lanes[lane % TILE] = level;
+                }
             }
-            self.fft.process_with_scratch(&mut frame, &mut spectrum, &mut scratch).expect("the plan made the buffers");
-            for (level, bin) in levels.iter_mut().zip(&spectrum) {
-                let power = (bin.norm_sqr() + config.epsilon) as f32;
-                *level = if config.power == 1 { power.sqrt() } else { power };
+            self.sum_bands(&tile, out);
+            for (column, &floor) in out.chunks_mut(mels).zip(floors) {
+                self.compress(column, floor);
             }
-            let mut weights = self.weights.host().iter();
-            for (value, bins) in column.iter_mut().zip(&self.bands) {
-                let energy: f32 = levels[bins.clone()].iter().zip(&mut weights).map(|(a, b)| a * b).sum();
-                let logarithm = energy.max(config.floor as f32).min(ceiling).ln() * config.log.per_nat();
-                *value = (logarithm.max(floor) + config.shift as f32) * config.factor as f32;
+        });
+    }
+
+    #[inline(always)]
+    fn apply_window(&self, samples: &[f32], frame: &mut [f64]) {
+        for ((slot, &sample), weight) in frame.iter_mut().zip(samples).zip(&self.window) {
+            *slot = f64::from(sample) * weight;
+        }
+    }
+
+    #[inline(always)]
+    fn measure(&self, spectrum: &[Complex<f64>], levels: &mut [f32]) {
+        let MelConfig { epsilon, power: exponent, .. } = self.config;
+        for (level, bin) in levels.iter_mut().zip(spectrum) {
+            let power = (bin.norm_sqr() + epsilon) as f32;
+            *level = if exponent == 1 { power.sqrt() } else { power };
+        }
+    }
+
+    #[inline(always)]
+    fn sum_bands(&self, tile: &[[f32; TILE]], out: &mut [f32]) {
+        let mut weights = self.weights.host().iter();
+        for (band, bins) in self.bands.iter().enumerate() {
+            let mut energies = [0.0; TILE];
+            for (levels, weight) in tile[bins.clone()].iter().zip(&mut weights) {
+                for (energy, level) in energies.iter_mut().zip(levels) {
+                    *energy += level * weight;
+                }
+            }
+            for (value, energy) in out[band..].iter_mut().step_by(self.bands.len()).zip(energies) {
+                *value = energy;
             }
         }
     }
+
+    #[inline(always)]
+    fn compress(&self, column: &mut [f32], lowest: f32) {
+        let config = &self.config;
+        let (floor, ceiling, per_nat) = (config.floor as f32, config.largest_energy(), config.log.per_nat());
+        let (shift, factor) = (config.shift as f32, config.factor as f32);
+        for value in column {
+            *value = ((ln(value.max(floor).min(ceiling)) * per_nat).max(lowest) + shift) * factor;
+        }
+    }
+}
+
+/// The logarithm of a positive, normal number, without the library call that would keep a loop scalar.
+#[inline(always)]
+fn ln(x: f32) -> f32 {
+    let exponent = (x.to_bits() as i32 - FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+    let mantissa = f32::from_bits((x.to_bits() as i32 - (exponent << 23)) as u32);
+    let ratio = (mantissa - 1.0) / (mantissa + 1.0);
+    let square = ratio * ratio;
+    exponent as f32 * LN_2 + ratio * (2.0 + square * (2.0 / 3.0 + square * (2.0 / 5.0 + square * (2.0 / 7.0))))
 }
 
 /// Hands `each` the columns of a whole clip, a chunk at a time, as padded samples, starts and floors.
