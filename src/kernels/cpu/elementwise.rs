@@ -1,0 +1,229 @@
+//! Kernels that treat each value of a tile alike. A *slope* is the gradient of the loss with respect to a value.
+
+use super::simd::{Simd, Vector, dispatch};
+use super::{Element, Isa, View, ViewMut};
+use crate::random::hash32;
+
+/// `elementwise!(isa, |simd; inputs; outputs| { body })` runs `body` over views of one shape. Within it, the name of
+/// each view stands for one of its vectors, and what the outputs hold at its end is stored. A name after `simd`
+/// receives the row's index.
+macro_rules! elementwise {
+    ($isa:expr, |$simd:ident $(, $row:ident)?; $($input:ident),*; $($output:ident),+| $body:block) => {{
+        use $crate::kernels::cpu::simd::{Element, dispatch};
+        $(let $output = $crate::kernels::cpu::ViewMut::into_view($output);)+
+        let shapes = [$(($output.height(), $output.width()),)+ $(($input.height(), $input.width()),)*];
+        let (rows, columns) = shapes[0];
+        assert!(shapes.iter().all(|&shape| shape == (rows, columns)));
+        assert!(columns.is_multiple_of($crate::kernels::cpu::matrix::GRAIN));
+        dispatch!($isa, |$simd| {
+            // Copies, which the compiler knows that no store can change.
+            let ($($input,)* $($output,)+) = ($($input,)* $($output,)+);
+            let (rows, columns) = (rows, columns);
+            for row in 0..rows {
+                $(let $row = row;)?
+                let mut column = 0;
+                while column < columns {
+                    // SAFETY: every view has this row and these columns, and the outputs were borrowed exclusively.
+                    #[allow(unused_assignments, reason = "an output that is only written is never loaded")]
+                    unsafe {
+                        let mut results = {
+                            $(let $input = Element::read($simd, $input.at(row, column));)*
+                            $(let mut $output = Element::read($simd, $output.at(row, column));)+
+                            $body;
+                            [$($output,)+].into_iter()
+                        };
+                        $(Element::write($simd, $output.at(row, column).cast_mut(), results.next().unwrap());)+
+                    }
+                    column += $simd.lanes();
+                }
+            }
+        })
+    }};
+}
+pub(super) use elementwise;
+
+pub fn convert<A: Element, B: Element>(isa: Isa, values: View<A>, out: ViewMut<B>) {
+    elementwise!(isa, |simd; values; out| { out = values });
+}
+
+pub fn add<E: Element>(isa: Isa, left: View<E>, right: View<f32>, out: ViewMut<E>) {
+    elementwise!(isa, |simd; left, right; out| { out = left + right });
+}
+
+pub fn accumulate<E: Element>(isa: Isa, values: View<E>, sum: ViewMut<f32>) {
+    elementwise!(isa, |simd; values; sum| { sum = sum + values });
+}
+
+pub fn relu<E: Element>(isa: Isa, values: View<f32>, out: ViewMut<E>) {
+    elementwise!(isa, |simd; values; out| { out = values.max(simd.splat(0.0)) });
+}
+
+/// `active` is what [`relu`] gave.
+pub fn relu_backward<E: Element>(isa: Isa, slopes: View<f32>, active: View<E>, out: ViewMut<E>) {
+    elementwise!(isa, |simd; slopes, active; out| { out = slopes.where_positive(active) });
+}
+
+pub fn tanh(isa: Isa, values: ViewMut<f32>) {
+    elementwise!(isa, |simd; ; values| { values = simd.tanh(values) });
+}
+
+/// `results` is what [`tanh`] gave.
+pub fn tanh_backward(isa: Isa, results: View<f32>, slopes: ViewMut<f32>) {
+    elementwise!(isa, |simd; results; slopes| { slopes = slopes * (simd.splat(1.0) - results * results) });
+}
+
+/// WaveNet's gate, `tanh(a) × sigmoid(b)` of `sums = [a, b]`. The sigmoid is kept for the backward pass.
+pub fn gate<E: Element>(isa: Isa, sums: View<f32>, gated: ViewMut<E>, opening: ViewMut<E>) {
+    let [signal, gate] = sums.groups();
+    elementwise!(isa, |simd; signal, gate; gated, opening| { (gated, opening) = simd.gated_tanh(signal, gate) });
+}
+
+pub fn gate_backward<E: Element>(isa: Isa, slopes: View<f32>, gated: View<E>, opening: View<E>, out: ViewMut<E>) {
+    let [signal, gate] = out.groups();
+    elementwise!(isa, |simd; slopes, gated, opening; signal, gate| {
+        // The tanh is `gated / opening`, and the sigmoid here never reaches zero.
+        signal = slopes * (opening - gated * (gated / opening));
+        gate = slopes * gated * (simd.splat(1.0) - opening);
+    });
+}
+
+/// One LSTM step from `sums`, in the order input, forget, candidate, output. `gates` keeps their activations.
+pub fn cell<E: Element>(isa: Isa, sums: View<f32>, memory: ViewMut<f32>, gates: ViewMut<E>, hidden: ViewMut<f32>) {
+    let ([to_input, to_forget, to_candidate, to_output], [input, forget, candidate, output]) =
+        (sums.groups(), gates.groups());
+    elementwise!(isa, |simd; to_input, to_forget, to_candidate, to_output; input, forget, candidate, output, memory, hidden| {
+        (input, forget, output) = (simd.sigmoid(to_input), simd.sigmoid(to_forget), simd.sigmoid(to_output));
+        candidate = simd.tanh(to_candidate);
+        memory = forget.mul_add(memory, input * candidate);
+        hidden = output * simd.tanh(memory);
+    });
+}
+
+/// Replaces `gates` by the slopes of their sums, and takes `memory_slopes` back by one step.
+pub fn cell_backward<E: Element>(
+    isa: Isa,
+    hidden_slopes: View<f32>,
+    [before, after]: [View<f32>; 2],
+    memory_slopes: ViewMut<f32>,
+    gates: ViewMut<E>,
+) {
+    let [input, forget, candidate, output] = gates.groups();
+    elementwise!(isa, |simd; hidden_slopes, before, after; input, forget, candidate, output, memory_slopes| {
+        let (one, squashed) = (simd.splat(1.0), simd.tanh(after));
+        let through_output = hidden_slopes * output;
+        let slopes = through_output.mul_add(one - squashed * squashed, memory_slopes);
+        let through_input = slopes * input;
+        memory_slopes = slopes * forget;
+        (input, candidate) = (through_input * candidate * (one - input), through_input * (one - candidate * candidate));
+        forget = memory_slopes * before * (one - forget);
+        output = through_output * squashed * (one - output);
+    });
+}
+
+/// Where the rows of a tile lie within one frame: row `r` is `(first + r) / hop` of the way from edge to edge.
+#[derive(Clone, Copy)]
+pub struct Phase {
+    pub first: usize,
+    pub hop: usize,
+}
+
+impl Phase {
+    /// The share of the later edge in the first row, and its growth with each row.
+    fn line(self) -> (f32, f32) {
+        (self.first as f32 / self.hop as f32, 1.0 / self.hop as f32)
+    }
+}
+
+/// Fills `out` with the straight line between the two rows of `edges`.
+pub fn interpolate(isa: Isa, edges: View<f32>, phase: Phase, out: ViewMut<f32>) {
+    let [earlier, later] = [0, 1].map(|edge| View::repeat(edges.row(edge), out.view().height()));
+    let (first, growth) = phase.line();
+    elementwise!(isa, |simd, row; earlier, later; out| {
+        out = simd.splat(first + row as f32 * growth).mul_add(later - earlier, earlier);
+    });
+}
+
+/// Adds to each of the two rows of `edges` its share of `slopes`.
+pub fn interpolate_backward<E: Element>(isa: Isa, slopes: View<E>, phase: Phase, mut edges: ViewMut<f32>) {
+    let (first, growth) = phase.line();
+    dispatch!(isa, |simd| for column in (0..slopes.width()).step_by(2 * simd.lanes()) {
+        let (mut share, mut totals, mut later) = (simd.splat(first), [simd.splat(0.0); 2], [simd.splat(0.0); 2]);
+        let strip = slopes.columns(column..column + 2 * simd.lanes());
+        for row in 0..strip.height() {
+            for half in 0..2 {
+                let slopes = simd.load(&strip.row(row)[half * simd.lanes()..]);
+                (totals[half], later[half]) = (totals[half] + slopes, share.mul_add(slopes, later[half]));
+            }
+            share = share + simd.splat(growth);
+        }
+        for half in 0..2 {
+            for (edge, part) in [totals[half] - later[half], later[half]].into_iter().enumerate() {
+                let sum = &mut edges.row(edge)[column + half * simd.lanes()..];
+                simd.store(sum, simd.load(sum) + part);
+            }
+        }
+    });
+}
+
+/// Adds all rows of `values` to `sums`: the gradient of a bias.
+pub fn add_rows<E: Element>(isa: Isa, values: View<E>, sums: &mut [f32]) {
+    dispatch!(isa, |simd| for column in (0..values.width()).step_by(2 * simd.lanes()) {
+        let (strip, mut totals) = (values.columns(column..column + 2 * simd.lanes()), [simd.splat(0.0); 2]);
+        for row in 0..strip.height() {
+            for (half, total) in totals.iter_mut().enumerate() {
+                *total = *total + simd.load(&strip.row(row)[half * simd.lanes()..]);
+            }
+        }
+        for (half, total) in totals.into_iter().enumerate() {
+            let sum = &mut sums[column + half * simd.lanes()..];
+            simd.store(sum, simd.load(sum) + total);
+        }
+    });
+}
+
+/// Row `r` of `sum` gains row `indices[r]` of `table`.
+pub fn gather(isa: Isa, table: View<f32>, indices: &[u32], mut sum: ViewMut<f32>) {
+    dispatch!(isa, |simd| for (row, &index) in indices.iter().enumerate() {
+        add_slice(simd, table.row(index as usize), sum.row(row));
+    });
+}
+
+/// Row `indices[r]` of `table` gains row `r` of `values`.
+pub fn scatter<E: Element>(isa: Isa, values: View<E>, indices: &[u32], mut table: ViewMut<f32>) {
+    dispatch!(isa, |simd| for (row, &index) in indices.iter().enumerate() {
+        add_slice(simd, values.row(row), table.row(index as usize));
+    });
+}
+
+#[inline(always)]
+fn add_slice<S: Simd, E: Element>(simd: S, values: &[E], sums: &mut [f32]) {
+    assert_eq!(values.len(), sums.len());
+    for (values, sums) in values.chunks_exact(S::LANES).zip(sums.chunks_exact_mut(S::LANES)) {
+        simd.store(sums, simd.load(sums) + simd.load(values));
+    }
+}
+
+/// One item's dropout after one layer.
+#[derive(Clone, Copy)]
+pub struct Dropout {
+    pub key: u32,
+    pub probability: f64,
+    /// The count of real units, which may be less than a tile's width.
+    pub units: usize,
+}
+
+impl Dropout {
+    /// Scales or zeroes `values`, whose first row is at `time`. The same mask serves their slopes.
+    pub fn apply(self, isa: Isa, time: usize, mut values: ViewMut<f32>) {
+        let threshold = (self.probability * 2f64.powi(32)).ceil() as u32;
+        let scale = (1.0 - self.probability).recip() as f32;
+        // The compiler makes vectors of this loop by itself.
+        dispatch!(isa, |_simd| for row in 0..values.view().height() {
+            let first = ((time + row) * self.units) as u32;
+            for (unit, value) in values.row(row).iter_mut().enumerate() {
+                let kept = hash32(self.key, first.wrapping_add(unit as u32)) >= threshold;
+                *value *= if kept { scale } else { 0.0 };
+            }
+        });
+    }
+}

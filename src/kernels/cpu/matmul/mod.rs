@@ -1,0 +1,221 @@
+//! Matrix products on one thread, with operands in f32 or bf16 and sums in f32.
+
+mod block;
+mod operands;
+
+use std::ops::Range;
+
+use self::block::{Block, Run, WIDEST_PANEL, panel_width};
+use self::operands::panels;
+pub use self::operands::{Packed, Stacked};
+use super::prefetch::Wishes;
+use super::{Element, Isa, View, ViewMut};
+
+/// Words of the sum that are taken at once, so that their stretch of a panel stays in the first-level cache.
+const BLOCK_DEPTH: usize = 128;
+const MOST_RUNS: usize = 8;
+
+static ZEROS: [f32; WIDEST_PANEL] = [0.0; WIDEST_PANEL];
+
+/// What a product is added to.
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    Zero,
+    /// The same bias in every row.
+    Row(&'a [f32]),
+    /// What the output holds already.
+    Output,
+}
+
+/// One thread's matrix kernel.
+pub struct Multiplier {
+    pub isa: Isa,
+    panel_width: usize,
+    wishes: Wishes,
+}
+
+impl Multiplier {
+    pub fn new(isa: Isa) -> Self {
+        Self { isa, panel_width: panel_width(isa), wishes: Wishes::default() }
+    }
+
+    /// Drops what has not been prefetched yet.
+    pub fn forget_prefetches(&mut self) {
+        self.wishes.clear();
+    }
+
+    /// Has the coming products fetch as many rows again as `tile` has, from just after it.
+    pub fn prefetch_after<E: Element>(&mut self, tile: View<E>) {
+        self.wishes.push(tile.at(tile.height(), 0).addr(), tile.height() * tile.stride() * size_of::<E>());
+    }
+
+    /// `out = start + Σ inputs × weights`, over at least one term.
+    pub fn multiply<E: Element>(&mut self, terms: &[(View<E>, &Packed<E>)], start: Start, mut out: ViewMut<f32>) {
+        let (rows, columns) = (out.view().height(), out.view().width());
+        for (inputs, weights) in terms {
+            assert_eq!((inputs.height(), inputs.width()), (rows, weights.depth * E::PER_WORD));
+            assert_eq!((weights.columns, weights.panel_width), (columns, self.panel_width));
+            assert!(inputs.stride().is_multiple_of(E::PER_WORD));
+        }
+        for panel in panels(columns, self.panel_width) {
+            let runs = terms.iter().map(|(inputs, weights)| Run {
+                left: inputs.at(0, 0).cast(),
+                row_stride: inputs.stride() / E::PER_WORD,
+                left_step: 1,
+                right: weights.panel(&panel).as_ptr(),
+                right_step: panel.len(),
+                depth: weights.depth,
+            });
+            // SAFETY: the assertions above hold each run to the rows of `inputs` and to one panel of `weights`.
+            unsafe { self.sum_runs::<E>(runs, start, &mut out, panel.clone()) };
+        }
+    }
+
+    /// `sum += slopesᵀ × inputs`: the gradient of `[outputs, inputs]` weights.
+    pub fn add_gradient<E: Element>(&mut self, slopes: Stacked<E>, inputs: Stacked<E>, mut sum: ViewMut<f32>) {
+        let (slopes, inputs) = (slopes.words, inputs.words);
+        assert_eq!(slopes.height(), inputs.height());
+        assert_eq!((sum.view().height(), sum.view().width()), (slopes.width(), inputs.width()));
+        for panel in panels(inputs.width(), self.panel_width) {
+            let run = Run {
+                left: slopes.at(0, 0),
+                row_stride: 1,
+                left_step: slopes.stride(),
+                right: inputs.at(0, panel.start),
+                right_step: inputs.stride(),
+                depth: inputs.height(),
+            };
+            // SAFETY: the assertions above hold the run to `slopes` and to one panel of `inputs`.
+            unsafe { self.sum_runs::<E>([run].into_iter(), Start::Output, &mut sum, panel) };
+        }
+    }
+
+    /// Cuts long runs and joins short ones into blocks of [`BLOCK_DEPTH`].
+    ///
+    /// # Safety
+    /// Each run must be readable for the rows of `out` and the columns of `panel`.
+    unsafe fn sum_runs<E: Element>(
+        &mut self,
+        runs: impl Iterator<Item = Run>,
+        mut start: Start,
+        out: &mut ViewMut<f32>,
+        panel: Range<usize>,
+    ) {
+        let out = out.columns(panel.clone());
+        let (place, out_stride) = (out.view().at(0, 0), out.view().stride());
+        let mut pieces = runs.flat_map(cut).peekable();
+        while let Some(first) = pieces.next() {
+            let (mut runs, mut count, mut depth) = ([first; MOST_RUNS], 1, first.depth);
+            while let Some(run) = pieces.next_if(|run| count < MOST_RUNS && depth + run.depth <= BLOCK_DEPTH) {
+                (runs[count], count, depth) = (run, count + 1, depth + run.depth);
+            }
+            let (start, start_stride) = match std::mem::replace(&mut start, Start::Output) {
+                Start::Zero => (ZEROS.as_ptr(), 0),
+                Start::Row(bias) => (bias[panel.clone()].as_ptr(), 0),
+                Start::Output => (place, out_stride),
+            };
+            let block = Block {
+                runs: &runs[..count],
+                pairs: E::PER_WORD == 2,
+                rows: out.view().height(),
+                columns: panel.len(),
+                start,
+                start_stride,
+                out: place.cast_mut(),
+                out_stride,
+            };
+            // SAFETY: the caller vouches for the runs; `start` has the panel's columns; `out` is borrowed exclusively.
+            unsafe { block.compute(self.isa, &mut self.wishes) };
+        }
+    }
+}
+
+fn cut(run: Run) -> impl Iterator<Item = Run> {
+    (0..run.depth).step_by(BLOCK_DEPTH).map(move |first| Run {
+        left: run.left.wrapping_add(first * run.left_step),
+        right: run.right.wrapping_add(first * run.right_step),
+        depth: BLOCK_DEPTH.min(run.depth - first),
+        ..run
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use half::bf16;
+
+    use super::*;
+    use crate::kernels::cpu::{Matrix, elementwise};
+    use crate::random::Random;
+
+    /// Small integers, so that every product is exact in both precisions.
+    fn integers(random: &mut Random, len: usize) -> Vec<f32> {
+        (0..len).map(|_| random.below(15) as f32 - 7.0).collect()
+    }
+
+    fn operand<E: Element>(isa: Isa, values: &[f32], columns: usize) -> Matrix<E> {
+        let mut matrix = Matrix::default();
+        elementwise::convert(isa, View::new(values, columns), matrix.reshape(values.len() / columns, columns));
+        matrix
+    }
+
+    fn check_products<E: Element>(isa: Isa, rows: usize) {
+        let mut random = Random::new("products", &[rows as u64]);
+        let mut width = |most: usize| 32 * (1 + random.below(most));
+        let (columns, depths) = (width(4), [width(2), width(10), width(2)]);
+        let inputs = depths.map(|depth| integers(&mut random, rows * depth));
+        let weights = depths.map(|depth| integers(&mut random, depth * columns));
+        let operands = [0, 1, 2].map(|term| operand::<E>(isa, &inputs[term], depths[term]));
+        let mut packed: [Packed<E>; 3] = Default::default();
+        (0..3).for_each(|term| packed[term].fill(isa, View::new(&weights[term], columns)));
+        let terms = [0, 1, 2].map(|term| (operands[term].view(), &packed[term]));
+        let (bias, before) = (integers(&mut random, columns), integers(&mut random, rows * columns));
+        let starts = [(Start::Zero, vec![0.0; before.len()]), (Start::Row(&bias), bias.repeat(rows))];
+        let mut multiplier = Multiplier::new(isa);
+        for (start, mut expected) in starts.into_iter().chain([(Start::Output, before.clone())]) {
+            for (term, k) in (0..3).flat_map(|term| (0..depths[term]).map(move |k| (term, k))) {
+                for (index, sum) in expected.iter_mut().enumerate() {
+                    *sum += inputs[term][index / columns * depths[term] + k] * weights[term][k * columns + index % columns];
+                }
+            }
+            let mut got = before.clone();
+            multiplier.prefetch_after(terms[0].0);
+            multiplier.multiply(&terms, start, ViewMut::new(&mut got, columns));
+            assert!(got == expected, "{isa:?}: {rows} × {depths:?} × {columns}");
+        }
+    }
+
+    fn check_gradient<E: Element>(isa: Isa, rows: usize) {
+        let mut random = Random::new("gradient", &[rows as u64]);
+        let (outputs, columns) = (32 * (1 + random.below(4)), 32 * (1 + random.below(4)));
+        let (slopes, inputs) = (integers(&mut random, rows * outputs), integers(&mut random, rows * columns));
+        let mut got = integers(&mut random, outputs * columns);
+        let term = |index: usize, row: usize| slopes[row * outputs + index / columns] * inputs[row * columns + index % columns];
+        let expected: Vec<f32> =
+            (0..got.len()).map(|index| (0..rows).fold(got[index], |sum, row| sum + term(index, row))).collect();
+        let (slopes, inputs) = (operand::<E>(isa, &slopes, outputs), operand::<E>(isa, &inputs, columns));
+        let [mut left, mut right] = Default::default();
+        let (slopes, inputs) = (Stacked::new(isa, slopes.view(), &mut left), Stacked::new(isa, inputs.view(), &mut right));
+        Multiplier::new(isa).add_gradient(slopes, inputs, ViewMut::new(&mut got, columns));
+        assert!(got == expected, "{isa:?}: {outputs} × {rows} × {columns}");
+    }
+
+    #[test]
+    fn products_are_exact_at_every_tile_height() {
+        for isa in Isa::available() {
+            for rows in (1..=17).chain([61]) {
+                check_products::<f32>(isa, rows);
+                check_products::<bf16>(isa, rows);
+            }
+        }
+    }
+
+    #[test]
+    fn weight_gradients_are_exact_over_odd_and_long_tiles() {
+        for isa in Isa::available() {
+            for rows in [1, 2, 7, 128, 129, 259] {
+                check_gradient::<f32>(isa, rows);
+                check_gradient::<bf16>(isa, rows);
+            }
+        }
+    }
+}

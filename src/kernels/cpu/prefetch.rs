@@ -1,0 +1,55 @@
+//! Brings memory towards the cache from inside the matrix kernel, whose arithmetic then hides the wait.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::matrix::CACHE_LINE;
+
+/// Addresses that will soon be needed, the soonest first. They are never read, so they need not be valid.
+#[derive(Default)]
+pub struct Wishes(VecDeque<Range<usize>>);
+
+/// Asks for an address and moves on, once for each step of a loop.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    address: usize,
+    step: usize,
+}
+
+impl Wishes {
+    /// About what a core can draw from memory during one step of the matrix kernel.
+    const BYTES_PER_STEP: usize = CACHE_LINE / 2;
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn push(&mut self, start: usize, bytes: usize) {
+        self.0.push_back(start..start + bytes);
+    }
+
+    /// The cursor for a loop of `steps` steps. With no wish left it rests on `idle`, which should be in cache.
+    #[inline(always)]
+    pub fn take(&mut self, steps: usize, idle: usize) -> Cursor {
+        let Some(wish) = self.0.front_mut() else { return Cursor { address: idle, step: 0 } };
+        let cursor = Cursor { address: wish.start, step: Self::BYTES_PER_STEP };
+        wish.start += steps * cursor.step;
+        if wish.start >= wish.end {
+            self.0.pop_front();
+        }
+        cursor
+    }
+}
+
+impl Cursor {
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch reads nothing and never faults.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(self.address));
+        }
+        self.address += self.step;
+    }
+}
