@@ -1,7 +1,7 @@
 //! Kernels that treat each value of a tile alike. A *slope* is the gradient of the loss with respect to a value.
 
 use super::simd::{Simd, Vector, dispatch};
-use super::{Element, Isa, View, ViewMut};
+use super::{Element, Isa, Matrix, View, ViewMut};
 use crate::random::hash32;
 
 /// `elementwise!(isa, |simd; inputs; outputs| { body })` runs `body` over views of one shape. Within it, the name of
@@ -44,6 +44,14 @@ pub(super) use elementwise;
 
 pub fn convert<A: Element, B: Element>(isa: Isa, values: View<A>, out: ViewMut<B>) {
     elementwise!(isa, |simd; values; out| { out = values });
+}
+
+/// `values` where they lie, or rounded into `scratch`.
+pub fn as_operand<'a, E: Element>(isa: Isa, values: View<'a, f32>, scratch: &'a mut Matrix<E>) -> View<'a, E> {
+    values.cast().unwrap_or_else(|| {
+        convert(isa, values, scratch.reshape(values.height(), values.width()));
+        scratch.view()
+    })
 }
 
 pub fn add<E: Element>(isa: Isa, left: View<E>, right: View<f32>, out: ViewMut<E>) {
@@ -181,10 +189,17 @@ pub fn add_rows<E: Element>(isa: Isa, values: View<E>, sums: &mut [f32]) {
     });
 }
 
-/// Row `r` of `sum` gains row `indices[r]` of `table`.
-pub fn gather(isa: Isa, table: View<f32>, indices: &[u32], mut sum: ViewMut<f32>) {
+/// Row `r` of `out` becomes row `indices[r]` of `table`, plus row `r` of `base`.
+pub fn gather<E: Element>(isa: Isa, table: View<f32>, indices: &[u32], base: Option<View<f32>>, mut out: ViewMut<E>) {
     dispatch!(isa, |simd| for (row, &index) in indices.iter().enumerate() {
-        add_slice(simd, table.row(index as usize), sum.row(row));
+        let (chosen, base, out) = (table.row(index as usize), base.map(|base| base.row(row)), out.row(row));
+        for column in (0..chosen.len()).step_by(simd.lanes()) {
+            let mut values = simd.load(&chosen[column..]);
+            if let Some(base) = base {
+                values = values + simd.load(&base[column..]);
+            }
+            simd.store(&mut out[column..], values);
+        }
     });
 }
 

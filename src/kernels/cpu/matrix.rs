@@ -164,10 +164,10 @@ impl<'a, E: Element> View<'a, E> {
         [0, 1].map(|row| Self { first: self.at(row, 0), shape, ..self })
     }
 
-    /// The same view, if its elements are f32.
-    pub(super) fn as_f32(self) -> Option<View<'a, f32>> {
+    /// The same view, if its elements are of that type already.
+    pub(super) fn cast<T: Element>(self) -> Option<View<'a, T>> {
         let view = View { first: self.first.cast(), shape: self.shape, borrow: PhantomData };
-        (TypeId::of::<E>() == TypeId::of::<f32>()).then_some(view)
+        (TypeId::of::<E>() == TypeId::of::<T>()).then_some(view)
     }
 
     #[inline]

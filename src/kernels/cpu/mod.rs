@@ -11,7 +11,7 @@ pub mod simd;
 pub mod softmax;
 
 use super::Precision;
-pub use matmul::{Multiplier, Packed, Stacked, Start};
+pub use matmul::{Multiplier, Packed, Start};
 pub use matrix::{Matrix, View, ViewMut, padded};
 pub use simd::{Element, Isa};
 

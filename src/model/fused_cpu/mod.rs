@@ -1,19 +1,163 @@
-//! Both models on the fused CPU kernels.
+//! Both models on the fused CPU kernels, for any shape. A *slope* is the gradient of the loss with respect to an
+//! activation, and a *tape* what a forward pass keeps for its backward pass.
+
+mod conditioner;
+mod head;
+mod linear;
+mod place;
+mod team;
+#[cfg(test)]
+mod tests;
+mod tile;
+mod wavenet;
 
 use std::sync::Arc;
 
 use anyhow::Result;
+use half::bf16;
 use rayon::ThreadPool;
+use rayon::prelude::*;
 
-use super::{Layout, Spec, Stage};
+use self::linear::Load;
+use self::team::Team;
+use self::tile::Tile;
+use self::wavenet::Wavenet;
+use super::{Layout, Pass, Spec, Stage};
+use crate::config::ModelConfig;
+use crate::device::Buffer;
+use crate::features::Features;
 use crate::kernels::Precision;
+use crate::kernels::cpu::{Element, Isa};
 
 /// `None` when the kernels do not support the shape.
 pub fn stage(
-    _spec: &Spec,
-    _layout: &Layout,
-    _pool: Arc<ThreadPool>,
-    _precision: Precision,
+    spec: &Spec,
+    layout: &Layout,
+    pool: Arc<ThreadPool>,
+    precision: Precision,
 ) -> Result<Option<Box<dyn Stage>>> {
-    Ok(None)
+    Ok(stage_on(Isa::best(), spec, layout, pool, precision))
+}
+
+fn stage_on(
+    isa: Isa,
+    spec: &Spec,
+    layout: &Layout,
+    pool: Arc<ThreadPool>,
+    precision: Precision,
+) -> Option<Box<dyn Stage>> {
+    fn open<E: Element>(isa: Isa, spec: &Spec, layout: &Layout, pool: Arc<ThreadPool>) -> Option<Box<dyn Stage>> {
+        match &spec.model {
+            ModelConfig::Wavenet(shape) => {
+                Some(Fused::boxed(Wavenet::<E>::new(spec, shape, layout), isa, spec, layout, pool))
+            }
+            ModelConfig::Lstm(_) => None,
+        }
+    }
+    match precision {
+        Precision::F32 => open::<f32>(isa, spec, layout, pool),
+        Precision::Bf16 => open::<bf16>(isa, spec, layout, pool),
+    }
+}
+
+/// A pass, its tiles, and the threads that work through them.
+struct Sweep<'a, E> {
+    pass: Pass<'a>,
+    tiles: &'a [Tile],
+    team: &'a mut Team<E>,
+}
+
+/// One model's part of a [`Stage`], whose methods explain the arguments. The outputs have their lengths already.
+trait Network: Send + Sync + 'static {
+    type Element: Element;
+    type Tape: Default + Send;
+
+    fn weights(&mut self) -> Vec<&mut dyn Load>;
+
+    /// How many values pass between two stages.
+    fn boundary_len(&self, features: &Features) -> usize;
+
+    fn forward(
+        &self,
+        sweep: &mut Sweep<Self::Element>,
+        tape: &mut Self::Tape,
+        input: Option<&[f32]>,
+        state: Option<&mut [f32]>,
+        output: &mut [f32],
+    );
+
+    fn backward(
+        &mut self,
+        sweep: &mut Sweep<Self::Element>,
+        tape: &mut Self::Tape,
+        output_and_input_slopes: (Option<&[f32]>, Option<&mut [f32]>),
+        gradient: &mut [f32],
+    );
+}
+
+struct Fused<N: Network> {
+    network: N,
+    /// One for each lane.
+    tapes: Vec<N::Tape>,
+    team: Team<N::Element>,
+    pool: Arc<ThreadPool>,
+    hop: usize,
+    is_last: bool,
+}
+
+impl<N: Network> Fused<N> {
+    fn boxed(network: N, isa: Isa, spec: &Spec, layout: &Layout, pool: Arc<ThreadPool>) -> Box<dyn Stage> {
+        let team = Team::new(isa, pool.current_num_threads());
+        Box::new(Self { network, tapes: Vec::new(), team, pool, hop: spec.mel.hop, is_last: layout.is_last })
+    }
+
+    fn sweep(&mut self, pass: Pass, work: impl FnOnce(&mut N, &mut Sweep<N::Element>, &mut N::Tape) + Send) {
+        self.tapes.resize_with(self.tapes.len().max(pass.lane + 1), Default::default);
+        let mut sweep = Sweep { pass, tiles: &Tile::cover(&pass.features.items, self.hop), team: &mut self.team };
+        let (network, tape) = (&mut self.network, &mut self.tapes[pass.lane]);
+        self.pool.install(|| work(network, &mut sweep, tape));
+    }
+}
+
+impl<N: Network> Stage for Fused<N> {
+    fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
+        let (weights, workers) = (weights.host(), &mut self.team.workers);
+        let queue = std::sync::Mutex::new(self.network.weights().into_iter());
+        let next = || queue.lock().ok()?.next();
+        self.pool.install(|| {
+            workers.par_iter_mut().for_each(|worker| {
+                std::iter::from_fn(next).for_each(|part| part.load(worker.isa, weights, &mut worker.floats));
+            });
+        });
+        Ok(())
+    }
+
+    fn forward(
+        &mut self,
+        pass: Pass,
+        input: Option<&Buffer<f32>>,
+        state: Option<&mut Buffer<f32>>,
+        output: &mut Buffer<f32>,
+    ) -> Result<()> {
+        output.set_len(if self.is_last { pass.features.rows() } else { self.network.boundary_len(pass.features) })?;
+        let (input, state, output) = (input.map(Buffer::host), state.map(Buffer::host_mut), output.host_mut());
+        self.sweep(pass, |network, sweep, tape| network.forward(sweep, tape, input, state, output));
+        Ok(())
+    }
+
+    fn backward(
+        &mut self,
+        pass: Pass,
+        output_gradient: Option<&Buffer<f32>>,
+        mut input_gradient: Option<&mut Buffer<f32>>,
+        gradient: &mut Buffer<f32>,
+    ) -> Result<()> {
+        if let Some(slopes) = &mut input_gradient {
+            slopes.set_len(self.network.boundary_len(pass.features))?;
+        }
+        let (slopes, gradient) =
+            ((output_gradient.map(Buffer::host), input_gradient.map(Buffer::host_mut)), gradient.host_mut());
+        self.sweep(pass, |network, sweep, tape| network.backward(sweep, tape, slopes, gradient));
+        Ok(())
+    }
 }

@@ -6,10 +6,10 @@ mod operands;
 use std::ops::Range;
 
 use self::block::{Block, Run, WIDEST_PANEL, panel_width};
-use self::operands::panels;
-pub use self::operands::{Packed, Stacked};
+pub use self::operands::Packed;
+use self::operands::{panels, stacked};
 use super::prefetch::Wishes;
-use super::{Element, Isa, View, ViewMut};
+use super::{Element, Isa, Matrix, View, ViewMut};
 
 /// Words of the sum that are taken at once, so that their stretch of a panel stays in the first-level cache.
 const BLOCK_DEPTH: usize = 128;
@@ -32,16 +32,23 @@ pub struct Multiplier {
     pub isa: Isa,
     panel_width: usize,
     wishes: Wishes,
+    /// For the operands of a weight gradient.
+    scratch: [Matrix<f32>; 2],
 }
 
 impl Multiplier {
     pub fn new(isa: Isa) -> Self {
-        Self { isa, panel_width: panel_width(isa), wishes: Wishes::default() }
+        Self { isa, panel_width: panel_width(isa), wishes: Wishes::default(), scratch: Default::default() }
     }
 
     /// Drops what has not been prefetched yet.
     pub fn forget_prefetches(&mut self) {
         self.wishes.clear();
+    }
+
+    /// Has the coming products fetch `tile`, once they have fetched what was asked for before.
+    pub fn prefetch<E: Element>(&mut self, tile: View<E>) {
+        self.wishes.push(tile.at(0, 0).addr(), tile.height() * tile.stride() * size_of::<E>());
     }
 
     /// Has the coming products fetch as many rows again as `tile` has, from just after it.
@@ -71,9 +78,25 @@ impl Multiplier {
         }
     }
 
+    /// [`Self::multiply`] for many terms whose inputs are not in cache: a few at a time, while the next are fetched.
+    pub fn multiply_streamed<E: Element>(
+        &mut self,
+        terms: &[(View<E>, &Packed<E>)],
+        mut start: Start,
+        mut out: ViewMut<f32>,
+    ) {
+        let together = (BLOCK_DEPTH / terms[0].1.depth).max(1);
+        for (index, group) in terms.chunks(together).enumerate() {
+            terms.iter().skip((index + 1) * together).take(together).for_each(|term| self.prefetch(term.0));
+            self.multiply(group, std::mem::replace(&mut start, Start::Output), out.reborrow());
+        }
+        terms.iter().take(together).for_each(|term| self.prefetch_after(term.0));
+    }
+
     /// `sum += slopesᵀ × inputs`: the gradient of `[outputs, inputs]` weights.
-    pub fn add_gradient<E: Element>(&mut self, slopes: Stacked<E>, inputs: Stacked<E>, mut sum: ViewMut<f32>) {
-        let (slopes, inputs) = (slopes.words, inputs.words);
+    pub fn add_gradient<E: Element>(&mut self, slopes: View<E>, inputs: View<E>, mut sum: ViewMut<f32>) {
+        let [mut left, mut right] = std::mem::take(&mut self.scratch);
+        let (slopes, inputs) = (stacked(self.isa, slopes, &mut left), stacked(self.isa, inputs, &mut right));
         assert_eq!(slopes.height(), inputs.height());
         assert_eq!((sum.view().height(), sum.view().width()), (slopes.width(), inputs.width()));
         for panel in panels(inputs.width(), self.panel_width) {
@@ -88,6 +111,7 @@ impl Multiplier {
             // SAFETY: the assertions above hold the run to `slopes` and to one panel of `inputs`.
             unsafe { self.sum_runs::<E>([run].into_iter(), Start::Output, &mut sum, panel) };
         }
+        self.scratch = [left, right];
     }
 
     /// Cuts long runs and joins short ones into blocks of [`BLOCK_DEPTH`].
@@ -144,7 +168,7 @@ mod tests {
     use half::bf16;
 
     use super::*;
-    use crate::kernels::cpu::{Matrix, elementwise};
+    use crate::kernels::cpu::elementwise;
     use crate::random::Random;
 
     /// Small integers, so that every product is exact in both precisions.
@@ -174,7 +198,8 @@ mod tests {
         for (start, mut expected) in starts.into_iter().chain([(Start::Output, before.clone())]) {
             for (term, k) in (0..3).flat_map(|term| (0..depths[term]).map(move |k| (term, k))) {
                 for (index, sum) in expected.iter_mut().enumerate() {
-                    *sum += inputs[term][index / columns * depths[term] + k] * weights[term][k * columns + index % columns];
+                    *sum +=
+                        inputs[term][index / columns * depths[term] + k] * weights[term][k * columns + index % columns];
                 }
             }
             let mut got = before.clone();
@@ -189,13 +214,13 @@ mod tests {
         let (outputs, columns) = (32 * (1 + random.below(4)), 32 * (1 + random.below(4)));
         let (slopes, inputs) = (integers(&mut random, rows * outputs), integers(&mut random, rows * columns));
         let mut got = integers(&mut random, outputs * columns);
-        let term = |index: usize, row: usize| slopes[row * outputs + index / columns] * inputs[row * columns + index % columns];
+        let term = |index: usize, row: usize| {
+            slopes[row * outputs + index / columns] * inputs[row * columns + index % columns]
+        };
         let expected: Vec<f32> =
             (0..got.len()).map(|index| (0..rows).fold(got[index], |sum, row| sum + term(index, row))).collect();
         let (slopes, inputs) = (operand::<E>(isa, &slopes, outputs), operand::<E>(isa, &inputs, columns));
-        let [mut left, mut right] = Default::default();
-        let (slopes, inputs) = (Stacked::new(isa, slopes.view(), &mut left), Stacked::new(isa, inputs.view(), &mut right));
-        Multiplier::new(isa).add_gradient(slopes, inputs, ViewMut::new(&mut got, columns));
+        Multiplier::new(isa).add_gradient(slopes.view(), inputs.view(), ViewMut::new(&mut got, columns));
         assert!(got == expected, "{isa:?}: {outputs} × {rows} × {columns}");
     }
 

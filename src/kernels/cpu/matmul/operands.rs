@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::block::panel_width;
-use crate::kernels::cpu::elementwise::elementwise;
+use super::block::{WIDEST_PANEL, panel_width};
+use crate::kernels::cpu::elementwise::{convert, elementwise};
 use crate::kernels::cpu::matrix::GRAIN;
 use crate::kernels::cpu::simd::Vector;
 use crate::kernels::cpu::{Element, Isa, Matrix, View, ViewMut};
@@ -48,17 +48,46 @@ impl<E> Default for Packed<E> {
 
 impl<E: Element> Packed<E> {
     pub fn fill(&mut self, isa: Isa, weights: View<f32>) {
-        assert!(weights.height().is_multiple_of(E::PER_WORD));
-        (self.depth, self.columns) = (weights.height() / E::PER_WORD, weights.width());
-        self.panel_width = panel_width(isa);
-        let mut words = self.words.reshape(1, self.depth * self.columns);
-        for panel in panels(self.columns, self.panel_width) {
-            let out = ViewMut::new(&mut words.row(0)[panel.start * self.depth..panel.end * self.depth], panel.len());
-            let weights = weights.columns(panel);
-            match E::PER_WORD {
-                1 => elementwise!(isa, |simd; weights; out| { out = weights }),
-                _ => pair_rows(isa, weights, out),
+        self.fill_panels(isa, weights.height(), weights.width(), |panel, out| {
+            Self::pack(isa, weights.columns(panel), out)
+        });
+    }
+
+    /// From `[columns, depth]` weights.
+    pub fn fill_transposed(&mut self, isa: Isa, weights: View<f32>) {
+        let mut turned = [0.0; GRAIN * WIDEST_PANEL];
+        self.fill_panels(isa, weights.width(), weights.height(), |panel, mut out| {
+            let turned = &mut turned[..GRAIN * panel.len()];
+            for first in (0..weights.width()).step_by(GRAIN) {
+                for (column, row) in panel.clone().enumerate() {
+                    let run = &weights.row(row)[first..first + GRAIN];
+                    turned.chunks_exact_mut(panel.len()).zip(run).for_each(|(turned, &value)| turned[column] = value);
+                }
+                Self::pack(isa, View::new(turned, panel.len()), out.take_rows(GRAIN / E::PER_WORD));
             }
+        });
+    }
+
+    fn fill_panels(
+        &mut self,
+        isa: Isa,
+        depth: usize,
+        columns: usize,
+        mut fill: impl FnMut(Range<usize>, ViewMut<f32>),
+    ) {
+        assert!(depth.is_multiple_of(GRAIN));
+        (self.depth, self.columns, self.panel_width) = (depth / E::PER_WORD, columns, panel_width(isa));
+        let mut words = self.words.reshape(1, self.depth * columns);
+        for panel in panels(columns, self.panel_width) {
+            let out = ViewMut::new(&mut words.row(0)[panel.start * self.depth..panel.end * self.depth], panel.len());
+            fill(panel, out);
+        }
+    }
+
+    fn pack(isa: Isa, weights: View<f32>, out: ViewMut<f32>) {
+        match E::PER_WORD {
+            1 => convert(isa, weights, out),
+            _ => pair_rows(isa, weights, out),
         }
     }
 
@@ -67,20 +96,10 @@ impl<E: Element> Packed<E> {
     }
 }
 
-/// A tile of activations or of their gradients, ready to be summed over its rows.
-#[derive(Clone, Copy)]
-pub struct Stacked<'a, E> {
-    pub(super) words: View<'a, f32>,
-    element: PhantomData<E>,
-}
-
-impl<'a, E: Element> Stacked<'a, E> {
-    /// f32 is used where it lies, and bf16 is rearranged into `scratch`.
-    pub fn new(isa: Isa, values: View<'a, E>, scratch: &'a mut Matrix<f32>) -> Self {
-        let words = values.as_f32().unwrap_or_else(|| {
-            pair_rows(isa, values, scratch.reshape(values.height().div_ceil(2), values.width()));
-            scratch.view()
-        });
-        Self { words, element: PhantomData }
-    }
+/// A tile as words for a sum over its rows: f32 where it lies, and bf16 rearranged into `scratch`.
+pub fn stacked<'a, E: Element>(isa: Isa, values: View<'a, E>, scratch: &'a mut Matrix<f32>) -> View<'a, f32> {
+    values.cast().unwrap_or_else(|| {
+        pair_rows(isa, values, scratch.reshape(values.height().div_ceil(2), values.width()));
+        scratch.view()
+    })
 }

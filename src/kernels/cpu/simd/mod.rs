@@ -214,7 +214,7 @@ fn dot_pairs_by_halves<V: Vector>(left: V, right: V, sum: V) -> V {
 }
 
 /// A type in which matrix operands are stored. Vectors are always f32.
-pub trait Element: Pod + Send + Sync {
+pub trait Element: Pod + Default + Send + Sync {
     /// How many fit in a *word*, which is one lane of a vector.
     const PER_WORD: usize = 4 / size_of::<Self>();
 

@@ -1,0 +1,96 @@
+//! From mel columns to one vector for each frame edge.
+
+use super::linear::{Linear, Load};
+use super::team::Team;
+use crate::features::{CONTEXT, Features};
+use crate::kernels::cpu::{Element, Matrix, View, ViewMut, elementwise};
+use crate::model::{Layout, Spec};
+
+const TAPS: usize = 2 * CONTEXT + 1;
+
+pub struct Conditioner {
+    mean: Vec<f32>,
+    std: Vec<f32>,
+    /// Only in the first stage; the others are given its result.
+    convolution: Option<Linear<f32>>,
+    projection: Linear<f32>,
+    hidden_slopes: Matrix<f32>,
+}
+
+#[derive(Default)]
+pub struct ConditionerTape {
+    windows: Matrix<f32>,
+    pub hidden: Matrix<f32>,
+    pub edges: Matrix<f32>,
+}
+
+impl Conditioner {
+    /// The projection's outputs are in so many `groups`.
+    pub fn new(spec: &Spec, layout: &Layout, groups: usize) -> Self {
+        Self {
+            mean: spec.mel_mean.clone(),
+            std: spec.mel_std.clone(),
+            convolution: layout.is_first.then(|| Linear::named(layout, "cond.conv", 1)),
+            projection: Linear::named(layout, "cond.proj", groups),
+            hidden_slopes: Matrix::default(),
+        }
+    }
+
+    pub fn weights(&mut self) -> impl Iterator<Item = &mut dyn Load> {
+        self.convolution.iter_mut().chain([&mut self.projection]).map(|linear| linear as _)
+    }
+
+    /// `hidden` comes from an earlier stage.
+    pub fn forward<E: Element>(
+        &self,
+        team: &mut Team<E>,
+        features: &Features,
+        hidden: Option<View<f32>>,
+        tape: &mut ConditionerTape,
+    ) {
+        if let Some(convolution) = &self.convolution {
+            self.fill_windows(features, tape.windows.zeroed(features.edges(), convolution.inputs()));
+            convolution.apply_to_all(team, tape.windows.view(), &mut tape.hidden);
+            elementwise::tanh(team.isa, tape.hidden.view_mut());
+        } else if let Some(hidden) = hidden {
+            tape.hidden.reshape(features.edges(), self.projection.inputs()).copy_from(hidden);
+        }
+        self.projection.apply_to_all(team, tape.hidden.view(), &mut tape.edges);
+    }
+
+    /// Each edge's normalized columns, in the order of the convolution's weights: by band, then by tap.
+    fn fill_windows(&self, features: &Features, mut windows: ViewMut<f32>) {
+        let (mel, mut first_column) = (View::new(features.mel.host(), self.mean.len()), 0);
+        for item in &features.items {
+            let mut windows = windows.take_rows(item.edges());
+            for (edge, tap) in (0..item.edges()).flat_map(|edge| (0..TAPS).map(move |tap| (edge, tap))) {
+                let bands = mel.row(first_column + edge + tap).iter().zip(&self.mean).zip(&self.std);
+                for (window, ((value, mean), std)) in windows.row(edge).chunks_exact_mut(TAPS).zip(bands) {
+                    window[tap] = (value - mean) / std;
+                }
+            }
+            first_column += item.columns();
+        }
+    }
+
+    /// `later` is the hidden layer's slopes in later stages. Returns them with this stage's, for an earlier one.
+    pub fn backward<E: Element>(
+        &mut self,
+        team: &mut Team<E>,
+        tape: &ConditionerTape,
+        (edge_slopes, later): (View<f32>, Option<View<f32>>),
+        gradient: &mut [f32],
+    ) -> View<'_, f32> {
+        let hidden = tape.hidden.view();
+        let mut slopes = self.hidden_slopes.zeroed(hidden.height(), hidden.width());
+        if let Some(later) = later {
+            slopes.copy_from(later);
+        }
+        self.projection.backward_from_all(team, edge_slopes, (hidden, Some(slopes.reborrow())), gradient);
+        if let Some(convolution) = &self.convolution {
+            elementwise::tanh_backward(team.isa, hidden, slopes.reborrow());
+            convolution.backward_from_all(team, slopes.view(), (tape.windows.view(), None), gradient);
+        }
+        slopes.into_view()
+    }
+}

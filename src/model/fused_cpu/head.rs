@@ -1,0 +1,85 @@
+//! The last two layers of both models, and the loss.
+
+use super::Sweep;
+use super::linear::{Linear, Load};
+use super::team::{Outputs, Worker};
+use super::tile::Tile;
+use crate::kernels::cpu::softmax::cross_entropy;
+use crate::kernels::cpu::{Element, Matrix, View, ViewMut, elementwise};
+use crate::model::Layout;
+
+pub struct Head<E> {
+    hidden: Linear<E>,
+    out: Linear<E>,
+}
+
+#[derive(Default)]
+pub struct HeadTape<E> {
+    inputs: Matrix<E>,
+    hidden: Matrix<E>,
+    logit_slopes: Matrix<E>,
+}
+
+impl<E: Element> Head<E> {
+    pub fn new(layout: &Layout) -> Self {
+        Self { hidden: Linear::named(layout, "head.hidden", 1), out: Linear::named(layout, "head.out", 1) }
+    }
+
+    pub fn weights(&mut self) -> [&mut dyn Load; 2] {
+        [&mut self.hidden, &mut self.out]
+    }
+
+    /// Gives each row's negative log-likelihood. `fill` writes a tile of the head's inputs.
+    pub fn forward(
+        &self,
+        Sweep { team, tiles, pass }: &mut Sweep<E>,
+        tape: &mut HeadTape<E>,
+        nll: &mut [f32],
+        fill: impl Fn(&mut Worker<E>, &Tile, ViewMut<E>) + Sync,
+    ) {
+        let (rows, targets) = (nll.len(), pass.features.targets.host());
+        let (inputs, hidden) =
+            (tape.inputs.reshape(rows, self.hidden.inputs()), tape.hidden.reshape(rows, self.out.inputs()));
+        let scale = pass.training.map(|training| training.loss_scale);
+        let slopes = scale.map(|_| tape.logit_slopes.reshape(rows, self.out.outputs()));
+        let outputs = ((inputs, hidden), (slopes, ViewMut::new(nll, 1)));
+        team.run(tiles, outputs, |worker, tile, ((mut inputs, mut hidden), (slopes, nll))| {
+            fill(worker, tile, inputs.reborrow());
+            let Worker { isa, multiplier, floats, .. } = worker;
+            multiplier.prefetch(hidden.view());
+            slopes.iter().for_each(|slopes| multiplier.prefetch(slopes.view()));
+            multiplier.prefetch_after(inputs.view());
+            elementwise::relu(*isa, self.hidden.apply(multiplier, inputs.view(), floats).view(), hidden.reborrow());
+            let logits = self.out.apply(multiplier, hidden.view(), floats);
+            cross_entropy(*isa, logits, &targets[tile.rows()], nll, scale.zip(slopes));
+        });
+    }
+
+    /// `pass_on` is given a tile, the inputs in it, their slopes, and its part of `outputs`.
+    pub fn backward<O: Outputs>(
+        &self,
+        Sweep { team, tiles, .. }: &mut Sweep<E>,
+        tape: &HeadTape<E>,
+        gradient: &mut [f32],
+        outputs: O,
+        pass_on: impl Fn(&Tile, View<E>, ViewMut<f32>, O) + Sync,
+    ) {
+        let shapes = [self.hidden.sum_shape(), self.out.sum_shape()];
+        let [hidden_sum, out_sum] = team.sum(shapes, tiles, outputs, |worker, tile, outputs, [hidden_sum, out_sum]| {
+            let Worker { isa, multiplier, floats, operands } = worker;
+            let [inputs, hidden, slopes] =
+                [&tape.inputs, &tape.hidden, &tape.logit_slopes].map(|all| tile.of(all.view()));
+            multiplier.prefetch(hidden);
+            multiplier.prefetch(inputs);
+            let mut hidden_slopes = operands.reshape(tile.height(), hidden.width());
+            let active_slopes = self.out.pull(multiplier, slopes, floats);
+            elementwise::relu_backward(*isa, active_slopes.view(), hidden, hidden_slopes.reborrow());
+            self.out.learn(multiplier, slopes, hidden, out_sum);
+            self.hidden.learn(multiplier, hidden_slopes.view(), inputs, hidden_sum);
+            multiplier.prefetch_after(slopes);
+            pass_on(tile, inputs, self.hidden.pull(multiplier, hidden_slopes.view(), floats), outputs);
+        });
+        self.hidden.add_gradient(hidden_sum, gradient);
+        self.out.add_gradient(out_sum, gradient);
+    }
+}

@@ -1,0 +1,90 @@
+//! Runs of rows that are short enough to stay in cache from one kernel to the next.
+
+use std::ops::Range;
+
+use crate::features::Item;
+use crate::kernels::cpu::elementwise::{self, Phase};
+use crate::kernels::cpu::{Element, Isa, Matrix, View, ViewMut};
+
+const TALLEST: usize = 256;
+
+/// Consecutive rows of one item.
+pub struct Tile {
+    rows: Range<usize>,
+    /// The item's place in the pass.
+    pub item: usize,
+    item_rows: Range<usize>,
+    hop: usize,
+}
+
+impl Tile {
+    /// Tiles for all samples of `items`, in order.
+    pub fn cover(items: &[Item], hop: usize) -> Vec<Self> {
+        let (mut tiles, mut start) = (Vec::new(), 0);
+        for (item, length) in items.iter().map(|item| item.frames * hop).enumerate() {
+            let count = length.div_ceil(TALLEST);
+            let bound = |tile: usize| start + tile * length / count;
+            let tile = |tile| Self { rows: bound(tile)..bound(tile + 1), item, item_rows: start..start + length, hop };
+            tiles.extend((0..count).map(tile));
+            start += length;
+        }
+        tiles
+    }
+
+    /// Tiles for rows that are not samples.
+    pub fn cover_rows(rows: usize) -> Vec<Self> {
+        Self::cover(&[Item { slot: 0, frames: rows }], 1)
+    }
+
+    pub fn rows(&self) -> Range<usize> {
+        self.rows.clone()
+    }
+
+    pub fn height(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// How far into its item the tile begins.
+    pub fn time(&self) -> usize {
+        self.rows.start - self.item_rows.start
+    }
+
+    /// The tile's part of a matrix over all rows.
+    pub fn of<'a, E: Element>(&self, all: View<'a, E>) -> View<'a, E> {
+        all.rows(self.rows())
+    }
+
+    /// The rows of `all` that lie `shift` later than the tile's, with zeros beyond the item's ends.
+    pub fn shifted<'a, E: Element>(&self, all: View<'a, E>, shift: isize, scratch: &'a mut Matrix<E>) -> View<'a, E> {
+        let inside = |row: usize| row.saturating_add_signed(shift).clamp(self.item_rows.start, self.item_rows.end);
+        let present = all.rows(inside(self.rows.start)..inside(self.rows.end));
+        if present.height() == self.height() {
+            return present;
+        }
+        let first = if shift < 0 { self.height() - present.height() } else { 0 };
+        scratch.zeroed(self.height(), all.width()).rows(first..first + present.height()).copy_from(present);
+        scratch.view()
+    }
+
+    /// For each frame that the tile touches: the tile's rows in it, its two edges, and where in it those rows lie.
+    fn frames(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>, Phase)> {
+        let (Range { start, end }, hop) = (self.rows(), self.hop);
+        (start / hop..end.div_ceil(hop)).map(move |frame| {
+            let (first, last, edge) = (start.max(frame * hop), end.min((frame + 1) * hop), frame + self.item);
+            (first - start..last - start, edge..edge + 2, Phase { first: first - frame * hop, hop })
+        })
+    }
+
+    /// Fills `out` with straight lines between the pass's frame `edges`.
+    pub fn upsample(&self, isa: Isa, edges: View<f32>, mut out: ViewMut<f32>) {
+        for (rows, pair, phase) in self.frames() {
+            elementwise::interpolate(isa, edges.rows(pair), phase, out.rows(rows));
+        }
+    }
+
+    pub fn upsample_backward<E: Element>(&self, isa: Isa, slopes: View<E>, mut edges: ViewMut<f32>) {
+        for (rows, pair, phase) in self.frames() {
+            elementwise::interpolate_backward(isa, slopes.rows(rows), phase, edges.rows(pair));
+        }
+    }
+}
