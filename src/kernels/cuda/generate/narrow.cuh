@@ -3,7 +3,7 @@
 // A warp multiplies a tile of 16 rows at a time. Lane l gets rows 2 × (l / 4) and the next, for streams 2 × (l % 4) and
 // the next. The summed axis goes in chunks of 64 bytes, of which lane l holds the 16 at 16 × (l % 4).
 #pragma once
-#include "ptx.cuh"
+#include "activation.cuh"
 
 constexpr int STREAMS = 8, WARPS = 8, THREADS = 32 * WARPS, TILE = 16;
 
@@ -27,9 +27,6 @@ DEVICE Corner relu(Corner x) {
 }
 
 DEVICE float2 load_rows(const float *vector, int tile) { return __ldg(reinterpret_cast<const float2 *>(vector + first_row(tile))); }
-
-template <class T> DEVICE float tanh_in(float x) { return sizeof(T) == 2 ? tanh_approximate(x) : tanhf(x); }
-template <class T> DEVICE float sigmoid_in(float x) { return 0.5f + 0.5f * tanh_in<T>(0.5f * x); }
 
 // One vector for each stream, as [chunk][stream][64 bytes].
 template <class T> struct Vectors {

@@ -1,1 +1,181 @@
-//! The LSTM's time loop.
+//! The LSTM's time loop, one launch for a layer in each direction. `team.cuh` describes how the work is shared, and
+//! `model::fused_cuda::lstm` holds the tests.
+//!
+//! All matrices have their rows in the order of a [`Packing`]. The gates' columns go by unit and then by gate.
+
+mod packing;
+
+use anyhow::Result;
+
+use self::packing::Group;
+pub use self::packing::Packing;
+use super::{Engine, Matrix, Source, padded_width};
+use crate::device::cuda::{Argument, GpuBuffer, Launch, Module, Ptr};
+
+static FORWARD: Module = module!("recurrence/forward");
+static BACKWARD: Module = module!("recurrence/backward");
+const WARPS: usize = 8;
+const THREADS: usize = 32 * WARPS;
+/// The planes of 8 units that a block may own. Fewer are quicker, as long as all teams run at once.
+const FEW_PLANES: usize = 2;
+const MANY_PLANES: usize = 5;
+/// The teams that a usual batch needs.
+const USUAL_TEAMS: usize = 8;
+
+/// One layer's matrices.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Layer<'a> {
+    /// The recurrent weights, in the order for this direction.
+    pub weights: Matrix<'a>,
+    /// The input's part of the gates' sums. A training pass leaves their slopes here, and then their gradient.
+    pub gates: Matrix<'a>,
+    /// After dropout. Going back, its gradient.
+    pub output: Matrix<'a>,
+    /// `h` before each step. Absent when only scoring, like the next two.
+    pub previous: Matrix<'a>,
+    /// One less the forget gate, which keeps its precision where the cell remembers for long.
+    pub fading: Matrix<'a>,
+    /// The slope of `h` by `c`.
+    pub through: Matrix<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Dropout<'a> {
+    pub rate: f64,
+    /// From `first` on, a key for each item.
+    pub keys: &'a GpuBuffer<u32>,
+    pub first: usize,
+}
+
+/// `[items, layers, h then c, hidden]`, of which the loop reads and overwrites one layer.
+#[derive(Clone, Copy)]
+pub struct State<'a> {
+    pub values: &'a GpuBuffer<f32>,
+    pub layer: usize,
+    pub layers: usize,
+}
+
+/// As in `team.cuh`. What is not wanted is null.
+#[repr(C)]
+struct Loop<'a> {
+    layer: Layer<'a>,
+    groups: Ptr<Group>,
+    mailboxes: Ptr<u8>,
+    dropout_keys: Ptr<u32>,
+    state: Ptr<f32>,
+    group_count: u32,
+    hidden: u32,
+    state_pitch: u32,
+    dropout_threshold: u32,
+    dropout_scale: f32,
+}
+
+impl Argument for Loop<'_> {}
+
+pub struct Recurrence {
+    hidden: usize,
+    /// Of each block.
+    planes: usize,
+    /// Of each team.
+    blocks: usize,
+    mailboxes: GpuBuffer<u8>,
+}
+
+impl Recurrence {
+    /// `None` if one team would need more multiprocessors than the card has.
+    pub fn new(engine: &Engine, hidden: usize) -> Result<Option<Self>> {
+        let (blocks_of, available) = (|planes| padded_width(hidden).div_ceil(8 * planes), engine.gpu.multiprocessors());
+        let planes = if USUAL_TEAMS * blocks_of(FEW_PLANES) <= available { FEW_PLANES } else { MANY_PLANES };
+        let recurrence = Self { hidden, planes, blocks: blocks_of(planes), mailboxes: engine.gpu.zeros(0)? };
+        Ok((recurrence.blocks <= available).then_some(recurrence))
+    }
+
+    /// The values in a thread's row of the weights.
+    fn own_weights(&self) -> usize {
+        let slices = (padded_width(self.hidden) / 16).div_ceil(WARPS).next_multiple_of(self.planes);
+        slices * 2 * self.planes * 8
+    }
+
+    /// The recurrent weights, from the gates' columns by units, as the forward and the backward loop want them.
+    pub fn arrange<'a>(&self, recurrent: &'a Source) -> [Source<'a>; 2] {
+        let (planes, width) = (self.planes, padded_width(self.hidden));
+        [false, true].map(|is_backward| {
+            Source::new(self.blocks * THREADS, self.own_weights(), move |thread, index| {
+                let (lane, value, tile) = (thread % 32, index % 8, index / 8 % (2 * planes));
+                // The place in the 16 × 16 tile, as mma deals it out.
+                let (row, column) = (lane / 4 + value / 2 % 2 * 8, lane % 4 * 2 + value % 2 + value / 4 * 8);
+                let own_units = (thread / THREADS * planes + tile / 2) * 8;
+                let slice = 16 * (index / (16 * planes) * WARPS + thread % THREADS / 32);
+                let (unit, gate, input) = if is_backward {
+                    (own_units + lane % 4 * 2 + tile % 2, value / 4 * 2 + value % 2, slice + row)
+                } else {
+                    (own_units + row % 8, tile % 2 * 2 + row / 8, slice + column)
+                };
+                if input < width { recurrent.weight(4 * unit + gate, input) } else { None }
+            })
+        })
+    }
+
+    pub fn forward(
+        &mut self,
+        engine: &Engine,
+        packing: &Packing,
+        layer: Layer,
+        dropout: Option<Dropout>,
+        state: Option<State>,
+    ) -> Result<()> {
+        let mut job = self.job(packing, layer, dropout);
+        if let Some(State { values, layer, layers }) = state {
+            let pitch = layers * 2 * self.hidden;
+            assert!(layer < layers && values.len() == packing.items() * pitch);
+            (job.state, job.state_pitch) = (values.ptr().add(layer * 2 * self.hidden), pitch as u32);
+        }
+        self.launch(engine, (&FORWARD, "forward"), job, 1)
+    }
+
+    pub fn backward(
+        &mut self,
+        engine: &Engine,
+        packing: &Packing,
+        layer: Layer,
+        dropout: Option<Dropout>,
+    ) -> Result<()> {
+        assert!(!layer.previous.is_absent());
+        self.launch(engine, (&BACKWARD, "backward"), self.job(packing, layer, dropout), self.blocks)
+    }
+
+    fn job<'a>(&self, packing: &Packing, layer: Layer<'a>, dropout: Option<Dropout>) -> Loop<'a> {
+        let (rows, width) = (packing.padded_rows(), padded_width(self.hidden));
+        let kept = [layer.previous, layer.fading, layer.through];
+        assert!(layer.weights.has_shape(self.blocks * THREADS, self.own_weights()));
+        assert!(layer.gates.has_shape(rows, 4 * width) && layer.output.has_shape(rows, width));
+        assert!(layer.previous.is_absent() || kept.iter().all(|matrix| matrix.has_shape(rows, width)));
+        assert!(dropout.is_none_or(|dropout| dropout.first + packing.items() <= dropout.keys.len()));
+        let rate = dropout.map_or(0.0, |dropout| dropout.rate);
+        Loop {
+            layer,
+            groups: packing.groups.ptr(),
+            mailboxes: Ptr::NULL,
+            dropout_keys: dropout.map_or(Ptr::NULL, |dropout| dropout.keys.ptr().add(dropout.first)),
+            state: Ptr::NULL,
+            group_count: packing.groups.len() as u32,
+            hidden: self.hidden as u32,
+            state_pitch: 0,
+            dropout_threshold: (rate * 2f64.powi(32)) as u32,
+            dropout_scale: (1.0 - rate).recip() as f32,
+        }
+    }
+
+    /// Each unit hears from so many `senders`.
+    fn launch(&mut self, engine: &Engine, (module, name): (&Module, &str), job: Loop, senders: usize) -> Result<()> {
+        let teams = (engine.gpu.multiprocessors() / self.blocks).min(job.group_count as usize);
+        self.mailboxes.set_len(teams * 2 * senders * padded_width(self.hidden) * 8 * engine.element_bytes())?;
+        self.mailboxes.fill_zero()?;
+        // A cooperative grid starts only when all of it fits, so two replicas on one card cannot starve each other.
+        let launch = Launch { blocks: [self.blocks, teams, 1], cooperative: true, ..Launch::new(0, THREADS) };
+        let kernel = engine.kernel(module, &format!("{name}_{}", self.planes))?;
+        // SAFETY: `job` checked every shape against the packing, and the mailboxes were sized above.
+        unsafe { kernel.launch(launch, &[&Loop { mailboxes: self.mailboxes.ptr(), ..job }]) }
+    }
+}

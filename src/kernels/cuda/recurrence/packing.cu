@@ -1,0 +1,48 @@
+// Into and out of the time loop's order of rows. Block (x, y) has 128 rows of four planes, a thread for each row.
+#include "matrix.cuh"
+
+// As in packing.rs.
+constexpr uint32_t NO_ROW = ~0u;
+
+template <class T> struct Reordering {
+    Matrix<T> out, source;
+    const uint32_t *rows;  // where each row of `out` comes from
+    // Only for the first layer's input, whose source is the embedding.
+    const uint32_t *classes;
+    const float *edges;
+    Timeline time;
+};
+
+template <class T, class Read> DEVICE void fill_rows(const Reordering<T> &job, Read read) {
+    wait_for_previous_kernel();
+    int row = blockIdx.x * BLOCK_ROWS + threadIdx.x;
+    uint32_t from = job.rows[row];
+    Eight values[4] = {};
+    if (from != NO_ROW) {
+#pragma unroll
+        for (int plane = 0; plane < 4; plane++) values[plane] = read(from, blockIdx.y * 4 + plane);
+    }
+#pragma unroll
+    for (int plane = 0; plane < 4; plane++) store_eight(job.out.at(row, blockIdx.y * 4 + plane), values[plane]);
+}
+
+template <class T> DEVICE void reorder(const Reordering<T> &job) {
+    fill_rows(job, [&](uint32_t row, int plane) { return load_eight(job.source.at(row, plane)); });
+}
+
+// The previous class's embedding plus the line between two frame edges.
+template <class T> DEVICE void first_input(const Reordering<T> &job) {
+    fill_rows(job, [&](uint32_t row, int plane) {
+        const float *edge = job.edges + (size_t(job.time.frames[row / job.time.hop].edge) * job.out.planes + plane) * 8;
+        Eight values = load_eight(job.source.at(job.classes[row], plane)), start = load_eight(edge), end = load_eight(edge + job.out.planes * 8);
+        float part = float(row % job.time.hop) / job.time.hop;
+#pragma unroll
+        for (int i = 0; i < 8; i++) values.at[i] += fmaf(part, end.at[i] - start.at[i], start.at[i]);
+        return values;
+    });
+}
+
+#define PACKING(SUFFIX, T)                                                            \
+    extern "C" __global__ void reorder_##SUFFIX(Reordering<T> job) { reorder(job); } \
+    extern "C" __global__ void first_input_##SUFFIX(Reordering<T> job) { first_input(job); }
+FOR_EACH_PRECISION(PACKING)

@@ -1,0 +1,133 @@
+//! The order of rows in which the time loop works, and the launcher for `packing.cu`.
+//!
+//! Items are sorted from the longest down and cut into groups. A group's rows go by time and then by item, and an item
+//! that has ended has none. So a step reads and writes whole cache lines, and nothing is padded.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+
+use crate::device::cuda::{Argument, Gpu, GpuBuffer, Module, Ptr};
+use crate::kernels::cuda::rows::over_rows;
+use crate::kernels::cuda::timetable::Timeline;
+use crate::kernels::cuda::{Engine, Matrix, Timetable, padded_rows};
+
+static MODULE: Module = module!("recurrence/packing");
+const ITEMS: usize = 8;
+const NO_ROW: u32 = u32::MAX;
+
+/// As in `team.cuh`.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Group {
+    first_row: u32,
+    end_row: u32,
+    lengths: [u32; ITEMS],
+    items: [u32; ITEMS],
+}
+
+/// As in `packing.cu`.
+#[repr(C)]
+struct Reordering<'a> {
+    out: Matrix<'a>,
+    source: Matrix<'a>,
+    rows: Ptr<u32>,
+    classes: Ptr<u32>,
+    edges: Ptr<f32>,
+    time: Timeline<'a>,
+}
+
+impl Argument for Reordering<'_> {}
+
+pub struct Packing {
+    lengths: Vec<usize>,
+    pub(super) groups: GpuBuffer<Group>,
+    /// The batch's row at each packed place.
+    rows: GpuBuffer<u32>,
+    /// The packed place of each of the batch's rows.
+    places: GpuBuffer<u32>,
+}
+
+impl Packing {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        Ok(Self { lengths: Vec::new(), groups: gpu.zeros(0)?, rows: gpu.zeros(0)?, places: gpu.zeros(0)? })
+    }
+
+    /// Takes each item's count of rows. Nothing is sent if they are the same as last time.
+    pub fn update(&mut self, lengths: Vec<usize>) -> Result<()> {
+        if lengths == self.lengths {
+            return Ok(());
+        }
+        self.lengths.clear();
+        let starts: Vec<usize> =
+            lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length))).collect();
+        let mut longest_first: Vec<usize> = (0..lengths.len()).collect();
+        longest_first.sort_by_key(|&item| Reverse(lengths[item]));
+        let (mut groups, mut rows) = (Vec::new(), Vec::new());
+        for items in longest_first.chunks(ITEMS) {
+            let mut group = Group { first_row: rows.len() as u32, ..Group::default() };
+            for (column, &item) in items.iter().enumerate() {
+                (group.lengths[column], group.items[column]) = (lengths[item] as u32, item as u32);
+            }
+            for step in 0..lengths[items[0]] {
+                let running = items.iter().take_while(|&&item| step < lengths[item]);
+                rows.extend(running.map(|&item| (starts[item] + step) as u32));
+            }
+            groups.push(Group { end_row: rows.len() as u32, ..group });
+        }
+        let mut places = vec![NO_ROW; padded_rows(rows.len())];
+        rows.iter().enumerate().for_each(|(place, &row)| places[row as usize] = place as u32);
+        rows.resize(places.len(), NO_ROW);
+        replace(&mut self.groups, &groups)?;
+        replace(&mut self.rows, &rows)?;
+        replace(&mut self.places, &places)?;
+        self.lengths = lengths;
+        Ok(())
+    }
+
+    pub(super) fn items(&self) -> usize {
+        self.lengths.len()
+    }
+
+    pub(super) fn padded_rows(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn pack(&self, engine: &Engine, source: Matrix, out: Matrix) -> Result<()> {
+        Self::reorder(engine, &self.rows, source, out)
+    }
+
+    pub fn unpack(&self, engine: &Engine, source: Matrix, out: Matrix) -> Result<()> {
+        Self::reorder(engine, &self.places, source, out)
+    }
+
+    fn reorder(engine: &Engine, rows: &GpuBuffer<u32>, source: Matrix, out: Matrix) -> Result<()> {
+        assert!(out.rows() == rows.len() && source.has_shape(out.rows(), out.channels()));
+        let (rows, classes, edges, time) = (rows.ptr(), Ptr::NULL, Ptr::NULL, Timeline::ABSENT);
+        let job = Reordering { out, source, rows, classes, edges, time };
+        // SAFETY: both matrices have a row for each entry of the table.
+        unsafe { engine.kernel(&MODULE, "reorder")?.launch(over_rows(out, 32), &[&job]) }
+    }
+
+    /// Packs the embeddings of `classes` plus the lines between the row-major `edges`.
+    pub fn first_input(
+        &self,
+        engine: &Engine,
+        (classes, table): (&GpuBuffer<u32>, Matrix),
+        (edges, time): (&GpuBuffer<f32>, &Timetable),
+        out: Matrix,
+    ) -> Result<()> {
+        assert!(out.has_shape(self.rows.len(), table.channels()) && edges.len() >= time.edges() * out.channels());
+        assert!([classes.len(), time.rows()] == [self.lengths.iter().sum(); 2]);
+        let (rows, classes, edges, time) = (self.rows.ptr(), classes.ptr(), edges.ptr(), time.timeline());
+        let job = Reordering { out, source: table, rows, classes, edges, time };
+        // SAFETY: the shapes were checked above, and mu-law gives no class beyond the table.
+        unsafe { engine.kernel(&MODULE, "first_input")?.launch(over_rows(out, 32), &[&job]) }
+    }
+}
+
+fn replace<T: Pod>(buffer: &mut GpuBuffer<T>, values: &[T]) -> Result<()> {
+    buffer.set_len(values.len())?;
+    buffer.write(0, values)
+}

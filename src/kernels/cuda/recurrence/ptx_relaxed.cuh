@@ -1,0 +1,20 @@
+// Accesses to global memory that other blocks use at the same time. They meet in the L2 cache and order nothing else.
+#pragma once
+#include "ptx.cuh"
+
+DEVICE uint32_t load_relaxed(const uint32_t *source) {
+    uint32_t word;
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(source) : "memory");
+    return word;
+}
+
+DEVICE void store_relaxed(uint32_t *target, uint32_t word) {
+    asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(target), "r"(word) : "memory");
+}
+
+DEVICE void prefetch_to_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// Called after each poll that failed. Many seconds of them end the kernel with an error, where it would hang the card.
+DEVICE void keep_waiting(unsigned &polls) {
+    if (++polls == 1u << 26) __trap();
+}
