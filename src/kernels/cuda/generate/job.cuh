@@ -49,6 +49,18 @@ struct Conditioning {
     }
 };
 
+// The rows of the job's table that the lane's streams chose last.
+DEVICE Corner look_up(const Job &job, const unsigned *previous, int width, int tile) {
+    auto rows = [&](int i) { return load_rows(job.table + size_t(previous[first_stream() + i]) * width, tile); };
+    return {{rows(0), rows(1)}};
+}
+
+// A WaveNet's gate, from a tile in which each tanh row is followed by its sigmoid row.
+template <class T> DEVICE void store_gated(Vectors<T> gated, int tile, Corner sums) {
+    auto gate = [](float2 pair) { return tanh_in<T>(pair.x) * sigmoid_in<T>(pair.y); };
+    gated.store_halved(tile, gate(sums.of[0]), gate(sums.of[1]));
+}
+
 // Row r of the output layer is class r % 32 × (classes / 32) + r / 32, so that each lane samples among neighbours.
 struct Logits {
     float *values;
@@ -132,8 +144,11 @@ template <class T> struct Rings {
         return size_t(layer / cycle) * ((size_t(1) << min(cycle, 31)) - 1) + (1u << layer % cycle) - 1;
     }
 
+    // A ring's first entry, and the mask that wraps a clock into it.
+    DEVICE uint2 place(int layer) const { return make_uint2(entries_before(layer), (1u << layer % cycle) - 1); }
+
     // Holds the input from one dilation before `clock`, and then takes the one at `clock`.
     DEVICE uint4 *entry(int layer, unsigned clock) const {
-        return start + (entries_before(layer) + (clock & ((1u << layer % cycle) - 1))) * pieces;
+        return start + size_t(place(layer).x + (clock & place(layer).y)) * pieces;
     }
 };

@@ -2,6 +2,7 @@
 
 mod dense;
 mod matrix;
+mod pipeline;
 mod streamed;
 
 use anyhow::Result;
@@ -9,6 +10,7 @@ use anyhow::Result;
 pub use self::dense::Dense;
 pub use self::matrix::Matrix;
 use self::matrix::value_bytes;
+use self::pipeline::Pipeline;
 use self::streamed::Streamed;
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Ptr};
 use crate::kernels::Precision;
@@ -117,11 +119,17 @@ struct Job {
 
 impl Argument for Job {}
 
+/// The weights, as one of the two kernels wants them.
+enum Packed {
+    Pipeline(Pipeline),
+    Streamed(Streamed),
+}
+
 /// A network on its GPU, with the state of its streams.
 pub struct Generator {
     shape: Shape,
     precision: Precision,
-    streamed: Streamed,
+    packed: Packed,
     table: GpuBuffer<f32>,
     biases: GpuBuffer<f32>,
     streams: usize,
@@ -147,11 +155,15 @@ impl Generator {
             expected.iter().map(|&(rows, _, bias)| rows * usize::from(bias)).sum::<usize>()
         );
         assert_eq!(network.table.len(), shape.classes * shape.input_widths().0);
-        let Some(streamed) = Streamed::new(gpu, &network, precision)? else { return Ok(None) };
+        let packed = match Pipeline::new(gpu, &network, precision)? {
+            Some(pipeline) => Some(Packed::Pipeline(pipeline)),
+            None => Streamed::new(gpu, &network, precision)?.map(Packed::Streamed),
+        };
+        let Some(packed) = packed else { return Ok(None) };
         Ok(Some(Self {
             shape,
             precision,
-            streamed,
+            packed,
             biases: gpu.upload(&network.biases)?,
             table: network.table,
             streams: 0,
@@ -164,7 +176,7 @@ impl Generator {
         }))
     }
 
-    /// With more teams than half the multiprocessors, they wait for the L2 cache.
+    /// With more teams than half the multiprocessors, they wait for the L2 cache or for each other.
     pub fn preferred_streams(&self) -> usize {
         STREAMS * (self.table.device().multiprocessors() / 2).max(1)
     }
@@ -222,7 +234,12 @@ impl Generator {
                 .map(|size| size as i32),
         };
         // SAFETY: `reset` sized the state for these streams, and the other lengths are set or checked above.
-        unsafe { self.streamed.launch(&job, shape, self.precision) }?;
+        unsafe {
+            match &mut self.packed {
+                Packed::Pipeline(pipeline) => pipeline.launch(&job),
+                Packed::Streamed(streamed) => streamed.launch(&job, shape, self.precision),
+            }
+        }?;
         self.clock = self.clock.wrapping_add((request.frames * request.hop) as u32);
         if let Some(logits) = logits {
             *logits = all_logits.download(0..all_logits.len())?.wait()?;

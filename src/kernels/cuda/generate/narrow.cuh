@@ -36,9 +36,8 @@ template <class T> struct Vectors {
     DEVICE static int pieces_of(int width) { return width / CHUNK * 32; }
     DEVICE Vectors after(int width) const { return {pieces + pieces_of(width)}; }
 
-    DEVICE T *at(int stream, unsigned row) const {
-        return reinterpret_cast<T *>(pieces) + (row / CHUNK * STREAMS + stream) * CHUNK + row % CHUNK;
-    }
+    DEVICE static int index(int stream, unsigned row) { return (row / CHUNK * STREAMS + stream) * CHUNK + row % CHUNK; }
+    DEVICE T *at(int stream, unsigned row) const { return reinterpret_cast<T *>(pieces) + index(stream, row); }
 
     DEVICE void store(int tile, Corner values) const {
         for (int i = 0; i < 2; i++) {
@@ -71,7 +70,9 @@ template <class T> DEVICE void multiply_step(float (&sums)[4], uint4 weights, ui
 
 // The sums of one tile, in two chains that do not wait for each other.
 template <class T> struct TileSums {
-    float even[4] = {}, odd[4] = {};
+    float even[4], odd[4] = {};
+
+    DEVICE TileSums(Corner start = {}) : even{start.of[0].x, start.of[1].x, start.of[0].y, start.of[1].y} {}
 
     DEVICE void add(uint4 first_weights, uint4 second_weights, uint4 piece) {
         multiply_step<T>(even, first_weights, piece.x, piece.y);
@@ -82,3 +83,20 @@ template <class T> struct TileSums {
         return {{make_float2(even[0] + odd[0], even[2] + odd[2]), make_float2(even[1] + odd[1], even[3] + odd[3])}};
     }
 };
+
+// Hands out shared memory. The launcher adds up the same sizes.
+struct Arena {
+    uint4 *next = reinterpret_cast<uint4 *>(dynamic_shared_memory());
+
+    template <class Value> DEVICE Value *take(int count) {
+        auto *start = reinterpret_cast<Value *>(next);
+        next += count * sizeof(Value) / sizeof(uint4);
+        return start;
+    }
+
+    template <class T> DEVICE Vectors<T> vectors(int width) { return {take<uint4>(Vectors<T>::pieces_of(width))}; }
+};
+
+DEVICE void copy_pieces(uint4 *target, const uint4 *source, int count, int first = 0) {
+    for (int i = first + threadIdx.x; i < count; i += THREADS) target[i] = source[i];
+}

@@ -52,19 +52,6 @@ struct Feed {
     }
 };
 
-// Hands out shared memory. streamed.rs adds up the same sizes.
-struct Arena {
-    uint4 *next = reinterpret_cast<uint4 *>(dynamic_shared_memory());
-
-    template <class Value> DEVICE Value *take(int count) {
-        auto *start = reinterpret_cast<Value *>(next);
-        next += count * sizeof(Value) / sizeof(uint4);
-        return start;
-    }
-
-    template <class T> DEVICE Vectors<T> vectors(int width) { return {take<uint4>(Vectors<T>::pieces_of(width))}; }
-};
-
 template <class T> struct Head {
     Vectors<T> hidden;
     Logits logits;
@@ -76,12 +63,6 @@ template <class T> struct Head {
         previous = arena.take<unsigned>(STREAMS);
         if (threadIdx.x < STREAMS) previous[threadIdx.x] = job.previous[blockIdx.x * STREAMS + threadIdx.x];
         __syncthreads();
-    }
-
-    // The rows of the job's table that the lane's streams chose last.
-    DEVICE Corner look_up(const Job &job, int width, int tile) const {
-        auto rows = [&](int i) { return load_rows(job.table + size_t(previous[first_stream() + i]) * width, tile); };
-        return {{rows(0), rows(1)}};
     }
 
     DEVICE void sample(const Job &job, Feed &feed, Vectors<T> inputs, int width, const float *biases, int time) const {
@@ -107,10 +88,6 @@ template <class T> struct Head {
     }
 };
 
-DEVICE void copy_pieces(uint4 *target, const uint4 *source, int count, int first = 0) {
-    for (int i = first + threadIdx.x; i < count; i += THREADS) target[i] = source[i];
-}
-
 // A layer is two products: the gate over both taps, and the residual with the skip over the gated values.
 template <class T> DEVICE void wavenet(const Job &job, const Streamed &streamed) {
     const int width = job.width, gate_tiles = 2 * width / TILE, output_tiles = (width + job.skip) / TILE;
@@ -128,7 +105,7 @@ template <class T> DEVICE void wavenet(const Job &job, const Streamed &streamed)
     for (int time = 0; time < job.frames * job.hop; time++) {
         Conditioning conditioning(job, blockIdx.x, job.layers * 2 * width, time);
         for (int tile = warp(); tile < output_tiles; tile += WARPS) {
-            totals[32 * tile] = tile < width / TILE ? head.look_up(job, width, tile) : Corner{};
+            totals[32 * tile] = tile < width / TILE ? look_up(job, head.previous, width, tile) : Corner{};
             if (tile < width / TILE) current.store(tile, totals[32 * tile]);
         }
         __syncthreads();
@@ -141,8 +118,7 @@ template <class T> DEVICE void wavenet(const Job &job, const Streamed &streamed)
                 auto ends = conditioning.load(layer * gate_tiles + tile);
                 Corner sums = feed.multiply(taps, 2 * width);
                 sums = sums + conditioning.blend(ends);
-                auto gate = [](float2 pair) { return tanh_in<T>(pair.x) * sigmoid_in<T>(pair.y); };
-                gated.store_halved(tile, gate(sums.of[0]), gate(sums.of[1]));
+                store_gated(gated, tile, sums);
             }
             __syncthreads();
             for (int tile = warp(); tile < output_tiles; tile += WARPS) {
@@ -183,7 +159,7 @@ template <class T> DEVICE void lstm(const Job &job, const Streamed &streamed) {
                     int tile = 2 * group + half;
                     if (layer == 0) {
                         auto ends = conditioning.load(tile);
-                        Corner input = head.look_up(job, 4 * width, tile);
+                        Corner input = look_up(job, head.previous, 4 * width, tile);
                         gates[half] = feed.multiply(earlier, width) + input;
                         gates[half] = gates[half] + conditioning.blend(ends);
                     } else {

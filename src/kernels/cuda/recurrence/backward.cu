@@ -2,8 +2,6 @@
 // a share of the gradient of all of h, and sends each plane of that to its owner: a quarter of what the gates would be.
 #include "team.cuh"
 
-// Brings any gradient worth keeping below the mailbox's limit, exactly.
-constexpr float SHRINK = 0x1p-32f;
 // Shares that one poll asks for.
 constexpr int SENDERS = 16;
 
@@ -41,7 +39,7 @@ template <class T> DEVICE float2 receive_gradient(const Mailbox<T> &mailbox, int
     auto of_unit = [&](int unit) {
         int source = unit * 4 + lane() / 8;
         float even = __shfl_sync(~0u, sum.x, source), odd = __shfl_sync(~0u, sum.y, source);
-        return (lane() / 4 % 2 ? odd : even) * (1 / SHRINK);
+        return (lane() / 4 % 2 ? odd : even) * GROW;
     };
     return make_float2(of_unit(own_channel()), of_unit(own_channel() + 1));
 }

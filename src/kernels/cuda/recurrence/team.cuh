@@ -4,7 +4,7 @@
 // PLANES planes of 8 hidden units and keeps their recurrent weights in registers. The hidden axis is also cut into
 // slices of 16 units, which are dealt out to a block's warps. After each step the blocks exchange values through L2.
 #pragma once
-#include "ptx_relaxed.cuh"
+#include "mail.cuh"
 #include "tile.cuh"
 
 // As in mod.rs and packing.rs.
@@ -95,40 +95,35 @@ template <class T, int PLANES> struct OwnWeights {
     }
 };
 
-// Carries pairs of values between the blocks of a team, with no flags and no fences. Values are below 2, so the top bit
-// of each word's exponent is free to say which exchange it belongs to. Two boxes take turns: a block sends again only
-// after it has heard from all others, so by then they have emptied the older box.
+// Carries pairs of values between the blocks of a team. Two boxes take turns: a block sends again only after it has
+// heard from all others, so by then they have emptied the older box.
 template <class T> struct Mailbox {
     using Pair = Words<T, 2>;
-    static constexpr uint32_t MARK = 1u << 30;
     static constexpr int SLOT = 32 * Pair::COUNT;
     uint32_t *boxes;
     unsigned box_words, exchange = 0;
 
-    // A slot has a pair for each lane. All memory is zero at the start.
+    // A slot has a pair for each lane.
     DEVICE Mailbox(uint32_t *memory, int slots) : box_words(slots * SLOT) { boxes = memory + size_t(blockIdx.y) * 2 * box_words + lane(); }
 
     DEVICE uint32_t *box() const { return boxes + exchange % 2 * box_words; }
-    DEVICE uint32_t mark() const { return exchange & 2 ? 0 : MARK; }
+    DEVICE uint32_t mark() const { return mark_of_use(exchange / 2); }
 
     DEVICE void send(int slot, Pair pair) const {
 #pragma unroll
-        for (int i = 0; i < Pair::COUNT; i++) store_relaxed(box() + slot * SLOT + 32 * i, pair.at[i] & ~MARK | mark());
+        for (int i = 0; i < Pair::COUNT; i++) store_relaxed(box() + slot * SLOT + 32 * i, marked(pair.at[i], mark()));
     }
 
     // Waits for pair i from slot `first + offset(i)`, or makes it zero if that offset is not below `limit`.
     template <int N, class Offset> DEVICE void receive(Words<T, 2 * N> &pairs, int first, int limit, Offset offset) const {
         const uint32_t *source = box() + first * SLOT, expected = mark();
         for (unsigned polls = 0;; keep_waiting(polls)) {
-            uint32_t missing = 0;
 #pragma unroll
             for (int i = 0; i < N * Pair::COUNT; i++) {
                 int slot = offset(i / Pair::COUNT);
                 pairs.at[i] = slot < limit ? load_relaxed(source + slot * SLOT + i % Pair::COUNT * 32) : expected;
             }
-#pragma unroll
-            for (uint32_t &word : pairs.at) missing |= word ^= expected;
-            if (!__any_sync(~0u, missing & MARK)) return;
+            if (have_arrived(pairs.at, expected)) return;
         }
     }
 };

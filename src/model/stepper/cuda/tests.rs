@@ -26,6 +26,20 @@ fn a_wide_wavenet_matches_the_full_pass() -> Result<()> {
     check(wavenet(2, 2, 160, 96, 8).with_hop(2), &[F32], &[3])
 }
 
+/// These need a card of at least 8 multiprocessors to run as a pipeline.
+#[test]
+fn wavenets_of_several_blocks_match_the_full_pass() -> Result<()> {
+    check(wavenet(9, 3, 64, 256, 8).with_hop(3), &[Bf16], &[1, 19])?;
+    check(wavenet(13, 4, 30, 160, 8).with_hop(4).with_bits(7), &[Bf16], &[2])?;
+    check(wavenet(3, 3, 96, 64, 8).with_hop(2).with_bits(9), &[Bf16], &[3])?;
+    check(wavenet(2, 2, 128, 512, 8).with_hop(2).with_bits(6), &[Bf16], &[9])
+}
+
+#[test]
+fn many_streams_match_the_full_pass() -> Result<()> {
+    check(wavenet(7, 2, 32, 32, 8).with_hop(1).with_bits(6), &[Bf16], &[5 * Gpu::open(0)?.multiprocessors()])
+}
+
 #[test]
 fn odd_lstms_match_the_full_pass() -> Result<()> {
     check(lstm(12, 20, 1, 0.0, 24, 7).with_hop(7).with_bits(6), &[F32, Bf16], &[1, 11])?;

@@ -12,6 +12,19 @@ DEVICE void store_relaxed(uint32_t *target, uint32_t word) {
     asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(target), "r"(word) : "memory");
 }
 
+// Each word is an access of its own.
+DEVICE void load_relaxed(uint32_t *words, const uint4 *source) {
+    asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(source)
+                 : "memory");
+}
+
+DEVICE void store_relaxed(uint4 *target, uint4 words) {
+    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(target), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+                 : "memory");
+}
+
 DEVICE void prefetch_to_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Called after each poll that failed. Many seconds of them end the kernel with an error, where it would hang the card.

@@ -1,0 +1,264 @@
+// A WaveNet stepper in bf16 whose weights never move. A pipeline is a row of blocks (along x): first those with a few
+// layers each, then those of the head. Samples go round it, and each block serves the pipeline's teams in turn.
+//
+// A sample's time is a chain of small dependent products, whose weights are in registers. The older taps are multiplied
+// before the sample arrives and the skips after it has left, from shared memory.
+#include "post.cuh"
+
+// As in pipeline.rs.
+constexpr int MOST_SKIP = 512;
+
+struct Pipeline {
+    // Every matrix of the network, tile by tile.
+    const uint4 *weights;
+    uint4 *boxes;
+    int team_pieces, layer_blocks;
+};
+
+// 32 columns of a tile, which is 64 pieces in memory.
+struct Chunk {
+    uint4 first, second;
+
+    DEVICE static Chunk at(const uint4 *tiles, int index) { return {tiles[64 * index + lane()], tiles[64 * index + 32 + lane()]}; }
+    DEVICE void add_to(TileSums<bf16> &sums, uint4 piece) const { sums.add(first, second, piece); }
+};
+
+template <class Visit> DEVICE void for_each_turn(const Job &job, int times, Visit visit) {
+    for (int time = 0; time < times; time++)
+        for (int team = blockIdx.y; team * STREAMS < job.streams; team += gridDim.y) visit(time, team);
+}
+
+// Up to MOST consecutive layers of WIDTH residual channels. Warp w has residual tile w, and every 8th of the others.
+template <int WIDTH, int MOST> struct Layers {
+    static constexpr int CHUNKS = WIDTH / 32, GATE_TILES = WIDTH / 8, RESIDUAL_TILES = WIDTH / TILE;
+    static constexpr int OWN_GATES = (GATE_TILES + WARPS - 1) / WARPS, OWN_SKIPS = MOST_SKIP / TILE / WARPS;
+    using Starts = Corner[MOST][OWN_GATES];
+
+    const Job &job;
+    int first, count;
+    Chunk gates[MOST][OWN_GATES][CHUNKS], residuals[MOST][CHUNKS];
+    float2 biases[MOST];
+    // In shared memory, for each layer: its ring's start and mask, its weights, its input and its gated values.
+    uint2 *rings;
+    uint4 *older_weights, *skip_weights, *inputs, *gated;
+
+    DEVICE static int gate_tile(int own) { return min(own * WARPS + warp(), GATE_TILES - 1); }
+    DEVICE static bool has_residual_tile() { return warp() < RESIDUAL_TILES; }
+    DEVICE int skip_tiles() const { return job.skip / TILE; }
+    // Past the block's last layer the work is repeated, which is quicker than a branch between loads.
+    DEVICE int clamped(int layer) const { return min(layer, count - 1); }
+
+    DEVICE Layers(const Job &job, const Pipeline &pipeline, Arena &arena) : job(job) {
+        first = blockIdx.x * job.layers / pipeline.layer_blocks;
+        count = (blockIdx.x + 1) * job.layers / pipeline.layer_blocks - first;
+        constexpr int TILE_PIECES = 64 * CHUNKS;
+        rings = arena.take<uint2>(8);
+        older_weights = arena.take<uint4>(count * GATE_TILES * TILE_PIECES), skip_weights = arena.take<uint4>(count * skip_tiles() * TILE_PIECES);
+        inputs = arena.take<uint4>(count * WIDTH), gated = arena.take<uint4>(count * WIDTH);
+        if (threadIdx.x < count) rings[threadIdx.x] = Rings<bf16>(job, 0).place(first + threadIdx.x);
+#pragma unroll
+        for (int layer = 0; layer < MOST; layer++) {
+            int number = first + clamped(layer), residual_tile = min(warp(), RESIDUAL_TILES - 1);
+            const uint4 *gate = pipeline.weights + size_t(number) * (2 * GATE_TILES + RESIDUAL_TILES + skip_tiles()) * TILE_PIECES;
+            const uint4 *outputs = gate + 2 * GATE_TILES * TILE_PIECES;
+            biases[layer] = load_rows(job.biases + number * (WIDTH + job.skip), residual_tile);
+#pragma unroll
+            for (int chunk = 0; chunk < CHUNKS; chunk++) {
+#pragma unroll
+                for (int own = 0; own < OWN_GATES; own++) gates[layer][own][chunk] = Chunk::at(gate, (2 * gate_tile(own) + 1) * CHUNKS + chunk);
+                residuals[layer][chunk] = Chunk::at(outputs, residual_tile * CHUNKS + chunk);
+            }
+            if (layer >= count) continue;
+#pragma unroll 1
+            for (int i = threadIdx.x; i < GATE_TILES * TILE_PIECES; i += THREADS)
+                copy_async(older_weights + layer * GATE_TILES * TILE_PIECES + i, gate + i + i / TILE_PIECES * TILE_PIECES);
+#pragma unroll 1
+            for (int i = threadIdx.x; i < skip_tiles() * TILE_PIECES; i += THREADS)
+                copy_async(skip_weights + layer * skip_tiles() * TILE_PIECES + i, outputs + RESIDUAL_TILES * TILE_PIECES + i);
+        }
+        commit_copies();
+        wait_for_copies<0>();
+        __syncthreads();
+    }
+
+    DEVICE uint4 *ring_entry(uint4 *history, int layer, int time) const {
+        return history + size_t(rings[layer].x + (job.clock + time & rings[layer].y)) * WIDTH;
+    }
+
+    // The part of each gate's sums that does not depend on the last sample.
+    DEVICE void prepare(Starts &starts, uint4 *history, int team, int time) const {
+        Conditioning conditioning(job, team, job.layers * 2 * WIDTH, time);
+        uint4 older[MOST][CHUNKS];
+#pragma unroll
+        for (int layer = 0; layer < MOST; layer++) {
+#pragma unroll
+            for (int chunk = 0; chunk < CHUNKS; chunk++) older[layer][chunk] = ring_entry(history, clamped(layer), time)[32 * chunk + lane()];
+#pragma unroll
+            for (int own = 0; own < OWN_GATES; own++)
+                starts[layer][own] = conditioning.blend(conditioning.load((first + clamped(layer)) * GATE_TILES + gate_tile(own)));
+        }
+#pragma unroll
+        for (int i = 0; i < MOST * OWN_GATES; i++) {
+            int layer = i / OWN_GATES, own = i % OWN_GATES;
+            TileSums<bf16> sums(starts[layer][own]);
+#pragma unroll
+            for (int chunk = 0; chunk < CHUNKS; chunk++)
+                Chunk::at(older_weights, (clamped(layer) * GATE_TILES + gate_tile(own)) * CHUNKS + chunk).add_to(sums, older[layer][chunk]);
+            starts[layer][own] = sums.total();
+        }
+    }
+
+    // Takes the warp's tile of the residual stream through the layers.
+    DEVICE Corner advance(Corner x, const Starts &starts) const {
+#pragma unroll
+        for (int layer = 0; layer < MOST; layer++) {
+            if (layer == count) break;
+            Vectors<bf16> input{inputs + layer * WIDTH}, z{gated + layer * WIDTH};
+            if (has_residual_tile()) input.store(warp(), x);
+            __syncthreads();
+            Corner totals[OWN_GATES];
+#pragma unroll
+            for (int own = 0; own < OWN_GATES; own++) totals[own] = multiply(starts[layer][own], gates[layer][own], input);
+#pragma unroll
+            for (int own = 0; own < OWN_GATES; own++)
+                if (GATE_TILES % WARPS == 0 || own * WARPS + warp() < GATE_TILES) store_gated(z, own * WARPS + warp(), totals[own]);
+            __syncthreads();
+            if (has_residual_tile()) x = multiply(x + for_both_streams(biases[layer]), residuals[layer], z);
+        }
+        return x;
+    }
+
+    DEVICE static Corner multiply(Corner start, const Chunk (&weights)[CHUNKS], Vectors<bf16> vectors) {
+        TileSums<bf16> sums(start);
+#pragma unroll
+        for (int chunk = 0; chunk < CHUNKS; chunk++) weights[chunk].add_to(sums, vectors.pieces[32 * chunk + lane()]);
+        return sums.total();
+    }
+
+    // Adds the layers' skips to the sum from the block before, and sends it on.
+    DEVICE void pass_skips(const Post &post) const {
+        const int end = first ? 32 * skip_tiles() : 0;
+        const Box earlier = post.skip(max(int(blockIdx.x) - 1, 0));
+        Pieces<OWN_SKIPS> so_far = earlier.peek<OWN_SKIPS>(threadIdx.x, THREADS, end);
+        TileSums<bf16> sums[OWN_SKIPS];
+#pragma unroll
+        for (int own = 0; own < OWN_SKIPS; own += 2) {
+            if (own * WARPS + warp() >= skip_tiles()) break;
+            int tiles[2] = {own * WARPS + warp(), min((own + 1) * WARPS + warp(), skip_tiles() - 1)};
+#pragma unroll 2
+            for (int layer = 0; layer < count; layer++) {
+#pragma unroll
+                for (int chunk = 0; chunk < CHUNKS; chunk++) {
+                    uint4 piece = gated[layer * WIDTH + 32 * chunk + lane()];
+                    for (int i = 0; i < 2; i++) Chunk::at(skip_weights, (layer * skip_tiles() + tiles[i]) * CHUNKS + chunk).add_to(sums[own + i], piece);
+                }
+            }
+        }
+        so_far = earlier.await(so_far, threadIdx.x, THREADS, end);
+#pragma unroll
+        for (int own = 0; own < OWN_SKIPS; own++) {
+            int tile = own * WARPS + warp();
+            if (tile >= skip_tiles()) break;
+            Corner total = sums[own].total() + (first ? so_far.corner(own) : for_both_streams(load_rows(job.biases + WIDTH, tile)));
+            if (first + count == job.layers) post.head(0).send_vectors(tile, relu(total));
+            else post.skip(blockIdx.x).send_corner(tile, total);
+        }
+    }
+
+    DEVICE void remember(uint4 *history, int time) const {
+        for (int i = threadIdx.x; i < count * WIDTH; i += THREADS) ring_entry(history, i / WIDTH, time)[i % WIDTH] = inputs[i];
+    }
+};
+
+// The class that warp w's stream takes from the logits of `time`.
+DEVICE unsigned sample(const Job &job, const Pipeline &pipeline, Logits logits, int team, int time) {
+    const Sampler sampler(job, team, time);
+    if (!sampler.real) return 0;
+    const int pieces = job.classes / 4;
+    Box box = Post(job, pipeline.boxes, pipeline.team_pieces, team, time).head(2);
+    box.pieces += warp() * pieces;
+    for (int start = 0; start < pieces; start += 4 * 32) {
+        Pieces<4> received = box.receive<4>(start + lane(), 32, pieces);
+#pragma unroll
+        for (int i = 0, at = start + lane(); i < 4; i++, at += 32)
+            if (at < pieces) reinterpret_cast<Corner *>(logits.of(warp()))[at] = received.corner(i);
+    }
+    __syncwarp();
+    return sampler.choose(job, logits);
+}
+
+// The first block also samples, so it takes one turn more.
+template <int WIDTH, int MOST> DEVICE void run_layers(const Job &job, const Pipeline &pipeline) {
+    Arena arena;
+    unsigned *previous = arena.take<unsigned>(STREAMS);
+    const Logits logits{arena.take<float>(STREAMS * (job.classes + 4)), job.classes};
+    const Layers<WIDTH, MOST> layers(job, pipeline, arena);
+    const int times = job.frames * job.hop;
+    const Rings<bf16> first_rings(job, 0);
+    const size_t history_pieces = first_rings.entries_before(job.layers) * WIDTH;
+    for_each_turn(job, times + (blockIdx.x == 0), [&](int time, int team) {
+        const Post post(job, pipeline.boxes, pipeline.team_pieces, team, time);
+        uint4 *history = job.history + team * history_pieces;
+        typename Layers<WIDTH, MOST>::Starts starts;
+        layers.prepare(starts, history, team, min(time, times - 1));
+        Corner x{};
+        if (blockIdx.x == 0) {
+            unsigned &kept = job.previous[team * STREAMS + warp()];
+            unsigned chosen = time ? sample(job, pipeline, logits, team, time - 1) : kept;
+            if (lane() == 0) (time == times ? kept : previous[warp()]) = chosen;
+            __syncthreads();
+            if (time == times) return;
+            if (layers.has_residual_tile()) x = look_up(job, previous, WIDTH, warp());
+        } else if (layers.has_residual_tile()) {
+            x = post.residual(blockIdx.x - 1).receive<1>(threadIdx.x, 0, THREADS).corner(0);
+        }
+        x = layers.advance(x, starts);
+        if (layers.has_residual_tile()) post.residual(blockIdx.x).send_corner(warp(), x);
+        layers.pass_skips(post);
+        layers.remember(history, time);
+        __syncthreads();
+    });
+}
+
+// Each warp has one tile of one of the head's two layers. Both have `job.skip` inputs.
+DEVICE void run_head(const Job &job, const Pipeline &pipeline) {
+    constexpr int MOST_CHUNKS = MOST_SKIP / 32, OWN_PIECES = MOST_SKIP / THREADS;
+    const int chunks = job.skip / 32, hidden_tiles = job.skip / TILE, hidden_blocks = (hidden_tiles + WARPS - 1) / WARPS;
+    const int block = blockIdx.x - pipeline.layer_blocks, layer = block >= hidden_blocks;
+    const int tile = (block - layer * hidden_blocks) * WARPS + warp(), tiles = layer ? job.classes / TILE : hidden_tiles;
+    const int stored_tile = layer * hidden_tiles + min(tile, tiles - 1);
+    const uint4 *matrices = pipeline.weights + size_t(job.layers) * (5 * job.width + job.skip) * job.width / 8;
+    const Corner bias = for_both_streams(load_rows(job.biases + job.layers * (job.width + job.skip), stored_tile));
+    Chunk weights[MOST_CHUNKS];
+#pragma unroll
+    for (int chunk = 0; chunk < MOST_CHUNKS; chunk++) weights[chunk] = Chunk::at(matrices, stored_tile * chunks + min(chunk, chunks - 1));
+    uint4 *inputs = Arena().take<uint4>(MOST_SKIP);
+
+    for_each_turn(job, job.frames * job.hop, [&](int time, int team) {
+        const Post post(job, pipeline.boxes, pipeline.team_pieces, team, time);
+        Pieces<OWN_PIECES> received = post.head(layer).receive<OWN_PIECES>(threadIdx.x, THREADS, job.skip);
+        for (int i = 0; i < OWN_PIECES; i++) inputs[i * THREADS + threadIdx.x] = received[i];
+        __syncthreads();
+        TileSums<bf16> sums[2];
+#pragma unroll
+        for (int start = 0; start < MOST_CHUNKS; start += 8) {
+            if (start >= chunks) break;
+#pragma unroll
+            for (int chunk = start; chunk < start + 8; chunk++) weights[chunk].add_to(sums[chunk % 2], inputs[32 * chunk + lane()]);
+        }
+        Corner total = sums[0].total() + sums[1].total();
+        for (float2 &rows : total.of) rows = make_float2(rows.x * GROW, rows.y * GROW);
+        if (tile < tiles) layer ? post.head(2).send_rows(tile, job.classes, total + bias) : post.head(1).send_vectors(tile, relu(total + bias));
+        __syncthreads();
+    });
+}
+
+// `MOST_LAYERS` in pipeline.rs has the same numbers.
+#define PIPELINE(WIDTH, MOST)                                                                                                       \
+    extern "C" __global__ void __launch_bounds__(THREADS, 1) pipeline_##WIDTH(const __grid_constant__ Job job, Pipeline pipeline) { \
+        blockIdx.x < pipeline.layer_blocks ? run_layers<WIDTH, MOST>(job, pipeline) : run_head(job, pipeline);                      \
+    }
+PIPELINE(32, 5)
+PIPELINE(64, 4)
+PIPELINE(96, 1)
+PIPELINE(128, 1)

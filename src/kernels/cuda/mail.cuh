@@ -1,0 +1,21 @@
+// Messages between the blocks of one cooperative grid, through the L2 cache, with no flags and no fences.
+//
+// A word holds an f32 or two bf16 below 2, so the top bit of its exponent is free for a mark. The mark alternates each
+// time a place is used, starting from zeroed memory, and the receiver polls until every word has the one it expects.
+#pragma once
+#include "ptx_relaxed.cuh"
+
+constexpr uint32_t MARK = 1u << 30;
+// Brings any value worth keeping below 2, exactly.
+constexpr float SHRINK = 0x1p-32f, GROW = 1 / SHRINK;
+
+DEVICE uint32_t mark_of_use(unsigned use) { return use % 2 ? 0 : MARK; }
+DEVICE uint32_t marked(uint32_t word, uint32_t mark) { return word & ~MARK | mark; }
+
+// Takes the mark off the words, and says whether all of the warp's had it.
+template <int N> DEVICE bool have_arrived(uint32_t (&words)[N], uint32_t mark) {
+    uint32_t missing = 0;
+#pragma unroll
+    for (uint32_t &word : words) missing |= word ^= mark;
+    return !__any_sync(~0u, missing & MARK);
+}
