@@ -86,16 +86,11 @@ impl Model {
         let header: Value =
             serde_json::from_str(header.context("melwave did not write it: it has no `melwave` header")?)?;
         let format = &header["format"];
-<<<<<<< HEAD
-        ensure!(*format == FORMAT, "it has format {format} and this release reads {FORMAT}, so it needs a newer melwave");
-        let config = Config::resolve(&[layer_of(&header)?])?;
-=======
         ensure!(
             *format == FORMAT,
             "it has format {format} and this release reads {FORMAT}, so it needs a newer melwave"
         );
-        let Config { model, mel, audio, .. } = Config::resolve(&[layer_of(&header)?])?;
->>>>>>> 184ce51 (Draw plots and spectrograms; write TensorBoard events)
+        let config = Config::resolve(&[layer_of(&header)?])?;
         let tensors = SafeTensors::deserialize(bytes)?;
         let statistic = |name| values(&tensors, name, &[config.mel.mels]);
         let (mel_mean, mel_std) = (statistic("cond.mean")?, statistic("cond.std")?);
