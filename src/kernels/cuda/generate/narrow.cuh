@@ -70,9 +70,11 @@ template <class T> DEVICE void multiply_step(float (&sums)[4], uint4 weights, ui
 
 // The sums of one tile, in two chains that do not wait for each other.
 template <class T> struct TileSums {
-    float even[4], odd[4] = {};
+    float even[4] = {}, odd[4] = {};
 
-    DEVICE TileSums(Corner start = {}) : even{start.of[0].x, start.of[1].x, start.of[0].y, start.of[1].y} {}
+    // Not a default argument, on an array of which nvcc 13.0 crashes.
+    DEVICE TileSums() {}
+    DEVICE TileSums(Corner start) : even{start.of[0].x, start.of[1].x, start.of[0].y, start.of[1].y} {}
 
     DEVICE void add(uint4 first_weights, uint4 second_weights, uint4 piece) {
         multiply_step<T>(even, first_weights, piece.x, piece.y);
