@@ -55,7 +55,8 @@ pub fn run(args: Args) -> Result<()> {
     let mut result = json!({ "samples_per_second": rate.round(), "streams": streams });
     shares[0].describe(&mut result);
     let (speed, method) = (rate / f64::from(config.mel.rate), shares[0].method());
-    args.output.print(&result, format!("{rate:.0} samples/s with --streams {streams}, {speed:.1} times real time ({method})"))
+    args.output
+        .print(&result, format!("{rate:.0} samples/s with --streams {streams}, {speed:.1} times real time ({method})"))
 }
 
 /// The median over calls of the very step that `synth` repeats.

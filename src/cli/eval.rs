@@ -105,7 +105,14 @@ fn score(model: &Model, corpus: &Corpus, crew: &Crew) -> Result<Vec<Share<Vec<Sc
     let bar = Progress::new("score", corpus.frames() as u64, "frames");
     let extractor = |device: &Device| Extractor::new(device, &spec.mel, &spec.audio);
     let open = |device: &Device| {
-        open_stage(spec, &Layout::whole(spec), device, extractor(device)?.identity(), compute.kernels, compute.precision())
+        open_stage(
+            spec,
+            &Layout::whole(spec),
+            device,
+            extractor(device)?.identity(),
+            compute.kernels,
+            compute.precision(),
+        )
     };
     crew.share(&passages(spec, corpus), open, |device, stage, own: &[Span]| {
         stage.load_weights(&device.upload(&model.weights)?)?;

@@ -1,19 +1,17 @@
 //! The command line: one file per subcommand.
 
 mod args;
+mod bench;
 mod bench_synth;
 mod completions;
 mod config;
 mod devices;
 mod eval;
+mod preprocess;
 mod speaking;
 mod synth;
 #[cfg(test)]
 mod tests;
-mod bench;
-mod completions;
-mod config;
-mod devices;
 mod train;
 mod train_team;
 
@@ -49,6 +47,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Preprocess(preprocess::Args),
     Synth(synth::Args),
     Eval(eval::Args),
     Train(train::Args),
@@ -67,6 +66,7 @@ pub fn run() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Preprocess(args) => preprocess::run(args)?,
         Command::Synth(args) => synth::run(args)?,
         Command::Eval(args) => eval::run(args)?,
         Command::Train(args) => return train::run(args),

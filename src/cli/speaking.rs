@@ -99,7 +99,10 @@ impl Crew {
         thread::scope(|scope| {
             let busy = lists.filter(|(_, spans)| !spans.is_empty());
             let threads: Vec<_> = busy.map(|(device, spans)| scope.spawn(move || run(device, spans))).collect();
-            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
         })
     }
 
@@ -118,8 +121,11 @@ impl Crew {
         let open = |device: &Device| open_stepper(model, device, self.compute.kernels, self.compute.precision());
         self.share(&spans, open, |_, stepper, spans| {
             let (own, mut sink): (Vec<_>, _) = (spans.iter().map(|span| mels[span.clip]).collect(), sink());
-            let mut speaker = Speaker { spec, stepper, seed: sampling.seed, progress: &|frames| bar.advance(frames as u64) };
-            speaker.speak_all(&own, sampling.streams.map(usize::from), &mut |index, samples| sink(spans[index].clip, samples))
+            let mut speaker =
+                Speaker { spec, stepper, seed: sampling.seed, progress: &|frames| bar.advance(frames as u64) };
+            speaker.speak_all(&own, sampling.streams.map(usize::from), &mut |index, samples| {
+                sink(spans[index].clip, samples)
+            })
         })
     }
 
@@ -127,19 +133,13 @@ impl Crew {
     pub fn describe<T>(&self, shares: &[Share<T>], result: &mut Value) {
         let of = |device: usize| shares.iter().find(|share| share.device == device);
         of(self.selection.primary).or(shares.first()).inspect(|share| share.describe(result));
-        let entry = |(device, member): (usize, &Member)| {
-            json!({ "id": member.id, "clips": of(device).map_or(0, |share| share.clips) })
-        };
+        let entry = |(device, member): (usize, &Member)| json!({ "id": member.id, "clips": of(device).map_or(0, |share| share.clips) });
         result["devices"] = self.selection.members.iter().enumerate().map(entry).collect();
     }
 }
 
 /// Decodes the audio among `inputs` under a progress bar, and shows what was noticed in it.
-pub fn read_clips(
-    inputs: &Inputs,
-    recipe: &MelConfig,
-    strict: bool,
-) -> Result<Corpus> {
+pub fn read_clips(inputs: &Inputs, recipe: &MelConfig, strict: bool) -> Result<Corpus> {
     let bar = Progress::new("read", inputs.files.len() as u64, "clips");
     let loading = Loading { strict, mels: None, progress: &|_, _| bar.advance(1) };
     let corpus = Corpus::from_inputs(inputs, recipe, &loading)?;

@@ -101,7 +101,10 @@ pub fn run(args: Args) -> Result<()> {
         _ => format!("{} files in {}", paths.len(), shown(&args.out)),
     };
     let speed = seconds / elapsed;
-    args.output.print(&result, format!("{seconds:.1} s of speech in {elapsed:.1} s, {speed:.1} times real time\nwrote {place}"))
+    args.output.print(
+        &result,
+        format!("{seconds:.1} s of speech in {elapsed:.1} s, {speed:.1} times real time\nwrote {place}"),
+    )
 }
 
 fn with_model<'a>(
@@ -117,7 +120,12 @@ fn with_model<'a>(
     })
 }
 
-fn with_griffin_lim<'a>(recipe: &MelConfig, seed: u64, mels: &[&[f32]], writer: impl Fn() -> Writer<'a> + Sync) -> Result<()> {
+fn with_griffin_lim<'a>(
+    recipe: &MelConfig,
+    seed: u64,
+    mels: &[&[f32]],
+    writer: impl Fn() -> Writer<'a> + Sync,
+) -> Result<()> {
     let bar = Progress::new("generate", mels.iter().map(|mel| (mel.len() / recipe.mels) as u64).sum(), "frames");
     mels.par_iter().enumerate().try_for_each(|(clip, mel)| {
         let mut writer = writer();
@@ -135,7 +143,10 @@ fn output_paths(out: &Path, names: Vec<&PathBuf>, inputs: &Inputs) -> Result<Vec
         0 => return Err(usage("none of the inputs can be used", "see the warnings above")),
         1 if is_file => vec![out.into()],
         count if is_file => {
-            return Err(usage(format!("--out {} is one file, but there are {count} clips", shown(out)), "name a folder"));
+            return Err(usage(
+                format!("--out {} is one file, but there are {count} clips", shown(out)),
+                "name a folder",
+            ));
         }
         _ if out.is_file() => {
             return Err(usage(format!("--out {} is a file", shown(out)), "name a folder, or a file that ends in .wav"));
@@ -144,7 +155,10 @@ fn output_paths(out: &Path, names: Vec<&PathBuf>, inputs: &Inputs) -> Result<Vec
     };
     let mut seen = std::collections::HashSet::new();
     if let Some(name) = names.iter().find(|&&name| !seen.insert(name)) {
-        return Err(usage(format!("a dataset's clip and a mel file have the name {}", shown(name)), "give only one of them"));
+        return Err(usage(
+            format!("a dataset's clip and a mel file have the name {}", shown(name)),
+            "give only one of them",
+        ));
     }
     inputs.refuse_overwrite(&paths)?;
     Ok(paths)
@@ -172,7 +186,8 @@ impl<'a> MelFiles<'a> {
         }
         values.finish().map_err(unwritable)?;
         if let Some((path, objection)) = objections.first() {
-            let others = if objections.len() > 1 { format!(" (and {} more)", objections.len() - 1) } else { String::new() };
+            let others =
+                if objections.len() > 1 { format!(" (and {} more)", objections.len() - 1) } else { String::new() };
             report::warn(format!(
                 "{}{others} is far from the training statistics: {objection}. Make mels with the model's recipe, or train on these with --mels",
                 shown(path)

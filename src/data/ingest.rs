@@ -73,7 +73,9 @@ pub fn cores() -> usize {
 pub fn cannot_write(folder: &Path, error: &io::Error) -> anyhow::Error {
     let remedy = match error.kind() {
         _ if folder == std::env::temp_dir() => "set TMPDIR to a folder with room, or make a dataset with preprocess",
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => "free some space, or write to another disk",
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge => {
+            "free some space, or write to another disk"
+        }
         _ => "choose a folder that you may write to",
     };
     failure(format!("cannot write in {}: {error}", shown(folder)), remedy)

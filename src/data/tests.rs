@@ -72,7 +72,8 @@ fn an_item_is_its_part_of_the_whole_clip_from_audio_and_from_a_dataset() -> Resu
         let audio = recordings(recipe.rate, &[300, 3 * recipe.hop, 5001])?;
         for path in [audio.path(), &preprocess(audio.path(), &recipe)?.1] {
             let (corpus, plain) = (open(path, &recipe)?, TrainConfig { segment_frames: 4, ..TrainConfig::default() });
-            let mut spans: Vec<Span> = (0..3).map(|clip| Span::plain(0, clip, corpus.clips[clip].frames.clone())).collect();
+            let mut spans: Vec<Span> =
+                (0..3).map(|clip| Span::plain(0, clip, corpus.clips[clip].frames.clone())).collect();
             spans.extend(Sampler::new(&corpus, &plain).draw(1));
             let is_stored = matches!(corpus.batch(&spans)?.mel, MelSource::Stored(_));
             assert_eq!(is_stored, path != audio.path());
@@ -95,7 +96,8 @@ fn an_item_is_its_part_of_the_whole_clip_from_audio_and_from_a_dataset() -> Resu
 fn input_noise_leaves_the_targets_alone_and_follows_its_item_to_any_device() -> Result<()> {
     let audio = recordings(22050, &[9000])?;
     let corpus = open(audio.path(), &MelConfig::default())?;
-    let draw = |input_noise| Sampler::new(&corpus, &TrainConfig { input_noise, segment_frames: 2, ..<_>::default() }).draw(3);
+    let draw =
+        |input_noise| Sampler::new(&corpus, &TrainConfig { input_noise, segment_frames: 2, ..<_>::default() }).draw(3);
     let (clean, noisy) = (features(&corpus, &draw(0.0))?, features(&corpus, &draw(2.0))?);
     assert!(clean.targets.host() == noisy.targets.host() && clean.mel.host() == noisy.mel.host());
     let moved = clean.previous.host().iter().zip(noisy.previous.host()).filter(|(a, b)| a != b).count();
@@ -167,7 +169,9 @@ fn given_mels_replace_the_computed_ones_if_their_length_fits() -> Result<()> {
         assert_eq!(corpus.frames(), frames);
         let louder = features(&corpus, &[Span { gain: -1_f32.exp(), ..Span::plain(0, 0, 1..3) }])?;
         let expected = [1.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
-        assert!(louder.mel.host().iter().step_by(80).zip(expected).all(|(got, expected)| (got - expected).abs() < 1e-6));
+        assert!(
+            louder.mel.host().iter().step_by(80).zip(expected).all(|(got, expected)| (got - expected).abs() < 1e-6)
+        );
         assert!(corpus.allow(&TrainConfig { speed_percent: 5.0, ..TrainConfig::default() }).is_err());
     }
     Ok(())

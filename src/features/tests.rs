@@ -105,7 +105,8 @@ fn every_device_gives_the_same_classes_and_uploads_its_buffers_once() {
     {
         let (audio, mel) = (AudioConfig { bits, preemphasis }, MelConfig { hop, mels: 1, ..MelConfig::default() });
         let (mut wave, mut previous, mut targets) = (Vec::new(), Vec::new(), Vec::new());
-        let noise: Vec<Noise> = (0..frames.len() as u32).filter(|_| bits != 10).map(|key| Noise::new(key, 9.0)).collect();
+        let noise: Vec<Noise> =
+            (0..frames.len() as u32).filter(|_| bits != 10).map(|key| Noise::new(key, 9.0)).collect();
         for (item, frames) in frames.iter().enumerate() {
             let mut own: Vec<f32> = (0..frames * hop + 2).map(|_| random.within(1.1).powi(5)).collect();
             own[..2 * (frames % 2)].fill(0.0);

@@ -43,7 +43,8 @@ pub fn fold(mels: &[&[f32]], config: &MelConfig, streams: usize) -> Vec<Vec<Piec
 fn cuts(mel: &[f32], mels: usize, parts: usize) -> Vec<usize> {
     let frames = mel.len() / mels;
     let slack = frames / parts / SLACK;
-    let loudness = |frame: usize| mel[frame * mels..(frame + 2).min(frames) * mels].iter().copied().fold(f32::MIN, f32::max);
+    let loudness =
+        |frame: usize| mel[frame * mels..(frame + 2).min(frames) * mels].iter().copied().fold(f32::MIN, f32::max);
     let quietest = |even: usize| {
         let nearer = |a: &usize, b: &usize| a.abs_diff(even).cmp(&b.abs_diff(even));
         let choices = even - slack..=even + slack;
@@ -92,7 +93,9 @@ mod tests {
 
     #[test]
     fn a_clip_fills_the_streams_but_is_not_cut_too_fine() {
-        let sizes = |frames, streams| fold(&[&vec![0.0; frames]], &one_band(), streams).iter().map(Vec::len).collect::<Vec<_>>();
+        let sizes = |frames, streams| {
+            fold(&[&vec![0.0; frames]], &one_band(), streams).iter().map(Vec::len).collect::<Vec<_>>()
+        };
         assert_eq!([sizes(800, 4), sizes(800, 16), sizes(440, 512), sizes(40, 8)], [[4], [16], [10], [1]]);
     }
 

@@ -65,7 +65,8 @@ impl Speaker<'_> {
         let total = longest + config.frames_in(MARGIN_SECONDS);
         let own_frames: usize = pieces.iter().map(|piece| piece.frames.len()).sum();
 
-        let mut streams = self.start(pieces.iter().map(|piece| (mels[piece.clip], piece.frames.start - lead(piece))))?;
+        let mut streams =
+            self.start(pieces.iter().map(|piece| (mels[piece.clip], piece.frames.start - lead(piece))))?;
         let (mut made, mut done) = (vec![0.0; pieces.len() * total * hop], 0);
         for frames in self.chunks(total) {
             let samples = self.advance(&mut streams, frames)?;
@@ -162,7 +163,9 @@ mod tests {
             let streams = chunk.mel.chunks(chunk.frames + 1 + 2 * CONTEXT);
             let columns = streams.flat_map(|own| &own[CONTEXT..][..chunk.frames]);
             let frames = columns.zip(chunk.draws.chunks(HOP));
-            Ok(frames.flat_map(|(column, draws)| draws.iter().map(move |draw| (column + 128.0 * draw) as u32)).collect())
+            Ok(frames
+                .flat_map(|(column, draws)| draws.iter().map(move |draw| (column + 128.0 * draw) as u32))
+                .collect())
         }
     }
 

@@ -19,7 +19,9 @@ struct Scale {
 impl Scale {
     /// From the mean and deviation of each of several equal parts.
     fn pooled(parts: impl Iterator<Item = (f64, f64)>) -> Self {
-        let add = |(count, sum, squares), (mean, std): (f64, f64)| (count + 1.0, sum + mean, squares + mean * mean + std * std);
+        let add = |(count, sum, squares), (mean, std): (f64, f64)| {
+            (count + 1.0, sum + mean, squares + mean * mean + std * std)
+        };
         let (count, sum, squares): (f64, f64, f64) = parts.fold((0.0, 0.0, 0.0), add);
         Self { level: sum / count, spread: (squares / count - (sum / count).powi(2)).max(1e-12).sqrt() }
     }
@@ -39,7 +41,8 @@ pub struct ScaleCheck {
 impl ScaleCheck {
     pub fn new(spec: &Spec) -> Self {
         let own = &spec.mel;
-        let plain = MelConfig { log: LogBase::Ln, power: 1, norm: MelNorm::Area, shift: 0.0, factor: 1.0, ..own.clone() };
+        let plain =
+            MelConfig { log: LogBase::Ln, power: 1, norm: MelNorm::Area, shift: 0.0, factor: 1.0, ..own.clone() };
         let log10 = MelConfig { log: LogBase::Log10, ..plain.clone() };
         let torchaudio = MelConfig { power: 2, norm: MelNorm::None, ..plain.clone() };
         let conventions = [
@@ -90,9 +93,12 @@ fn predicted(spec: &Spec, recipe: &MelConfig) -> Scale {
         let log = |row: &[f32]| f64::from(row.iter().sum::<f32>().max(1e-6).ln() * mel.log.per_nat());
         MelBasis::new(mel).dense().chunks(mel.bins()).map(|row| (log(row) + mel.shift) * mel.factor).collect()
     };
-    let (ratio, units) = (slope(recipe) / slope(&spec.mel), unit_values(&spec.mel).into_iter().zip(unit_values(recipe)));
+    let (ratio, units) =
+        (slope(recipe) / slope(&spec.mel), unit_values(&spec.mel).into_iter().zip(unit_values(recipe)));
     let bands = spec.mel_mean.iter().zip(&spec.mel_std).zip(units);
-    Scale::pooled(bands.map(|((&mean, &std), (from, to))| ((f64::from(mean) - from) * ratio + to, f64::from(std) * ratio)))
+    Scale::pooled(
+        bands.map(|((&mean, &std), (from, to))| ((f64::from(mean) - from) * ratio + to, f64::from(std) * ratio)),
+    )
 }
 
 #[cfg(test)]

@@ -53,7 +53,8 @@ fn frames_in(activations: usize, spec: &Spec) -> usize {
 
 /// Runs of frames that cover the corpus and can be scored apart, on any device.
 pub fn passages(spec: &Spec, corpus: &Corpus) -> Vec<Span> {
-    let longest = history(spec).map_or(usize::MAX, |history| frames_in(CPU_ACTIVATIONS, spec).max(4 * history) - history);
+    let longest =
+        history(spec).map_or(usize::MAX, |history| frames_in(CPU_ACTIVATIONS, spec).max(4 * history) - history);
     passages_of(corpus, longest)
 }
 
@@ -111,7 +112,8 @@ impl Scorer<'_> {
         waiting.sort_by_key(|passage| Reverse(passage.frames));
         let mut waiting = waiting.into_iter().map(|rest| Walk { rest, state: vec![0.0; state_len] });
 
-        let (mut features, mut state, mut nll) = (Features::empty(self.device)?, self.device.zeros(0)?, self.device.zeros(0)?);
+        let (mut features, mut state, mut nll) =
+            (Features::empty(self.device)?, self.device.zeros(0)?, self.device.zeros(0)?);
         let (mut walks, mut scores) = (Vec::new(), vec![Score::default(); corpus.clips.len()]);
         let mut scored = 0;
         loop {
@@ -132,7 +134,10 @@ impl Scorer<'_> {
             } else {
                 state.assign(&walks.iter().flat_map(|walk| &walk.state).copied().collect::<Vec<_>>())?;
                 self.stage.forward(pass, None, Some(&mut state), &mut nll)?;
-                walks.iter_mut().zip(state.to_vec()?.chunks(state_len)).for_each(|(walk, last)| walk.state = last.into());
+                walks
+                    .iter_mut()
+                    .zip(state.to_vec()?.chunks(state_len))
+                    .for_each(|(walk, last)| walk.state = last.into());
             }
             let mut rows = nll.to_vec()?.into_iter().map(f64::from);
             for (Walk { rest, .. }, span) in walks.iter_mut().zip(spans) {

@@ -32,7 +32,8 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 
 /// melwave under a limit on the size of files. Passing it is an error like a full disk's, or else ends the process.
 fn with_small_disk(folder: &TempDir, survives: bool) -> Melwave {
-    let script = format!("{} ulimit -c 0; ulimit -f 16; exec \"$0\" \"$@\"", if survives { "trap '' XFSZ;" } else { "" });
+    let script =
+        format!("{} ulimit -c 0; ulimit -f 16; exec \"$0\" \"$@\"", if survives { "trap '' XFSZ;" } else { "" });
     let mut command = Command::new("sh");
     command.current_dir(folder).args(["-c", &script]).arg(binary());
     Melwave(command)
@@ -99,7 +100,9 @@ fn a_full_disk_or_a_second_writer_leaves_the_earlier_dataset_as_it_was() {
     melwave(&folder).line("preprocess wavs/a.wav --out set --npy").ok();
     let before = contents(folder.path());
     for out in ["set", "new"] {
-        assert!(with_small_disk(&folder, true).line("preprocess wavs --out").arg(out).fails(1).contains("free some space"));
+        assert!(
+            with_small_disk(&folder, true).line("preprocess wavs --out").arg(out).fails(1).contains("free some space")
+        );
     }
     let first_writer = File::open(folder.path().join("set")).unwrap();
     first_writer.lock().unwrap();
@@ -115,7 +118,9 @@ fn a_folder_that_cannot_be_written_is_named() {
     fs::set_permissions(&locked, fs::Permissions::from_mode(0o555)).unwrap();
     // Permissions do not stop root, but a file in the way does.
     let out = if File::create(locked.join("file")).is_ok() { "locked/file/set" } else { "locked/set" };
-    assert!(melwave(&folder).line("preprocess wavs --out").arg(out).fails(1).contains(&format!("cannot write in {out}")));
+    assert!(
+        melwave(&folder).line("preprocess wavs --out").arg(out).fails(1).contains(&format!("cannot write in {out}"))
+    );
 }
 
 #[test]

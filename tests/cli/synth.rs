@@ -73,7 +73,11 @@ fn mel_files_are_spoken_as_their_audio_is_and_checked_first() {
 fn a_wrong_request_is_refused_before_anything_is_written() {
     let folder = with_tiny_model("");
     let original = fs::read(folder.path().join("wavs/a.wav")).unwrap();
-    fs::write(folder.path().join("cut.safetensors"), &fs::read(folder.path().join("run/model.safetensors")).unwrap()[..9000]).unwrap();
+    fs::write(
+        folder.path().join("cut.safetensors"),
+        &fs::read(folder.path().join("run/model.safetensors")).unwrap()[..9000],
+    )
+    .unwrap();
     for (line, status, expected) in [
         ("run wavs --out wavs", 2, "would overwrite the input"),
         ("run wavs --out out.wav", 2, "there are 3 clips"),

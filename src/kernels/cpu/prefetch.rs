@@ -42,6 +42,10 @@ impl Wishes {
 }
 
 impl Cursor {
+    pub fn new(address: usize, step: usize) -> Self {
+        Self { address, step }
+    }
+
     #[inline(always)]
     pub fn advance(&mut self) {
         #[cfg(target_arch = "x86_64")]

@@ -42,7 +42,7 @@ pub trait Stepper: Send {
 /// `None` if the device's kernels do not support the model's shape.
 pub fn fused(model: &Model, device: &Device, precision: Precision) -> Result<Option<Box<dyn Stepper>>> {
     match device {
-        Device::Cpu(_) => Ok(None),
+        Device::Cpu(pool) => cpu::stepper(model, pool.clone(), precision).map(Some),
         #[cfg(feature = "cuda")]
         Device::Gpu(gpu) => cuda::stepper(model, gpu, precision),
     }

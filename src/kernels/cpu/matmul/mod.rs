@@ -5,7 +5,8 @@ mod operands;
 
 use std::ops::Range;
 
-use self::block::{Block, Run, WIDEST_PANEL, panel_width};
+use self::block::{Block, Run};
+pub(super) use self::block::{WIDEST_PANEL, panel_width};
 pub use self::operands::Packed;
 use self::operands::{panels, stacked};
 use super::prefetch::Wishes;

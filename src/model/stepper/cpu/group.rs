@@ -17,8 +17,13 @@ pub trait Network: Send + Sync + 'static {
     fn start(&self, streams: usize) -> Self::State;
 
     /// Advances each stream by one sample, and returns the head's input.
-    fn step<'a>(&self, engine: &mut Engine, state: &'a mut Self::State, previous: &[u32], cond: Between)
-    -> View<'a, f32>;
+    fn step<'a>(
+        &self,
+        engine: &mut Engine,
+        state: &'a mut Self::State,
+        previous: &[u32],
+        cond: Between,
+    ) -> View<'a, f32>;
 }
 
 pub struct Head {
@@ -52,7 +57,14 @@ impl Head {
 impl<N: Network> Group<N> {
     pub(super) fn new(parts: &Parts<N>, streams: Range<usize>) -> Self {
         let (state, previous) = (parts.network.start(streams.len()), vec![parts.spec.audio.silence(); streams.len()]);
-        Self { streams, engine: parts.engine.clone(), state, previous, edges: Edges::default(), scratch: <_>::default() }
+        Self {
+            streams,
+            engine: parts.engine.clone(),
+            state,
+            previous,
+            edges: Edges::default(),
+            scratch: <_>::default(),
+        }
     }
 
     /// This group's part of the classes, and of the logits if they are to be kept.

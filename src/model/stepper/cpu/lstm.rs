@@ -76,8 +76,8 @@ impl Network for Lstm {
 
     fn step<'a>(&self, engine: &mut Engine, state: &'a mut State, previous: &[u32], cond: Between) -> View<'a, f32> {
         let (State { layers, sums, gates }, isa) = (state, engine.isa());
-        blend(isa, cond, sums.view_mut());
-        elementwise::gather(isa, View::new(&self.table, 4 * self.width), previous, sums.view_mut());
+        blend(isa, cond, gates.view_mut());
+        elementwise::gather(isa, View::new(&self.table, 4 * self.width), previous, Some(gates.view()), sums.view_mut());
         for (index, layer) in self.layers.iter().enumerate() {
             if let Some(input) = layer.input {
                 engine.apply(input, layers[index - 1][0].view(), sums.view_mut());

@@ -61,7 +61,8 @@ impl Gates {
         bias: impl Fn(usize) -> f32,
     ) -> Dense {
         let units = || (0..padded(self.width)).map(|unit| (unit < self.width).then_some(unit));
-        let rows: Vec<_> = (0..self.count).flat_map(|gate| units().map(move |u| Some(gate * self.width + u?))).collect();
+        let rows: Vec<_> =
+            (0..self.count).flat_map(|gate| units().map(move |u| Some(gate * self.width + u?))).collect();
         let weight = |output: usize, input| rows[output].map_or(0.0, |row| weight(row, input));
         packer.push([rows.len(), inputs], weight, |output| rows[output].map_or(0.0, &bias))
     }

@@ -46,13 +46,19 @@ struct LayerState {
 
 impl Wavenet {
     /// Also returns the conditioner's projection.
-    pub fn new(shape: &WavenetConfig, tensors: &Tensors, per_frame: &mut Packer, packer: &mut Packer) -> (Self, Vec<Dense>) {
+    pub fn new(
+        shape: &WavenetConfig,
+        tensors: &Tensors,
+        per_frame: &mut Packer,
+        packer: &mut Packer,
+    ) -> (Self, Vec<Dense>) {
         let (width, [skip, skip_bias]) = (shape.residual, tensors.linear("skip"));
         let layer = |index: usize| {
             let (gate, halves) = (tensors.get(&format!("layers.{index}.gate.weight")), Gates { count: 2, width });
             let [earlier_tap, current_tap] =
                 [0, 1].map(|tap| halves.pack(packer, width, |row, input| gate.at(row, 2 * input + tap), |_| 0.0));
-            let residual = (index + 1 < shape.layers).then(|| tensors.pack_linear(&format!("layers.{index}.res"), packer));
+            let residual =
+                (index + 1 < shape.layers).then(|| tensors.pack_linear(&format!("layers.{index}.res"), packer));
             let bias = |row: usize| if index == 0 { skip_bias.values[row] } else { 0.0 };
             let skip = packer.push([shape.skip, width], |row, input| skip.at(row, index * width + input), bias);
             Layer { dilation: shape.dilation(index), earlier_tap, current_tap, residual, skip }
