@@ -90,7 +90,9 @@ def serve_peer_step(case: Training, form: str, device: str, line: Connection) ->
     line.send("ready")
     line.recv()
     step_ms = bench_train.time_step(step, device) * 1e3
-    line.send(dict(form=form, step_ms=step_ms, peak_mib=torch.cuda.max_memory_allocated() >> 20 if device == "cuda" else 0))
+    line.send(
+        dict(form=form, step_ms=step_ms, peak_mib=torch.cuda.max_memory_allocated() >> 20 if device == "cuda" else 0)
+    )
 
 
 def start_peer(case: Training, form: str, device: str) -> Connection:
@@ -114,8 +116,15 @@ def compare_training(args: argparse.Namespace, cases: list[Training]) -> Iterato
     for case, lines in zip(cases, peers, strict=True):
         peer = min(map(time_peer, lines), key=lambda result: result["step_ms"])
         sizes = [f"--set={SECTION_OF_KEY.get(key, 'model')}.{key}={value}" for key, value in case.sizes.items()]
-        own = melwave(args, "bench", "train", "--config", case.config, "--kernels=fused", "--precision", case.precision, *sizes)
-        times = [f"{own['step_ms']:.2f}", f"{peer['step_ms']:.2f}", peer["form"], f"{peer['step_ms'] / own['step_ms']:.2f}×"]
+        own = melwave(
+            args, "bench", "train", "--config", case.config, "--kernels=fused", "--precision", case.precision, *sizes
+        )
+        times = [
+            f"{own['step_ms']:.2f}",
+            f"{peer['step_ms']:.2f}",
+            peer["form"],
+            f"{peer['step_ms'] / own['step_ms']:.2f}×",
+        ]
         yield [case.title(), *times, f"{own['peak_mib']:,}", f"{peer['peak_mib']:,}" if peer["peak_mib"] else ""]
 
 
@@ -125,7 +134,12 @@ def compare_generation(args: argparse.Namespace) -> Iterator[Row]:
         for peer in json_lines(sys.executable, PEER / "synth.py", config, args.device, *streams):
             own = melwave(args, "bench", "synth", "--config", config, "--streams", peer["streams"])
             rates = own["samples_per_second"], peer["samples_per_second"]
-            yield [f"`{config}`", str(peer["streams"]), *(f"{rate:,.0f}" for rate in rates), f"{rates[0] / rates[1]:.1f}×"]
+            yield [
+                f"`{config}`",
+                str(peer["streams"]),
+                *(f"{rate:,.0f}" for rate in rates),
+                f"{rates[0] / rates[1]:.1f}×",
+            ]
 
 
 def time_preprocess(args: argparse.Namespace) -> float:
