@@ -35,7 +35,7 @@ impl GivenMels {
                     "the folder of --mels needs a .npy or .pt file for every clip, named as the clip is",
                 ));
             };
-            let mel: Vec<f32> = Err(failure("mel files cannot be read yet", "leave out --mels"))?;
+            let mel = mel_file::read(path, recipe.mels)?;
             let (columns, expected) = (mel.len() / recipe.mels, recipe.columns(clip.record().samples));
             if columns == 0 || columns.abs_diff(expected) > TOLERATED_FRAMES {
                 return Err(failure(
