@@ -58,7 +58,16 @@ DEVICE Corner look_up(const Job &job, const unsigned *previous, int width, int t
 // A WaveNet's gate, from a tile in which each tanh row is followed by its sigmoid row.
 template <class T> DEVICE void store_gated(Vectors<T> gated, int tile, Corner sums) {
     auto gate = [](float2 pair) { return tanh_in<T>(pair.x) * sigmoid_in<T>(pair.y); };
-    gated.store_halved(tile, gate(sums.of[0]), gate(sums.of[1]));
+    gated.store_halved(tile, make_float2(gate(sums.of[0]), gate(sums.of[1])));
+}
+
+// An LSTM's unit in two streams, from its input and forget gates and its cell and output gates. Returns its outputs.
+template <class T> DEVICE float2 advance_cells(float2 &cells, const Corner (&gates)[2]) {
+    auto advance = [&](float &cell, int i) {
+        cell = sigmoid_in<T>(gates[0].of[i].y) * cell + sigmoid_in<T>(gates[0].of[i].x) * tanh_in<T>(gates[1].of[i].x);
+        return sigmoid_in<T>(gates[1].of[i].y) * tanh_in<T>(cell);
+    };
+    return make_float2(advance(cells.x, 0), advance(cells.y, 1));
 }
 
 // Row r of the output layer is class r % 32 × (classes / 32) + r / 32, so that each lane samples among neighbours.

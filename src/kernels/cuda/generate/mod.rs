@@ -50,6 +50,10 @@ impl Shape {
         }
     }
 
+    fn head_inputs(&self) -> usize {
+        if self.kind == Kind::Wavenet { self.skip } else { self.width }
+    }
+
     /// The rows and columns of each of [`Network::matrices`], and whether it has a bias.
     fn matrices(&self) -> Vec<(usize, usize, bool)> {
         let Self { width, skip, head, .. } = *self;
@@ -57,8 +61,8 @@ impl Shape {
             Kind::Wavenet => vec![(2 * width, 2 * width, false), (width + skip, width, true)],
             Kind::Lstm => vec![(4 * width, if layer == 0 { width } else { 2 * width }, layer > 0)],
         };
-        let head_inputs = if self.kind == Kind::Wavenet { skip } else { width };
-        (0..self.layers).flat_map(of_layer).chain([(head, head_inputs, true), (self.classes, head, true)]).collect()
+        let of_head = [(head, self.head_inputs(), true), (self.classes, head, true)];
+        (0..self.layers).flat_map(of_layer).chain(of_head).collect()
     }
 }
 
@@ -236,7 +240,7 @@ impl Generator {
         // SAFETY: `reset` sized the state for these streams, and the other lengths are set or checked above.
         unsafe {
             match &mut self.packed {
-                Packed::Pipeline(pipeline) => pipeline.launch(&job),
+                Packed::Pipeline(pipeline) => pipeline.launch(&job, shape, &self.biases),
                 Packed::Streamed(streamed) => streamed.launch(&job, shape, self.precision),
             }
         }?;

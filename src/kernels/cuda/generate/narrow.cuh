@@ -48,9 +48,9 @@ template <class T> struct Vectors {
     }
 
     // For a tile whose pairs of rows each gave one value.
-    DEVICE void store_halved(int tile, float first, float second) const {
-        *at(first_stream(), first_row(tile) / 2) = T(first);
-        *at(first_stream() + 1, first_row(tile) / 2) = T(second);
+    DEVICE void store_halved(int tile, float2 values) const {
+        *at(first_stream(), first_row(tile) / 2) = T(values.x);
+        *at(first_stream() + 1, first_row(tile) / 2) = T(values.y);
     }
 };
 

@@ -1,5 +1,5 @@
-// What the blocks of a pipeline send each other for one team's sample. Each place is used once a sample: the next
-// sample cannot start before all blocks have done their part of this one.
+// What the blocks of a pipeline send each other for one team's sample. Two sets of boxes take turns: a sample
+// cannot start before all blocks have done their part of the last one, so they have read all of the one before it.
 #pragma once
 #include "job.cuh"
 #include "mail.cuh"
@@ -24,11 +24,20 @@ struct Box {
     }
 
     // Laid out as `Vectors<bf16>`. They stay shrunk, so whoever multiplies them grows the sums.
+    DEVICE void send_pair(int stream, int row, float2 values) const {
+        __nv_bfloat162 pair = __floats2bfloat162_rn(values.x * SHRINK, values.y * SHRINK);
+        store_relaxed(&pieces->x + Vectors<bf16>::index(stream, row) / 2, marked(reinterpret_cast<uint32_t &>(pair), mark));
+    }
+
     DEVICE void send_vectors(int tile, Corner values) const {
-        for (int i = 0; i < 2; i++) {
-            __nv_bfloat162 pair = __floats2bfloat162_rn(values.of[i].x * SHRINK, values.of[i].y * SHRINK);
-            store_relaxed(&pieces->x + Vectors<bf16>::index(first_stream() + i, first_row(tile)) / 2, marked(reinterpret_cast<uint32_t &>(pair), mark));
-        }
+        for (int i = 0; i < 2; i++) send_pair(first_stream() + i, first_row(tile), values.of[i]);
+    }
+
+    // For a tile whose pairs of rows each gave one value. The lanes of neighbouring values take a stream each.
+    DEVICE void send_halved(int tile, float2 values) const {
+        const int odd = lane() / 4 % 2;
+        const float other = __shfl_xor_sync(~0u, odd ? values.x : values.y, 4);
+        send_pair(first_stream() + odd, first_row(tile) / 2 - odd, odd ? make_float2(other, values.y) : make_float2(values.x, other));
     }
 
     // As f32 [stream][row].
@@ -59,18 +68,31 @@ struct Box {
     template <int N> DEVICE Pieces<N> receive(int first, int step, int end) const { return await(peek<N>(first, step, end), first, step, end); }
 };
 
-// One team's boxes. pipeline.rs adds up the same sizes.
+// Laid out as `Parameters` in pipeline.rs.
+struct Pipeline {
+    // Every matrix of the network, tile by tile, and where the head's begin.
+    const uint4 *weights, *head_weights;
+    const float *head_biases;
+    uint4 *boxes;
+    int post_pieces, layer_blocks, head_inputs;
+};
+
+// One team's boxes for one sample. pipeline.rs adds up the same sizes.
 struct Post {
     const Job &job;
     uint4 *start;
     uint32_t mark;
 
-    DEVICE Post(const Job &job, uint4 *boxes, int team_pieces, int team, int time)
-        : job(job), start(boxes + size_t(team) * team_pieces), mark(mark_of_use(time)) {}
+    DEVICE Post(const Job &job, const Pipeline &pipeline, int team, int time)
+        : job(job), start(pipeline.boxes + size_t(2 * team + (time & 1)) * pipeline.post_pieces), mark(mark_of_use(time >> 1)) {}
 
-    // The inputs of the head's two layers, and its output.
-    DEVICE Box head(int layer) const { return {start + layer * job.skip, mark}; }
-    // The residual stream and the skip sum on their way out of a block of layers.
-    DEVICE Box residual(int block) const { return {start + 2 * (job.skip + job.classes + block * (job.width + job.skip)), mark}; }
+    DEVICE Box logits() const { return {start, mark}; }
+    DEVICE Box head_input(int layer) const { return {start + 2 * job.classes + (layer ? 0 : job.head), mark}; }
+
+    // A WaveNet's residual stream and skip sum, on their way out of a block of layers.
+    DEVICE Box residual(int block) const { return {head_input(0).pieces + job.skip + 2 * block * (job.width + job.skip), mark}; }
     DEVICE Box skip(int block) const { return {residual(block).pieces + 2 * job.width, mark}; }
+
+    // An LSTM layer's output. The last one's is the head's input.
+    DEVICE Box output(int layer) const { return {head_input(0).pieces + (job.layers - 1 - layer) * job.width, mark}; }
 };

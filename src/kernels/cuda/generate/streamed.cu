@@ -170,11 +170,7 @@ template <class T> DEVICE void lstm(const Job &job, const Streamed &streamed) {
                         gates[half] = sums.total() + bias;
                     }
                 }
-                auto advance = [&](float &cell, int i) {
-                    cell = sigmoid_in<T>(gates[0].of[i].y) * cell + sigmoid_in<T>(gates[0].of[i].x) * tanh_in<T>(gates[1].of[i].x);
-                    return sigmoid_in<T>(gates[1].of[i].y) * tanh_in<T>(cell);
-                };
-                output.store_halved(group, advance(cell.x, 0), advance(cell.y, 1));
+                output.store_halved(group, advance_cells<T>(cell, gates));
                 cells[(layer * groups + group) * 32] = cell;
             }
             __syncthreads();

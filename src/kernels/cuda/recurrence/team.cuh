@@ -5,6 +5,7 @@
 // slices of 16 units, which are dealt out to a block's warps. After each step the blocks exchange values through L2.
 #pragma once
 #include "mail.cuh"
+#include "random.cuh"
 #include "tile.cuh"
 
 // As in mod.rs and packing.rs.
@@ -149,14 +150,6 @@ template <int PLANES> struct Cells {
 
 // How many items of the group have a row at `step`, given the length of each lane's.
 DEVICE int rows_at(int step, int length) { return __popc(__ballot_sync(~0u, step < length)) / 4; }
-
-// `hash32` in random.rs.
-DEVICE uint32_t hash32(uint32_t key, uint32_t counter) {
-    uint32_t x = counter * 0x9e3779b1u ^ key;
-    x = (x ^ x >> 16) * 0x85ebca6bu;
-    x = (x ^ x >> 13) * 0xc2b2ae35u;
-    return x ^ x >> 16;
-}
 
 // What dropout multiplies a pair of outputs with.
 template <class T> DEVICE float2 dropout(const Loop<T> &loop, uint32_t key, int step, int unit) {

@@ -58,3 +58,13 @@ fn wide_layers_match_the_reference() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs a real GPU"]
+fn full_sized_models_match_the_reference() -> Result<()> {
+    for precision in [F32, Bf16] {
+        check(lstm(128, 256, 1, 0.0, 256, 128).with_hop(64), precision, &[], RAGGED)?;
+        check(lstm(300, 600, 3, 0.5, 256, 128).with_hop(8), precision, &[1], RAGGED)?;
+    }
+    Ok(())
+}

@@ -1,32 +1,11 @@
-// A WaveNet stepper in bf16 whose weights never move. A pipeline is a row of blocks (along x): first those with a few
-// layers each, then those of the head. Samples go round it, and each block serves the pipeline's teams in turn.
+// A WaveNet as a pipeline, with a few layers in each block.
 //
 // A sample's time is a chain of small dependent products, whose weights are in registers. The older taps are multiplied
 // before the sample arrives and the skips after it has left, from shared memory.
-#include "post.cuh"
+#include "pipeline.cuh"
 
 // As in pipeline.rs.
 constexpr int MOST_SKIP = 512;
-
-struct Pipeline {
-    // Every matrix of the network, tile by tile.
-    const uint4 *weights;
-    uint4 *boxes;
-    int team_pieces, layer_blocks;
-};
-
-// 32 columns of a tile, which is 64 pieces in memory.
-struct Chunk {
-    uint4 first, second;
-
-    DEVICE static Chunk at(const uint4 *tiles, int index) { return {tiles[64 * index + lane()], tiles[64 * index + 32 + lane()]}; }
-    DEVICE void add_to(TileSums<bf16> &sums, uint4 piece) const { sums.add(first, second, piece); }
-};
-
-template <class Visit> DEVICE void for_each_turn(const Job &job, int times, Visit visit) {
-    for (int time = 0; time < times; time++)
-        for (int team = blockIdx.y; team * STREAMS < job.streams; team += gridDim.y) visit(time, team);
-}
 
 // Up to MOST consecutive layers of WIDTH residual channels. Warp w has residual tile w, and every 8th of the others.
 template <int WIDTH, int MOST> struct Layers {
@@ -160,7 +139,7 @@ template <int WIDTH, int MOST> struct Layers {
             int tile = own * WARPS + warp();
             if (tile >= skip_tiles()) break;
             Corner total = sums[own].total() + (first ? so_far.corner(own) : for_both_streams(load_rows(job.biases + WIDTH, tile)));
-            if (first + count == job.layers) post.head(0).send_vectors(tile, relu(total));
+            if (first + count == job.layers) post.head_input(0).send_vectors(tile, relu(total));
             else post.skip(blockIdx.x).send_corner(tile, total);
         }
     }
@@ -169,23 +148,6 @@ template <int WIDTH, int MOST> struct Layers {
         for (int i = threadIdx.x; i < count * WIDTH; i += THREADS) ring_entry(history, i / WIDTH, time)[i % WIDTH] = inputs[i];
     }
 };
-
-// The class that warp w's stream takes from the logits of `time`.
-DEVICE unsigned sample(const Job &job, const Pipeline &pipeline, Logits logits, int team, int time) {
-    const Sampler sampler(job, team, time);
-    if (!sampler.real) return 0;
-    const int pieces = job.classes / 4;
-    Box box = Post(job, pipeline.boxes, pipeline.team_pieces, team, time).head(2);
-    box.pieces += warp() * pieces;
-    for (int start = 0; start < pieces; start += 4 * 32) {
-        Pieces<4> received = box.receive<4>(start + lane(), 32, pieces);
-#pragma unroll
-        for (int i = 0, at = start + lane(); i < 4; i++, at += 32)
-            if (at < pieces) reinterpret_cast<Corner *>(logits.of(warp()))[at] = received.corner(i);
-    }
-    __syncwarp();
-    return sampler.choose(job, logits);
-}
 
 // The first block also samples, so it takes one turn more.
 template <int WIDTH, int MOST> DEVICE void run_layers(const Job &job, const Pipeline &pipeline) {
@@ -197,7 +159,7 @@ template <int WIDTH, int MOST> DEVICE void run_layers(const Job &job, const Pipe
     const Rings<bf16> first_rings(job, 0);
     const size_t history_pieces = first_rings.entries_before(job.layers) * WIDTH;
     for_each_turn(job, times + (blockIdx.x == 0), [&](int time, int team) {
-        const Post post(job, pipeline.boxes, pipeline.team_pieces, team, time);
+        const Post post(job, pipeline, team, time);
         uint4 *history = job.history + team * history_pieces;
         typename Layers<WIDTH, MOST>::Starts starts;
         layers.prepare(starts, history, team, min(time, times - 1));
@@ -220,45 +182,8 @@ template <int WIDTH, int MOST> DEVICE void run_layers(const Job &job, const Pipe
     });
 }
 
-// Each warp has one tile of one of the head's two layers. Both have `job.skip` inputs.
-DEVICE void run_head(const Job &job, const Pipeline &pipeline) {
-    constexpr int MOST_CHUNKS = MOST_SKIP / 32, OWN_PIECES = MOST_SKIP / THREADS;
-    const int chunks = job.skip / 32, hidden_tiles = job.skip / TILE, hidden_blocks = (hidden_tiles + WARPS - 1) / WARPS;
-    const int block = blockIdx.x - pipeline.layer_blocks, layer = block >= hidden_blocks;
-    const int tile = (block - layer * hidden_blocks) * WARPS + warp(), tiles = layer ? job.classes / TILE : hidden_tiles;
-    const int stored_tile = layer * hidden_tiles + min(tile, tiles - 1);
-    const uint4 *matrices = pipeline.weights + size_t(job.layers) * (5 * job.width + job.skip) * job.width / 8;
-    const Corner bias = for_both_streams(load_rows(job.biases + job.layers * (job.width + job.skip), stored_tile));
-    Chunk weights[MOST_CHUNKS];
-#pragma unroll
-    for (int chunk = 0; chunk < MOST_CHUNKS; chunk++) weights[chunk] = Chunk::at(matrices, stored_tile * chunks + min(chunk, chunks - 1));
-    uint4 *inputs = Arena().take<uint4>(MOST_SKIP);
-
-    for_each_turn(job, job.frames * job.hop, [&](int time, int team) {
-        const Post post(job, pipeline.boxes, pipeline.team_pieces, team, time);
-        Pieces<OWN_PIECES> received = post.head(layer).receive<OWN_PIECES>(threadIdx.x, THREADS, job.skip);
-        for (int i = 0; i < OWN_PIECES; i++) inputs[i * THREADS + threadIdx.x] = received[i];
-        __syncthreads();
-        TileSums<bf16> sums[2];
-#pragma unroll
-        for (int start = 0; start < MOST_CHUNKS; start += 8) {
-            if (start >= chunks) break;
-#pragma unroll
-            for (int chunk = start; chunk < start + 8; chunk++) weights[chunk].add_to(sums[chunk % 2], inputs[32 * chunk + lane()]);
-        }
-        Corner total = sums[0].total() + sums[1].total();
-        for (float2 &rows : total.of) rows = make_float2(rows.x * GROW, rows.y * GROW);
-        if (tile < tiles) layer ? post.head(2).send_rows(tile, job.classes, total + bias) : post.head(1).send_vectors(tile, relu(total + bias));
-        __syncthreads();
-    });
-}
-
 // `MOST_LAYERS` in pipeline.rs has the same numbers.
-#define PIPELINE(WIDTH, MOST)                                                                                                       \
-    extern "C" __global__ void __launch_bounds__(THREADS, 1) pipeline_##WIDTH(const __grid_constant__ Job job, Pipeline pipeline) { \
-        blockIdx.x < pipeline.layer_blocks ? run_layers<WIDTH, MOST>(job, pipeline) : run_head(job, pipeline);                      \
-    }
-PIPELINE(32, 5)
-PIPELINE(64, 4)
-PIPELINE(96, 1)
-PIPELINE(128, 1)
+PIPELINE(wavenet_32, run_layers<32, 5>)
+PIPELINE(wavenet_64, run_layers<64, 4>)
+PIPELINE(wavenet_96, run_layers<96, 1>)
+PIPELINE(wavenet_128, run_layers<128, 1>)
