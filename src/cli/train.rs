@@ -127,6 +127,7 @@ impl Args {
             Ok::<_, anyhow::Error>(corpus)
         };
         let mut corpus = open(&self.inputs)?;
+        corpus.allow(&config.train)?;
         let valid = if self.valid.is_empty() { corpus.hold_out() } else { Some(open(&self.valid)?) };
         let (seconds, held_out) = (corpus.seconds(), valid.as_ref().map_or(0.0, Corpus::seconds));
         let clips = corpus.clips.len();

@@ -8,7 +8,7 @@ use super::replica::Replica;
 use super::{Job, Setup};
 use crate::data::Corpus;
 use crate::device::Device;
-use crate::model::{Model, open_stepper};
+use crate::model::{Kernels, Model, open_stepper};
 use crate::synth::speak;
 
 /// A sample is a held-out clip if one is as long as the first of these, and is cut to the second.
@@ -28,7 +28,7 @@ impl Job<'_> {
     }
 
     pub(super) fn sample(&self, model: &Model, step: u64, device: &Device) -> Result<Sample> {
-        let (Setup { config, kernels, precision, .. }, mel) = (&self.setup, &model.spec.mel);
+        let (Setup { config, precision, .. }, mel) = (&self.setup, &model.spec.mel);
         let frames_in = |seconds: f64| (seconds * f64::from(mel.rate) / mel.hop as f64).ceil() as usize;
         let has_long_clip =
             |valid: &&Corpus| valid.clips[longest_clip(valid)].frames.len() >= frames_in(SAMPLE_SECONDS.0);
@@ -38,7 +38,8 @@ impl Job<'_> {
         let end = frames.end.min(frames.start + frames_in(SAMPLE_SECONDS.1)).min(columns.len() / mel.mels);
         let first = frames.start.min(end - 1);
 
-        let mut stepper = open_stepper(model, device, *kernels, *precision)?.stage;
+        // `--kernels` is about the steps: the reference would take minutes over a few seconds of speech.
+        let mut stepper = open_stepper(model, device, Kernels::Auto, *precision)?.stage;
         let generated =
             speak(&model.spec, &mut *stepper, &columns[first * mel.mels..end * mel.mels], config.train.seed)?;
         Ok(Sample { step, original: corpus.samples(clip, first * mel.hop..end * mel.hop)?, generated })

@@ -193,13 +193,18 @@ impl<'a> Recorder<'a> {
         Ok(is_best)
     }
 
-    fn sample(&mut self, model: &Model, replica: &Replica) -> Result<PathBuf> {
-        let began = Instant::now();
-        let sample = self.job.sample(model, self.history.step, &replica.device)?;
-        let path = self.writer.sample_path(sample.step);
-        self.writer.write(Entry::Sample(sample))?;
+    /// A sample that cannot be generated, say for lack of memory beside the step's, is not worth the run.
+    fn sample(&mut self, model: &Model, replica: &Replica) -> Result<Option<PathBuf>> {
+        let (began, step) = (Instant::now(), self.history.step);
+        let sample = self.job.sample(model, step, &replica.device);
         self.next_sample = Instant::now() + SAMPLE_SPACING.0.max(began.elapsed() * SAMPLE_SPACING.1);
-        Ok(path)
+        match sample {
+            Ok(sample) => self.writer.write(Entry::Sample(sample)).map(|()| Some(self.writer.sample_path(step))),
+            Err(error) => {
+                report::warn(format!("cannot make a sample at step {step}: {error:#}"));
+                Ok(None)
+            }
+        }
     }
 
     /// Once all is saved, a signal need not wait for the last sample.
@@ -209,7 +214,7 @@ impl<'a> Recorder<'a> {
         let mut sample = None;
         if !requests.is_signal() && !self.job.signals.stop_requests().is_signal() {
             self.job.signals.guard_work(false);
-            sample = Some(self.sample(&self.newest.model(), replica)?);
+            sample = self.sample(&self.newest.model(), replica)?;
             self.writer.flush()?;
         }
         Ok(Summary { history: self.history, samples_per_second: self.since_first_step.rate, accounts, sample })

@@ -2,8 +2,10 @@
 
 use std::fs;
 
+use serde_json::Value;
+
 use crate::scene::{LSTM, Scene, WAVENET};
-use crate::support::{TINY, read_wav, write_tone};
+use crate::support::{TINY, python, read_wav, write_tone};
 
 #[test]
 fn a_run_learns_and_names_a_sample_to_play() {
@@ -126,4 +128,30 @@ fn the_benchmark_reports_the_batch_that_it_times() {
     let samples = result["samples_per_second"].as_f64().unwrap() * result["step_ms"].as_f64().unwrap() / 1e3;
     assert!((samples - 3.0 * 2.0 * 256.0).abs() < 1.0, "{result}");
     assert!(result["peak_mib"].as_u64() > Some(0) && result["kernels"] == "fused" && result["precision"] == "f32");
+}
+
+#[test]
+#[ignore = "needs TensorBoard"]
+fn tensorboard_reads_a_resumed_run_and_shows_each_step_once() {
+    let scene = Scene::new();
+    let train = || scene.train("run", "--steps=6 --set=train.checkpoint_every=3 --set=train.valid_every=3").json();
+    train();
+    fs::remove_file(scene.checkpoints("run").pop().unwrap()).unwrap();
+    let result = train();
+
+    let events: Value = serde_json::from_str(&python("tests/cli/read_events.py", [scene.path("run/tensorboard")])).unwrap();
+    let series = |tag: &str| serde_json::from_value::<Vec<(u64, f32)>>(events[tag].clone()).expect(tag);
+    let logged = |key: &str| -> Vec<(u64, f32)> {
+        let point = |metric: &Value| Some((metric["step"].as_u64()?, metric[key].as_f64()? as f32));
+        scene.metrics("run").iter().filter_map(point).collect()
+    };
+    for (tag, key) in
+        [("train/loss", "loss"), ("train/learning_rate", "lr"), ("train/grad_norm", "grad_norm"), ("valid/nll", "valid_nll")]
+    {
+        assert_eq!(series(tag), logged(key));
+    }
+    assert_eq!(series("train/samples_per_second").len(), 6);
+    let samples = read_wav(scene.path(result["sample"].as_str().unwrap())).0.len() as f32;
+    assert_eq!([series("audio/original"), series("audio/generated")], [[(6, samples)]; 2]);
+    assert_eq!(series("mel"), [(6, scene.read("run/samples/step-00000006.png").len() as f32)]);
 }
