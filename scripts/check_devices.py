@@ -61,9 +61,8 @@ def measure_scaling(args: argparse.Namespace) -> None:
             rate = result["samples_per_second"]
             alone = alone or rate
             nccl = "yes" if result["nccl"] else "no"
-            print(
-                f"{count:>7} {split:>6} {nccl:>5} {result['step_ms']:>9.2f} {rate:>12,.0f} {rate / alone / count:>10.0%}"
-            )
+            efficiency = rate / alone / count
+            print(f"{count:>7} {split:>6} {nccl:>5} {result['step_ms']:>9.2f} {rate:>12,.0f} {efficiency:>10.0%}")
 
 
 def main() -> None:
