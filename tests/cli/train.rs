@@ -139,15 +139,19 @@ fn tensorboard_reads_a_resumed_run_and_shows_each_step_once() {
     fs::remove_file(scene.checkpoints("run").pop().unwrap()).unwrap();
     let result = train();
 
-    let events: Value = serde_json::from_str(&python("tests/cli/read_events.py", [scene.path("run/tensorboard")])).unwrap();
+    let events: Value =
+        serde_json::from_str(&python("tests/cli/read_events.py", [scene.path("run/tensorboard")])).unwrap();
     let series = |tag: &str| serde_json::from_value::<Vec<(u64, f32)>>(events[tag].clone()).expect(tag);
     let logged = |key: &str| -> Vec<(u64, f32)> {
         let point = |metric: &Value| Some((metric["step"].as_u64()?, metric[key].as_f64()? as f32));
         scene.metrics("run").iter().filter_map(point).collect()
     };
-    for (tag, key) in
-        [("train/loss", "loss"), ("train/learning_rate", "lr"), ("train/grad_norm", "grad_norm"), ("valid/nll", "valid_nll")]
-    {
+    for (tag, key) in [
+        ("train/loss", "loss"),
+        ("train/learning_rate", "lr"),
+        ("train/grad_norm", "grad_norm"),
+        ("valid/nll", "valid_nll"),
+    ] {
         assert_eq!(series(tag), logged(key));
     }
     assert_eq!(series("train/samples_per_second").len(), 6);
