@@ -6,17 +6,17 @@ PYTHONPATH=peer python examples/load_in_pytorch.py models/voice/model.safetensor
 import json
 import sys
 
-import models
-import score
 from safetensors import safe_open
 from safetensors.torch import load_file
 
 import features
+import models
+import score
 
 model_path, clip_path = sys.argv[1:]
 with safe_open(model_path, "pt") as file:
     header = json.loads(file.metadata()["melwave"])
-recipe, audio = features.RECIPES[header["mel"]["recipe"]], header["audio"]
+recipe, audio = features.recipe_of(header["mel"]), header["audio"]
 
 model = models.build(header["model"], recipe.mels, 2 ** audio["bits"])  # a plain torch.nn.Module
 model.load_state_dict(load_file(model_path))

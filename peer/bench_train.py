@@ -15,8 +15,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import models
 import torch
+
+import models
 
 Step = Callable[[], None]
 

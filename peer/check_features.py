@@ -11,10 +11,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import features
 import numpy as np
 import soundfile
 from scipy.signal import resample_poly
+
+import features
 
 CLIPS = 4
 

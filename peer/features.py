@@ -4,8 +4,9 @@ python features.py RECIPE clip.wav mel.npy    # compare a melwave mel with this 
 """
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -37,6 +38,12 @@ RECIPES = {
     "whisper": Recipe(16000, 400, 160, 80, 8000, pad=200, floor=1e-10, whisper=True),
     "whisper-v3": Recipe(16000, 400, 160, 128, 8000, pad=200, floor=1e-10, whisper=True),
 }
+
+
+def recipe_of(mel: dict[str, Any]) -> Recipe:
+    """From the `mel` section of a model's header."""
+    overrides = {key: mel[key] for key in ("rate", "n_fft", "hop", "mels", "fmax", "pad") if key in mel}
+    return replace(RECIPES[mel["recipe"]], **overrides)
 
 
 def basis(recipe: Recipe) -> np.ndarray:

@@ -3,19 +3,18 @@
 python score.py RUN/model.safetensors clip.wav...
 """
 
-import dataclasses
 import json
 import sys
 from pathlib import Path
 from typing import Any
 
-import models
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
 import features
+import models
 
 Clip = tuple[Tensor, Tensor]
 
@@ -24,9 +23,7 @@ def load(path: str) -> tuple[models.Model, features.Recipe, dict[str, Any]]:
     """The model, its mel recipe and its [audio] settings."""
     with safe_open(path, "pt") as file:
         header = json.loads(file.metadata()["melwave"])
-    mel, audio = header["mel"], header["audio"]
-    overrides = {key: mel[key] for key in ("rate", "n_fft", "hop", "mels", "fmax", "pad") if key in mel}
-    recipe = dataclasses.replace(features.RECIPES[mel["recipe"]], **overrides)
+    recipe, audio = features.recipe_of(header["mel"]), header["audio"]
     model = models.build(header["model"], recipe.mels, 2 ** audio["bits"])
     model.load_state_dict(load_file(path))
     return model.eval(), recipe, audio

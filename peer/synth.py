@@ -11,10 +11,11 @@ import sys
 import time
 from collections.abc import Callable
 
-import models
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+import models
 
 Stepper = Callable[[Tensor, Tensor, Tensor], Tensor]
 

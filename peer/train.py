@@ -12,14 +12,14 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import bench_train
-import models
-import score
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
+import bench_train
 import features
+import models
+import score
 
 RECIPE = features.RECIPES["tacotron2"]
 

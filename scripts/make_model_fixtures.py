@@ -6,10 +6,11 @@ PYTHONPATH=peer python scripts/make_model_fixtures.py
 import json
 from pathlib import Path
 
-import models
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
+
+import models
 
 FOLDER = Path(__file__).parent.parent / "tests/fixtures/models"
 HOP, MELS, BITS = 7, 3, 6
