@@ -1,7 +1,7 @@
 //! `model.safetensors`: f32 tensors under PyTorch's names, and the config's sections as JSON under the key `melwave`.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{Layout, Model, Spec};
 use crate::config::{Config, Layer};
 use crate::error::{failure, usage};
+use crate::whole_file;
 
 pub const MODEL_FILE: &str = "model.safetensors";
 const FORMAT: u64 = 1;
@@ -58,7 +59,7 @@ impl Model {
 
     /// Replaces the file whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
-        write_whole(path, &self.to_bytes()?).map_err(|error| {
+        whole_file::write_synced(path, &self.to_bytes()?).map_err(|error| {
             failure(
                 format!("cannot write {}: {error}", path.display()),
                 "check the folder's permissions and free space",
@@ -128,14 +129,6 @@ fn values(tensors: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>
     let values: Vec<f32> = bytemuck::pod_collect_to_vec(tensor.data());
     ensure!(values.iter().all(|value| value.is_finite()), "{name} has values that are not finite");
     Ok(values)
-}
-
-/// Synced, and under its name whole or not at all.
-pub fn write_whole(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    let partial = path.with_added_extension("partial");
-    let written = File::create(&partial).and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
-    written.and_then(|()| fs::rename(&partial, path)).inspect_err(|_| drop(fs::remove_file(&partial)))?;
-    File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
 }
 
 #[cfg(test)]

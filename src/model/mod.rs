@@ -14,7 +14,7 @@ mod stepper;
 #[cfg(test)]
 pub mod testing;
 
-pub use file::{MODEL_FILE, write_whole};
+pub use file::MODEL_FILE;
 pub use layout::{Layout, Parameter};
 pub use open::{Kernels, Opened, open_stage, open_stepper};
 pub use spec::{Model, Spec};

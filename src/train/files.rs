@@ -13,9 +13,10 @@ use super::shelf;
 use crate::audio::write_wav;
 use crate::config::MelConfig;
 use crate::features::log_mel;
-use crate::model::{MODEL_FILE, write_whole};
+use crate::model::MODEL_FILE;
 use crate::report::metrics::{self, Metric, MetricsFile};
 use crate::report::visual::{Events, loss_plot, spectrograms};
+use crate::whole_file::write_synced;
 
 const PLOT_FILE: &str = "loss.png";
 /// The plot is drawn with each sample, and with a checkpoint if it is older than this.
@@ -60,7 +61,7 @@ impl Files {
             model.save(&self.run.join(BEST_MODEL_FILE))?;
         }
         let path = shelf::path_of(&self.run, history.step);
-        write_whole(&path, &checkpoint.to_bytes()?).map_err(|error| cannot_write(&path, error))?;
+        write_synced(&path, &checkpoint.to_bytes()?).map_err(|error| cannot_write(&path, error))?;
         model.save(&self.run.join(MODEL_FILE))?;
         shelf::tidy(&self.run, best).map_err(about(&self.run, shelf::FOLDER))?;
         if self.plotted.elapsed() > PLOT_AGE { self.plot() } else { Ok(()) }

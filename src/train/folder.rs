@@ -11,8 +11,9 @@ use super::shelf;
 use crate::config::Config;
 use crate::data::inputs::is_dataset;
 use crate::error::{failure, usage};
-use crate::model::{MODEL_FILE, write_whole};
+use crate::model::MODEL_FILE;
 use crate::report::{self, metrics};
+use crate::whole_file::write_synced;
 
 pub const CONFIG_FILE: &str = "config.toml";
 pub const BEST_MODEL_FILE: &str = "best.safetensors";
@@ -69,7 +70,7 @@ impl RunFolder {
             fs::create_dir_all(&folder).map_err(|error| cannot_write(&folder, error))?;
         }
         let file = self.path.join(CONFIG_FILE);
-        write_whole(&file, config.to_toml().as_bytes()).map_err(|error| cannot_write(&file, error))
+        write_synced(&file, config.to_toml().as_bytes()).map_err(|error| cannot_write(&file, error))
     }
 }
 
