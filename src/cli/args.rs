@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use crate::config::{Config, Layer, MelConfig, differences};
 use crate::error::usage;
+use crate::features::MelBasis;
 use crate::kernels::Precision;
 use crate::model::{Kernels, Spec};
 use crate::report;
@@ -37,8 +38,12 @@ impl ConfigArgs {
         let config = Config::resolve(&layers)?;
         match start {
             Some(start) => refuse_changes(start, &config)?,
-            None if layers.iter().all(|layer| !layer.keys.contains_key("mel.pad")) => warn_of_stale_pad(&config.mel),
-            None => {}
+            None => {
+                MelBasis::new(&config.mel).warning().inspect(|warning| report::warn(warning));
+                if layers.iter().all(|layer| !layer.keys.contains_key("mel.pad")) {
+                    warn_of_stale_pad(&config.mel);
+                }
+            }
         }
         Ok(config)
     }

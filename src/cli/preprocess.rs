@@ -10,7 +10,6 @@ use super::devices::DeviceArgs;
 use crate::config::RECIPES;
 use crate::data::inputs::shown;
 use crate::data::{Exports, Preprocessing};
-use crate::features::MelBasis;
 use crate::report::{self, Progress};
 
 /// Decode recordings and compute their mels once, into a dataset that opens at once
@@ -57,7 +56,6 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let config = args.config.resolve(None, &[("mel.recipe", args.recipe.map(Into::into))])?;
     let selection = args.devices.select()?;
-    MelBasis::new(&config.mel).warning().into_iter().for_each(report::warn);
     let exports = match (args.one_hot, args.npy) {
         (true, _) => Exports::AlsoOneHot,
         (false, true) => Exports::MelsAndCodes,

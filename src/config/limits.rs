@@ -13,12 +13,19 @@ const MOST_PARAMETERS: usize = 1 << 30;
 const FRACTION: RangeInclusive<f64> = 0.0..=0.999_999;
 const COUNT: RangeInclusive<u64> = 1..=1_000_000_000;
 
+pub(super) fn refusal(key: &str, value: impl Display, rule: &str) -> anyhow::Error {
+    usage(format!("{key} is {value}, but must be {rule}"), format!("change it, as in --set {key}=VALUE"))
+}
+
 fn within<T: PartialOrd + Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<()> {
     if range.contains(&value) {
         return Ok(());
     }
-    let cause = format!("{key} is {value}, but must be from {} to {}", range.start(), range.end());
-    Err(usage(cause, format!("change it, as in --set {key}=VALUE")))
+    Err(refusal(key, value, &format!("from {} to {}", range.start(), range.end())))
+}
+
+fn not_negative(key: &str, value: f64) -> Result<()> {
+    if value >= 0.0 && value.is_finite() { Ok(()) } else { Err(refusal(key, value, "a finite number, 0 or more")) }
 }
 
 impl Config {
@@ -82,10 +89,10 @@ impl TrainConfig {
         within("train.batch_size", self.batch_size, 1..=65_536)?;
         within("train.segment_frames", self.segment_frames, 1..=65_536)?;
         within("train.micro_batches", self.micro_batches, 0..=65_536)?;
-        within("train.learning_rate", self.learning_rate, 0.0..=f64::INFINITY)?;
+        not_negative("train.learning_rate", self.learning_rate)?;
         within("train.warmup_steps", self.warmup_steps, 0..=*COUNT.end())?;
         within("train.weight_decay", self.weight_decay, 0.0..=10.0)?;
-        within("train.clip_norm", self.clip_norm, 0.0..=f64::INFINITY)?;
+        not_negative("train.clip_norm", self.clip_norm)?;
         within("train.ema_decay", self.ema_decay, FRACTION)?;
         within("train.speed_percent", self.speed_percent, 0.0..=25.0)?;
         within("train.input_noise", self.input_noise, 0.0..=64.0)?;

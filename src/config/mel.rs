@@ -1,9 +1,11 @@
 //! The `[mel]` section and its named recipes.
 
+use std::fmt::Display;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::error::usage;
+use super::limits::refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -148,9 +150,8 @@ impl MelConfig {
 
     /// Refuses values from which no mel can be computed.
     pub fn validate(&self) -> Result<()> {
-        let require = |holds: bool, key: &str, value: &dyn ToString, rule: String| {
-            let cause = || format!("mel.{key} is {}, but must be {rule}", value.to_string());
-            if holds { Ok(()) } else { Err(usage(cause(), format!("change it, as in --set mel.{key}=VALUE"))) }
+        let require = |holds: bool, key: &str, value: &dyn Display, rule: String| {
+            if holds { Ok(()) } else { Err(refusal(&format!("mel.{key}"), value, &rule)) }
         };
         let count = |key: &str, value: usize, least: usize, most: usize, name: &str| {
             require((least..=most).contains(&value), key, &value, format!("from {least} to {most}{name}"))

@@ -94,6 +94,7 @@ fn a_mistake_is_named_with_its_remedy() {
         ("[model]\nlayers = 256", "model.residual=1024", "parameters, and the limit is 1073741824"),
         ("", "audio.bits=16", "audio.bits is 16, but must be from 6 to 10"),
         ("", "train.learning_rate=nan", "train.learning_rate is NaN"),
+        ("", "train.learning_rate=inf", "train.learning_rate is inf, but must be a finite number"),
         ("", "mel.hop=2000", "mel.hop is 2000"),
         ("", "train.steps", "--set train.steps has no value"),
         ("[train]\n\nsteps: 5", "train.seed=0", "my.toml, line 3 (steps: 5)"),

@@ -65,6 +65,17 @@ fn a_mistake_gets_one_line_of_cause_and_a_remedy_and_writes_nothing() {
     assert_eq!(folder.path().read_dir().unwrap().count(), 2);
 }
 
+#[test]
+fn a_doubtful_recipe_is_warned_of_once_before_any_work() {
+    let folder = tempfile::tempdir().unwrap();
+    for command in ["train", "preprocess", "synth griffin-lim"] {
+        let line = format!("{command} missing --out out --set mel.n_fft=256 --set mel.mels=200");
+        let stderr = melwave(&folder).line(&line).fails(2);
+        assert_eq!(stderr.matches("of 200 mel bands are empty").count(), 1, "{line}: {stderr}");
+        assert!(stderr.contains("add --set mel.pad=128"), "{line}: {stderr}");
+    }
+}
+
 /// Blocks marked `sh` run as they stand, in a scratch copy. `cargo run` stands for the binary under test.
 #[test]
 #[ignore = "trains for a minute"]
