@@ -9,8 +9,7 @@ use super::args::{ComputeArgs, ConfigArgs, OutputArgs};
 use super::devices::DeviceArgs;
 use super::speaking::{Crew, MOST_STREAMS};
 use crate::data::Span;
-use crate::device::Device;
-use crate::model::{Model, Spec, Stepper, open_stepper};
+use crate::model::{Model, Spec, Stepper};
 use crate::random::Random;
 use crate::synth::Speaker;
 
@@ -48,8 +47,8 @@ pub fn run(args: Args) -> Result<()> {
     let (mels, streams) = (config.mel.mels, usize::from(args.streams));
     let model = Model::initial(Spec::new(&config, (vec![0.0; mels], vec![1.0; mels])), config.train.seed);
     let one_each: Vec<Span> = (0..crew.size()).map(|device| Span::plain(device, device, 0..MEL_FRAMES)).collect();
-    let open = |device: &Device| open_stepper(&model, device, args.compute.kernels, args.compute.precision());
-    let shares = crew.share(&one_each, open, |_, stepper, _| samples_per_second(&model.spec, stepper, streams))?;
+    let shares =
+        crew.share(&one_each, |worker, _| samples_per_second(&model.spec, &mut *worker.stepper(&model)?, streams))?;
 
     let rate: f64 = shares.iter().map(|share| share.result).sum();
     let mut result = json!({ "samples_per_second": rate.round(), "streams": streams });

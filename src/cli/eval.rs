@@ -10,12 +10,11 @@ use serde_json::{Value, json};
 use super::args::{ComputeArgs, ConfigArgs, OutputArgs};
 use super::devices::DeviceArgs;
 use super::speaking::{Crew, SamplingArgs, Share, read_clips};
+use crate::data::Corpus;
 use crate::data::inputs::{self, Accept, shown};
-use crate::data::{Corpus, Span};
-use crate::device::Device;
 use crate::error::failure;
 use crate::features::Extractor;
-use crate::model::{Layout, Model, open_stage};
+use crate::model::Model;
 use crate::report::Progress;
 use crate::synth::{Excerpt, Likeness, Score, Scorer, griffin_lim, passages};
 
@@ -101,22 +100,11 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Each device's part of the score of every clip.
 fn score(model: &Model, corpus: &Corpus, crew: &Crew) -> Result<Vec<Share<Vec<Score>>>> {
-    let (spec, compute) = (&model.spec, crew.compute);
-    let bar = Progress::new("score", corpus.frames() as u64, "frames");
-    let extractor = |device: &Device| Extractor::new(device, &spec.mel, &spec.audio);
-    let open = |device: &Device| {
-        open_stage(
-            spec,
-            &Layout::whole(spec),
-            device,
-            extractor(device)?.identity(),
-            compute.kernels,
-            compute.precision(),
-        )
-    };
-    crew.share(&passages(spec, corpus), open, |device, stage, own: &[Span]| {
-        stage.load_weights(&device.upload(&model.weights)?)?;
-        let mut scorer = Scorer { spec, stage, extractor: &mut extractor(device)?, device };
+    let (spec, bar) = (&model.spec, Progress::new("score", corpus.frames() as u64, "frames"));
+    crew.share(&passages(spec, corpus), |worker, own| {
+        let mut extractor = Extractor::new(worker.device, &spec.mel, &spec.audio)?;
+        let mut stage = worker.stage(model, &extractor)?;
+        let mut scorer = Scorer { spec, stage: &mut *stage, extractor: &mut extractor, device: worker.device };
         scorer.score(corpus, own, &|frames| {
             bar.advance(frames as u64);
             true

@@ -1,6 +1,8 @@
 //! What `synth`, `eval` and `bench synth` share: a model on several devices, each with its share of the work.
 
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::sync::Once;
 use std::thread;
 
 use anyhow::Result;
@@ -10,9 +12,9 @@ use super::args::{ComputeArgs, ConfigArgs, Flag};
 use crate::config::MelConfig;
 use crate::data::inputs::Inputs;
 use crate::data::{Corpus, Loading, Span, scatter};
-use crate::device::{Device, Member, Selection};
-use crate::kernels::Precision;
-use crate::model::{Model, Opened, open_stepper};
+use crate::device::{Device, Selection};
+use crate::features::Extractor;
+use crate::model::{Layout, Model, Opened, Stage, Stepper, open_stage, open_stepper};
 use crate::report::{self, Progress};
 use crate::synth::Speaker;
 
@@ -48,65 +50,90 @@ impl SamplingArgs {
 pub struct Crew {
     selection: Selection,
     devices: Vec<Device>,
-    pub compute: ComputeArgs,
+    compute: ComputeArgs,
+    fallback_warning: Once,
+}
+
+/// One device of a crew, on its own thread.
+pub struct Worker<'a> {
+    pub device: &'a Device,
+    crew: &'a Crew,
+    /// The kernels and the precision of what it opened.
+    method: [&'static str; 2],
 }
 
 /// What one device did.
 pub struct Share<T> {
     pub result: T,
-    kernels: &'static str,
-    precision: Precision,
+    method: [&'static str; 2],
     device: usize,
     clips: usize,
 }
 
+impl Worker<'_> {
+    /// The whole model, with its weights loaded.
+    pub fn stage(&mut self, model: &Model, extractor: &Extractor) -> Result<Box<dyn Stage>> {
+        let (layout, compute) = (Layout::whole(&model.spec), self.crew.compute);
+        let opened =
+            open_stage(&model.spec, &layout, self.device, extractor.identity(), compute.kernels, compute.precision())?;
+        let mut stage = self.adopt(opened);
+        stage.load_weights(&self.device.upload(&model.weights)?)?;
+        Ok(stage)
+    }
+
+    pub fn stepper(&mut self, model: &Model) -> Result<Box<dyn Stepper>> {
+        let compute = self.crew.compute;
+        Ok(self.adopt(open_stepper(model, self.device, compute.kernels, compute.precision())?))
+    }
+
+    fn adopt<K: ?Sized>(&mut self, opened: Opened<K>) -> Box<K> {
+        if let Some(fallback) = opened.fallback {
+            self.crew.fallback_warning.call_once(|| report::warn(fallback));
+        }
+        self.method = [opened.kernels, opened.precision.name()];
+        opened.stage
+    }
+}
+
 impl<T> Share<T> {
-    /// The keys that say how it was computed.
+    /// Adds the keys that say how it was computed.
     pub fn describe(&self, result: &mut Value) {
-        result["kernels"] = self.kernels.into();
-        result["precision"] = self.precision.name().into();
+        [result["kernels"], result["precision"]] = self.method.map(Value::from);
     }
 
     pub fn method(&self) -> String {
-        format!("{} kernels, {}", self.kernels, self.precision.name())
+        self.method.join(" kernels, ")
     }
 }
 
 impl Crew {
     pub fn open(selection: Selection, compute: ComputeArgs) -> Result<Self> {
-        Ok(Self { devices: selection.open_all()?, selection, compute })
+        Ok(Self { devices: selection.open_all()?, selection, compute, fallback_warning: Once::new() })
     }
 
     pub fn size(&self) -> usize {
         self.devices.len()
     }
 
-    /// Deals `spans` to the devices by length. Each that gets some opens its kernels and works on a thread of its own.
-    pub fn share<K: ?Sized, T: Send>(
+    /// Deals `spans` to the devices by length. Those that get none stay idle.
+    pub fn share<T: Send>(
         &self,
         spans: &[Span],
-        open: impl Fn(&Device) -> Result<Opened<K>> + Sync,
-        work: impl Fn(&Device, &mut K, &[Span]) -> Result<T> + Sync,
+        work: impl Fn(&mut Worker, &[Span]) -> Result<T> + Sync,
     ) -> Result<Vec<Share<T>>> {
-        let warning = std::sync::Once::new();
-        let run = |device: usize, spans: Vec<Span>| {
-            let Opened { mut stage, kernels, precision, fallback } = open(&self.devices[device])?;
-            fallback.inspect(|fallback| warning.call_once(|| report::warn(fallback)));
-            let result = work(&self.devices[device], &mut *stage, &spans)?;
-            Ok(Share { result, kernels, precision, device, clips: spans.chunk_by(|a, b| a.clip == b.clip).count() })
+        let run = &|device: usize, spans: Vec<Span>| {
+            let mut worker = Worker { device: &self.devices[device], crew: self, method: [""; 2] };
+            let result = work(&mut worker, &spans)?;
+            Ok(Share { result, method: worker.method, device, clips: spans.chunk_by(|a, b| a.clip == b.clip).count() })
         };
-        let (run, lists) = (&run, scatter(spans, self.size()).into_iter().enumerate());
+        let busy = scatter(spans, self.size()).into_iter().enumerate().filter(|(_, spans)| !spans.is_empty());
         thread::scope(|scope| {
-            let busy = lists.filter(|(_, spans)| !spans.is_empty());
             let threads: Vec<_> = busy.map(|(device, spans)| scope.spawn(move || run(device, spans))).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
+            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
         })
     }
 
-    /// Speaks `mels`, which are `[frames, mels]`. Each device makes a sink, which takes the samples of one clip after another.
+    /// Speaks `mels`, which are `[frames, mels]`. Each device makes a sink, which takes one clip after another.
     pub fn speak<S: FnMut(usize, &[f32]) -> Result<()>>(
         &self,
         model: &Model,
@@ -114,18 +141,16 @@ impl Crew {
         mels: &[&[f32]],
         sink: impl Fn() -> S + Sync,
     ) -> Result<Vec<Share<()>>> {
-        let spec = &model.spec;
+        let (spec, streams) = (&model.spec, sampling.streams.map(usize::from));
         let whole = |(clip, mel): (usize, &&[f32])| Span::plain(clip, clip, 0..mel.len() / spec.mel.mels);
         let spans: Vec<Span> = mels.iter().enumerate().map(whole).collect();
         let bar = Progress::new("generate", spans.iter().map(|span| span.frames as u64).sum(), "frames");
-        let open = |device: &Device| open_stepper(model, device, self.compute.kernels, self.compute.precision());
-        self.share(&spans, open, |_, stepper, spans| {
-            let (own, mut sink): (Vec<_>, _) = (spans.iter().map(|span| mels[span.clip]).collect(), sink());
-            let mut speaker =
-                Speaker { spec, stepper, seed: sampling.seed, progress: &|frames| bar.advance(frames as u64) };
-            speaker.speak_all(&own, sampling.streams.map(usize::from), &mut |index, samples| {
-                sink(spans[index].clip, samples)
-            })
+        self.share(&spans, |worker, spans| {
+            let (mut stepper, mut sink) = (worker.stepper(model)?, sink());
+            let progress = &|frames| bar.advance(frames as u64);
+            let mut speaker = Speaker { spec, stepper: &mut *stepper, seed: sampling.seed, progress };
+            let own: Vec<_> = spans.iter().map(|span| mels[span.clip]).collect();
+            speaker.speak_all(&own, streams, &mut |index, samples| sink(spans[index].clip, samples))
         })
     }
 
@@ -133,8 +158,10 @@ impl Crew {
     pub fn describe<T>(&self, shares: &[Share<T>], result: &mut Value) {
         let of = |device: usize| shares.iter().find(|share| share.device == device);
         of(self.selection.primary).or(shares.first()).inspect(|share| share.describe(result));
-        let entry = |(device, member): (usize, &Member)| json!({ "id": member.id, "clips": of(device).map_or(0, |share| share.clips) });
-        result["devices"] = self.selection.members.iter().enumerate().map(entry).collect();
+        let clips = |device: usize| of(device).map_or(0, |share| share.clips);
+        let members = self.selection.members.iter().enumerate();
+        result["devices"] =
+            members.map(|(device, member)| json!({ "id": member.id, "clips": clips(device) })).collect();
     }
 }
 

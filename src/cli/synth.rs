@@ -15,7 +15,7 @@ use crate::config::MelConfig;
 use crate::data::inputs::{self, Accept, Inputs, Kind, NamedFile, output_path, shown};
 use crate::data::{Spool, cannot_write, mel_file};
 use crate::error::usage;
-use crate::model::{Model, Spec};
+use crate::model::Spec;
 use crate::report::{self, Progress};
 use crate::synth::{ScaleCheck, griffin_lim};
 
@@ -82,14 +82,19 @@ pub fn run(args: Args) -> Result<()> {
     let names = corpus.clips.iter().map(|clip| &clip.name).chain(files.files.iter().map(|file| &file.name));
     let paths = output_paths(&args.out, names.collect(), &inputs)?;
     let lengths: Vec<usize> = mels.iter().map(|mel| mel.len() / recipe.mels * recipe.hop).collect();
-    let writer = || Writer { paths: &paths, lengths: &lengths, rate: recipe.rate, open: None };
+    let sink = || {
+        let mut writer = Writer { paths: &paths, lengths: &lengths, rate: recipe.rate, open: None };
+        move |clip, samples: &[f32]| writer.write(clip, samples)
+    };
+    // Generating may take long, so a place that cannot be written to should show first.
+    WavWriter::create(&paths[0], recipe.rate)?;
 
     let mut result = json!({ "files": paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>() });
     let crew = model.as_ref().map(|_| Crew::open(selection, args.compute)).transpose()?;
     let began = Instant::now();
     match model.as_ref().zip(crew) {
-        Some((model, crew)) => crew.describe(&with_model(model, &crew, args.sampling, &mels, writer)?, &mut result),
-        None => with_griffin_lim(&recipe, args.sampling.seed, &mels, writer)?,
+        Some((model, crew)) => crew.describe(&crew.speak(model, args.sampling, &mels, sink)?, &mut result),
+        None => with_griffin_lim(&recipe, args.sampling.seed, &mels, sink)?,
     }
     let (samples, elapsed) = (lengths.iter().sum::<usize>() as f64, began.elapsed().as_secs_f64());
     let seconds = samples / f64::from(recipe.rate);
@@ -107,31 +112,18 @@ pub fn run(args: Args) -> Result<()> {
     )
 }
 
-fn with_model<'a>(
-    model: &Model,
-    crew: &Crew,
-    sampling: SamplingArgs,
-    mels: &[&[f32]],
-    writer: impl Fn() -> Writer<'a> + Sync,
-) -> Result<Vec<super::speaking::Share<()>>> {
-    crew.speak(model, sampling, mels, || {
-        let mut writer = writer();
-        move |clip, samples: &[f32]| writer.write(clip, samples)
-    })
-}
-
-fn with_griffin_lim<'a>(
+fn with_griffin_lim<S: FnMut(usize, &[f32]) -> Result<()>>(
     recipe: &MelConfig,
     seed: u64,
     mels: &[&[f32]],
-    writer: impl Fn() -> Writer<'a> + Sync,
+    sink: impl Fn() -> S + Sync,
 ) -> Result<()> {
     let bar = Progress::new("generate", mels.iter().map(|mel| (mel.len() / recipe.mels) as u64).sum(), "frames");
     mels.par_iter().enumerate().try_for_each(|(clip, mel)| {
-        let mut writer = writer();
+        let mut sink = sink();
         griffin_lim::generate(mel, recipe, seed, |samples| {
             bar.advance((samples.len() / recipe.hop) as u64);
-            writer.write(clip, samples)
+            sink(clip, samples)
         })
     })
 }
@@ -159,6 +151,9 @@ fn output_paths(out: &Path, names: Vec<&PathBuf>, inputs: &Inputs) -> Result<Vec
             format!("a dataset's clip and a mel file have the name {}", shown(name)),
             "give only one of them",
         ));
+    }
+    if let Some(folder) = paths.iter().find(|path| path.is_dir()) {
+        return Err(usage(format!("the output {} is a folder", shown(folder)), "write to another place"));
     }
     inputs.refuse_overwrite(&paths)?;
     Ok(paths)

@@ -1,6 +1,7 @@
 //! From mels to samples on a stepper: clips side by side, long ones folded.
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use super::fold::{Piece, fold};
 use super::join::{Joiner, MARGIN_SECONDS};
@@ -102,28 +103,30 @@ impl Speaker<'_> {
     /// The next samples, `[streams, frames × hop]`. Past the end of a mel, its last column repeats.
     pub fn advance(&mut self, streams: &mut [Stream], frames: usize) -> Result<Vec<f32>> {
         let (hop, mels, synth) = (self.spec.mel.hop, self.spec.mel.mels, self.spec.synth);
-        let (mut mel, mut draws) = (Vec::new(), Vec::with_capacity(streams.len() * frames * hop));
+        let (mut mel, mut draws, seed) = (Vec::new(), vec![0.0; streams.len() * frames * hop], self.seed);
         for stream in streams.iter() {
             for column in stream.frame..=stream.frame + frames + 2 * CONTEXT {
                 let column = column.saturating_sub(CONTEXT).min(stream.mel.len() / mels - 1);
                 mel.extend_from_slice(&stream.mel[column * mels..][..mels]);
             }
-            // Pieces that overlap get the same draws there, which pulls their waveforms together.
-            for frame in stream.frame..stream.frame + frames {
-                let mut random = Random::new("sample", &[self.seed, frame as u64]);
-                draws.extend((0..hop).map(|_| random.unit()));
-            }
         }
+        // Pieces that overlap get the same draws there, which pulls their waveforms together.
+        streams.par_iter().zip(draws.par_chunks_mut(frames * hop)).for_each(|(stream, draws)| {
+            for (frame, draws) in (stream.frame as u64..).zip(draws.chunks_mut(hop)) {
+                let mut random = Random::new("sample", &[seed, frame]);
+                draws.fill_with(|| random.unit());
+            }
+        });
         let (temperature, tail_cut) = ((synth.temperature as f32).max(COLDEST), synth.tail_cut as f32);
         let chunk = Chunk { frames, mel: &mel, draws: &draws, temperature, tail_cut, forced: None };
         let classes = self.stepper.generate(chunk, None)?;
 
         let (mu_law, mut samples) = (MuLaw::new(&self.spec.audio), draws);
-        let parts = classes.chunks(frames * hop).zip(samples.chunks_mut(frames * hop));
-        for (stream, (classes, samples)) in streams.iter_mut().zip(parts) {
+        let parts = classes.par_chunks(frames * hop).zip(samples.par_chunks_mut(frames * hop));
+        streams.par_iter_mut().zip(parts).for_each(|(stream, (classes, samples))| {
             mu_law.decode(&mut stream.last_sample, classes, samples);
             stream.frame += frames;
-        }
+        });
         Ok(samples)
     }
 }
