@@ -119,7 +119,7 @@ impl Packing {
         out: Matrix,
     ) -> Result<()> {
         assert!(out.has_shape(self.rows.len(), table.channels()) && edges.len() >= time.edges() * out.channels());
-        assert!([classes.len(), time.rows()] == [self.lengths.iter().sum(); 2]);
+        assert!([classes.len(), time.rows()] == [self.lengths.iter().sum::<usize>(); 2]);
         let (rows, classes, edges, time) = (self.rows.ptr(), classes.ptr(), edges.ptr(), time.timeline());
         let job = Reordering { out, source: table, rows, classes, edges, time };
         // SAFETY: the shapes were checked above, and mu-law gives no class beyond the table.
