@@ -70,25 +70,14 @@ template <class T> DEVICE float2 advance_cells(float2 &cells, const Corner (&gat
     return make_float2(advance(cells.x, 0), advance(cells.y, 1));
 }
 
-// Row r of the output layer is class r % 32 × (classes / 32) + r / 32, so that each lane samples among neighbours.
-struct Logits {
-    float *values;
-    int classes;
-
-    DEVICE float *of(int stream) const { return values + stream * (classes + 4); }
-
-    DEVICE void store(int tile, Corner logits) const {
-        for (int i = 0; i < 2; i++) *reinterpret_cast<float2 *>(of(first_stream() + i) + first_row(tile)) = logits.of[i];
-    }
-};
-
 DEVICE float warp_maximum(float x) {
     // Flipping a negative float's other bits gives an integer of the same order, and flipping again the float.
     auto flip = [](int bits) { return bits ^ (bits >> 31 & 0x7fffffff); };
     return __int_as_float(flip(__reduce_max_sync(~0u, flip(__float_as_int(x)))));
 }
 
-// Warp w samples for the team's stream w.
+// Warp w samples for the team's stream w. The logits come in pieces of four, and lane l takes pieces l, l + 32 and so on.
+// The output layer's rows are ordered so that those are neighbouring classes.
 struct Sampler {
     size_t place;
     bool real;
@@ -103,24 +92,34 @@ struct Sampler {
         forced = real && job.forced ? job.forced[place] : 0;
     }
 
-    // Records the sample and returns the class to feed back. The logits are overwritten.
-    DEVICE unsigned choose(const Job &job, Logits logits) const {
+    // Records the sample and returns the class to feed back. `read` fills an array with the lane's logits.
+    template <class Read> DEVICE unsigned choose(const Job &job, Read read) const {
         if (!real) return 0;
-        int count = logits.classes / 32;
-        float *own = logits.of(warp()) + lane();
-        if (job.logits)
-            for (int i = 0; i < count; i++) job.logits[place * logits.classes + lane() * count + i] = own[32 * i];
+        const unsigned chosen = job.classes == 256    ? draw_among<8>(job, read)
+                                : job.classes == 512  ? draw_among<16>(job, read)
+                                : job.classes == 1024 ? draw_among<32>(job, read)
+                                                      : draw_among<4>(job, read);
+        if (lane() == 0) job.sampled[place] = chosen;
+        return job.forced ? forced : chosen;
+    }
 
-        float largest = own[0], mass = 0;
-#pragma unroll 8
-        for (int i = 0; i < count; i++) largest = fmaxf(largest, own[32 * i]);
+    template <int OWN, class Read> DEVICE unsigned draw_among(const Job &job, Read read) const {
+        float own[OWN], largest = -INFINITY, mass = 0;
+        read(own);
+#pragma unroll
+        for (int i = 0; i < OWN; i++) {
+            if (OWN == 4 && lane() * OWN >= job.classes) own[i] = -INFINITY;
+            else if (job.logits) job.logits[place * job.classes + lane() * OWN + i] = own[i];
+            largest = fmaxf(largest, own[i]);
+        }
         largest = warp_maximum(largest);
-#pragma unroll 8
-        for (int i = 0; i < count; i++) {
-            float odds = __expf((own[32 * i] - largest) * job.coldness);
-            mass += own[32 * i] = odds >= job.tail_cut ? odds : 0;
+#pragma unroll
+        for (float &odds : own) {
+            odds = exp2_approximate((odds - largest) * job.coldness * float(M_LOG2E));
+            mass += odds = odds >= job.tail_cut ? odds : 0;
         }
         float through = mass;
+#pragma unroll
         for (int distance = 1; distance < 32; distance *= 2) {
             float lower = __shfl_up_sync(~0u, through, distance);
             if (lane() >= distance) through += lower;
@@ -129,14 +128,12 @@ struct Sampler {
         if (lane() == 0) before = 0;
         // The last possible class that starts at or below the target: unlike the first to pass it, there always is one.
         unsigned chosen = 0;
-#pragma unroll 8
-        for (int i = 0; i < count; i++) {
-            if (own[32 * i] > 0 && before <= target) chosen = lane() * count + i;
-            before += own[32 * i];
+#pragma unroll
+        for (int i = 0; i < OWN; i++) {
+            if (own[i] > 0 && before <= target) chosen = lane() * OWN + i;
+            before += own[i];
         }
-        chosen = __reduce_max_sync(~0u, chosen);
-        if (lane() == 0) job.sampled[place] = chosen;
-        return job.forced ? forced : chosen;
+        return __reduce_max_sync(~0u, chosen);
     }
 };
 

@@ -35,7 +35,6 @@ DEVICE void run_layer(const Job &job, const Pipeline &pipeline) {
     Arena arena;
     const Inbox earlier(arena, width), below(arena, width);
     unsigned *previous = arena.take<unsigned>(STREAMS);
-    const Logits logits{arena.take<float>(STREAMS * (job.classes + 4)), job.classes};
     Corner *shares = arena.take<Corner>(THREADS) + threadIdx.x;
     const HeldTile weights(pipeline.weights, seat.first_chunk(job), width);
     const Corner bias = seat.layer ? for_both_streams(load_rows(job.biases + (seat.layer - 1) * 4 * width, seat.tile)) : Corner{};
@@ -59,7 +58,7 @@ DEVICE void run_layer(const Job &job, const Pipeline &pipeline) {
         if (saves) copy_pieces(history, earlier.pieces, width);
         if (seat.layer == 0) {
             unsigned &kept = job.previous[team * STREAMS + warp()];
-            const unsigned chosen = time ? sample(job, pipeline, logits, team, time - 1) : kept;
+            const unsigned chosen = time ? sample(job, pipeline, team, time - 1) : kept;
             if (lane() == 0) (saves ? kept : previous[warp()]) = chosen;
         }
         if (seat.layer == 0 || time == times) __syncthreads();

@@ -74,7 +74,7 @@ pub struct Network {
     /// A WaveNet layer has its gate over the older and the current tap, each tanh row followed by its sigmoid row, and
     /// then its residual rows above its skip rows. An LSTM layer has one matrix over its own last output and, but for the
     /// first, the output below; each 8 units have 16 rows of input and forget gates by turns, then 16 of cell and
-    /// output gates. The output layer's rows are ordered as `Logits` in `job.cuh` says.
+    /// output gates. The output layer's rows are ordered as `Sampler` in `job.cuh` says.
     pub matrices: Vec<Matrix>,
     /// Those of all matrices but the gates that the frame edges are added to, end to end.
     pub biases: Vec<f32>,

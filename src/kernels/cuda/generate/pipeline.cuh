@@ -60,20 +60,16 @@ struct HeldTile {
 };
 
 // The class that warp w's stream takes from the logits of `time`.
-DEVICE unsigned sample(const Job &job, const Pipeline &pipeline, Logits logits, int team, int time) {
-    const Sampler sampler(job, team, time);
-    if (!sampler.real) return 0;
+DEVICE unsigned sample(const Job &job, const Pipeline &pipeline, int team, int time) {
     const int pieces = job.classes / 4;
     Box box = Post(job, pipeline, team, time).logits();
     box.pieces += warp() * pieces;
-    for (int start = 0; start < pieces; start += 4 * 32) {
-        Pieces<4> received = box.receive<4>(start + lane(), 32, pieces);
+    return Sampler(job, team, time).choose(job, [&](auto &own) {
+        constexpr int OWN_PIECES = sizeof own / sizeof(uint4);
+        const Pieces<OWN_PIECES> received = box.receive<OWN_PIECES>(lane(), 32, OWN_PIECES == 1 ? pieces : 32 * OWN_PIECES);
 #pragma unroll
-        for (int i = 0, at = start + lane(); i < 4; i++, at += 32)
-            if (at < pieces) reinterpret_cast<Corner *>(logits.of(warp()))[at] = received.corner(i);
-    }
-    __syncwarp();
-    return sampler.choose(job, logits);
+        for (int i = 0; i < 4 * OWN_PIECES; i++) own[i] = received.value(i);
+    });
 }
 
 // Each warp has one tile of one of the head's two layers.

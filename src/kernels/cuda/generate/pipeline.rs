@@ -11,7 +11,6 @@ static WAVENET: Module = module!("generate/wavenet");
 static LSTM: Module = module!("generate/lstm");
 /// The WaveNet layers that fit a block's registers, for each residual width.
 const MOST_LAYERS: [(usize, usize); 4] = [(32, 5), (64, 4), (96, 1), (128, 1)];
-const MOST_SKIP: usize = 512;
 /// The columns of a tile that fit a warp's registers.
 const MOST_INPUTS: usize = 640;
 const THREADS: usize = 32 * WARPS;
@@ -35,15 +34,16 @@ struct Layers {
     module: &'static Module,
     kernel: String,
     blocks: usize,
-    /// What their `Arena` and their `Post` hand out, beyond what sampling and the head need.
+    /// What their `Arena` and their `Post` hand out, the latter beyond the head's own boxes.
     shared_bytes: usize,
     post_pieces: usize,
 }
 
 impl Layers {
     fn wavenet(Shape { layers, width, skip, .. }: Shape, room: usize) -> Option<Self> {
-        let &(_, most) = MOST_LAYERS.iter().find(|(known, _)| *known == width && skip <= MOST_SKIP)?;
-        let shared_bytes = |layers| 64 + layers * 2 * width * (2 * width + skip + 2 * STREAMS);
+        let &(_, most) = MOST_LAYERS.iter().find(|(known, _)| *known == width)?;
+        let shared_bytes =
+            |layers| 4 * STREAMS * (1 + width) + 64 + layers * 2 * width * (2 * width + skip + 2 * STREAMS);
         let per_block = (1..=most).rev().find(|&layers| shared_bytes(layers) <= room)?;
         let (blocks, kernel) = (layers.div_ceil(per_block), format!("wavenet_{width}"));
         let post_pieces = skip + 2 * blocks * (width + skip);
@@ -51,7 +51,8 @@ impl Layers {
     }
 
     fn lstm(Shape { layers, width, .. }: Shape) -> Self {
-        let (blocks, shared_bytes) = ((2 * layers - 1) * 4 * width / (WARPS * TILE), 2 * INBOX_BYTES + 16 * THREADS);
+        let (blocks, shared_bytes) =
+            ((2 * layers - 1) * 4 * width / (WARPS * TILE), 2 * INBOX_BYTES + 4 * STREAMS + 16 * THREADS);
         Self { module: &LSTM, kernel: "lstm".into(), blocks, shared_bytes, post_pieces: layers * width }
     }
 }
@@ -70,9 +71,8 @@ impl Pipeline {
     /// `None` unless the network is in bf16 and its weights fit the card's registers and shared memory.
     pub fn new(gpu: &Gpu, network: &Network, precision: Precision) -> Result<Option<Self>> {
         let shape @ Shape { head, classes, .. } = network.shape;
-        let sampling_bytes = 4 * STREAMS * (1 + classes + 4);
         let layers = match shape.kind {
-            Kind::Wavenet => Layers::wavenet(shape, gpu.shared_memory_limit() - sampling_bytes),
+            Kind::Wavenet => Layers::wavenet(shape, gpu.shared_memory_limit()),
             Kind::Lstm => Some(Layers::lstm(shape)),
         };
         let is_supported = precision == Precision::Bf16 && shape.head_inputs().max(head) <= MOST_INPUTS;
@@ -92,7 +92,7 @@ impl Pipeline {
             post_pieces: 2 * classes + head + layers.post_pieces,
             layer_blocks: layers.blocks,
             blocks,
-            shared_bytes: (sampling_bytes + layers.shared_bytes).max(INBOX_BYTES),
+            shared_bytes: layers.shared_bytes.max(INBOX_BYTES),
         }))
     }
 

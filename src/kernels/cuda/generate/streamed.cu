@@ -54,16 +54,19 @@ struct Feed {
 
 template <class T> struct Head {
     Vectors<T> hidden;
-    Logits logits;
+    // [stream][classes + 4], against bank conflicts.
+    float *logits;
     unsigned *previous;
 
     DEVICE Head(const Job &job, Arena &arena) {
         hidden = arena.vectors<T>(job.head);
-        logits = {arena.take<float>(STREAMS * (job.classes + 4)), job.classes};
+        logits = arena.take<float>(STREAMS * (job.classes + 4));
         previous = arena.take<unsigned>(STREAMS);
         if (threadIdx.x < STREAMS) previous[threadIdx.x] = job.previous[blockIdx.x * STREAMS + threadIdx.x];
         __syncthreads();
     }
+
+    DEVICE float *logits_of(const Job &job, int stream) const { return logits + stream * (job.classes + 4); }
 
     DEVICE void sample(const Job &job, Feed &feed, Vectors<T> inputs, int width, const float *biases, int time) const {
         Sampler sampler(job, blockIdx.x, time);
@@ -74,10 +77,14 @@ template <class T> struct Head {
         __syncthreads();
         for (int tile = warp(); tile < job.classes / TILE; tile += WARPS) {
             Corner bias = for_both_streams(load_rows(biases + job.head, tile));
-            logits.store(tile, feed.multiply(hidden, job.head) + bias);
+            Corner total = feed.multiply(hidden, job.head) + bias;
+            for (int i = 0; i < 2; i++) *reinterpret_cast<float2 *>(logits_of(job, first_stream() + i) + first_row(tile)) = total.of[i];
         }
         __syncthreads();
-        unsigned chosen = sampler.choose(job, logits);
+        unsigned chosen = sampler.choose(job, [&](auto &own) {
+#pragma unroll
+            for (int i = 0; i < sizeof own / sizeof(float); i++) own[i] = logits_of(job, warp())[(i / 4 * 128 + 4 * lane() & job.classes - 1) + i % 4];
+        });
         if (lane() == 0) previous[warp()] = chosen;
         __syncthreads();
     }

@@ -4,25 +4,27 @@
 // before the sample arrives and the skips after it has left, from shared memory.
 #include "pipeline.cuh"
 
-// As in pipeline.rs.
-constexpr int MOST_SKIP = 512;
-
-// Up to MOST consecutive layers of WIDTH residual channels. Warp w has residual tile w, and every 8th of the others.
+// Up to MOST consecutive layers of WIDTH residual channels. All warps share the gates and the skips. If
+// there are few residual tiles, the warps take the layers' in shifts, which spares their registers.
 template <int WIDTH, int MOST> struct Layers {
     static constexpr int CHUNKS = WIDTH / 32, GATE_TILES = WIDTH / 8, RESIDUAL_TILES = WIDTH / TILE;
-    static constexpr int OWN_GATES = (GATE_TILES + WARPS - 1) / WARPS, OWN_SKIPS = MOST_SKIP / TILE / WARPS;
+    static constexpr int OWN_GATES = (GATE_TILES + WARPS - 1) / WARPS, SHIFTS = WARPS / RESIDUAL_TILES;
+    static constexpr int OWN_RESIDUALS = (MOST + SHIFTS - 1) / SHIFTS;
     using Starts = Corner[MOST][OWN_GATES];
 
     const Job &job;
     int first, count;
-    Chunk gates[MOST][OWN_GATES][CHUNKS], residuals[MOST][CHUNKS];
-    float2 biases[MOST];
+    Chunk gates[MOST][OWN_GATES][CHUNKS], residuals[OWN_RESIDUALS][CHUNKS];
+    float2 biases[OWN_RESIDUALS];
     // In shared memory, for each layer: its ring's start and mask, its weights, its input and its gated values.
     uint2 *rings;
     uint4 *older_weights, *skip_weights, *inputs, *gated;
+    // The residual stream, on its way from one shift to the next.
+    Corner *handover;
 
     DEVICE static int gate_tile(int own) { return min(own * WARPS + warp(), GATE_TILES - 1); }
-    DEVICE static bool has_residual_tile() { return warp() < RESIDUAL_TILES; }
+    DEVICE static int shift() { return warp() / RESIDUAL_TILES; }
+    DEVICE static int residual_tile() { return warp() % RESIDUAL_TILES; }
     DEVICE int skip_tiles() const { return job.skip / TILE; }
     // Past the block's last layer the work is repeated, which is quicker than a branch between loads.
     DEVICE int clamped(int layer) const { return min(layer, count - 1); }
@@ -34,19 +36,23 @@ template <int WIDTH, int MOST> struct Layers {
         rings = arena.take<uint2>(8);
         older_weights = arena.take<uint4>(count * GATE_TILES * TILE_PIECES), skip_weights = arena.take<uint4>(count * skip_tiles() * TILE_PIECES);
         inputs = arena.take<uint4>(count * WIDTH), gated = arena.take<uint4>(count * WIDTH);
+        handover = arena.take<Corner>(32 * RESIDUAL_TILES) + 32 * residual_tile() + lane();
         if (threadIdx.x < count) rings[threadIdx.x] = Rings<bf16>(job, 0).place(first + threadIdx.x);
+        auto gate_of = [&](int layer) { return pipeline.weights + size_t(first + clamped(layer)) * (2 * GATE_TILES + RESIDUAL_TILES + skip_tiles()) * TILE_PIECES; };
+        auto outputs_of = [&](int layer) { return gate_of(layer) + 2 * GATE_TILES * TILE_PIECES; };
+#pragma unroll
+        for (int own = 0; own < OWN_RESIDUALS; own++) {
+            const int layer = own * SHIFTS + shift();
+            biases[own] = load_rows(job.biases + (first + clamped(layer)) * (WIDTH + job.skip), residual_tile());
+#pragma unroll
+            for (int chunk = 0; chunk < CHUNKS; chunk++) residuals[own][chunk] = Chunk::at(outputs_of(layer), residual_tile() * CHUNKS + chunk);
+        }
 #pragma unroll
         for (int layer = 0; layer < MOST; layer++) {
-            int number = first + clamped(layer), residual_tile = min(warp(), RESIDUAL_TILES - 1);
-            const uint4 *gate = pipeline.weights + size_t(number) * (2 * GATE_TILES + RESIDUAL_TILES + skip_tiles()) * TILE_PIECES;
-            const uint4 *outputs = gate + 2 * GATE_TILES * TILE_PIECES;
-            biases[layer] = load_rows(job.biases + number * (WIDTH + job.skip), residual_tile);
+            const uint4 *gate = gate_of(layer), *outputs = outputs_of(layer);
 #pragma unroll
-            for (int chunk = 0; chunk < CHUNKS; chunk++) {
-#pragma unroll
-                for (int own = 0; own < OWN_GATES; own++) gates[layer][own][chunk] = Chunk::at(gate, (2 * gate_tile(own) + 1) * CHUNKS + chunk);
-                residuals[layer][chunk] = Chunk::at(outputs, residual_tile * CHUNKS + chunk);
-            }
+            for (int i = 0; i < OWN_GATES * CHUNKS; i++)
+                gates[layer][i / CHUNKS][i % CHUNKS] = Chunk::at(gate, (2 * gate_tile(i / CHUNKS) + 1) * CHUNKS + i % CHUNKS);
             if (layer >= count) continue;
 #pragma unroll 1
             for (int i = threadIdx.x; i < GATE_TILES * TILE_PIECES; i += THREADS)
@@ -87,24 +93,28 @@ template <int WIDTH, int MOST> struct Layers {
         }
     }
 
-    // Takes the warp's tile of the residual stream through the layers.
-    DEVICE Corner advance(Corner x, const Starts &starts) const {
+    // Takes the residual stream from the first shift through the layers, and sends it on.
+    DEVICE void advance(Corner x, const Starts &starts, Box next) const {
+        bool on_duty = shift() == 0;
 #pragma unroll
         for (int layer = 0; layer < MOST; layer++) {
             if (layer == count) break;
             Vectors<bf16> input{inputs + layer * WIDTH}, z{gated + layer * WIDTH};
-            if (has_residual_tile()) input.store(warp(), x);
+            if (on_duty) input.store(residual_tile(), x);
+            if (on_duty && SHIFTS > 1) *handover = x;
             __syncthreads();
+            on_duty = shift() == layer % SHIFTS;
             Corner totals[OWN_GATES];
 #pragma unroll
             for (int own = 0; own < OWN_GATES; own++) totals[own] = multiply(starts[layer][own], gates[layer][own], input);
+            if (SHIFTS > 1) x = *handover;
 #pragma unroll
             for (int own = 0; own < OWN_GATES; own++)
                 if (GATE_TILES % WARPS == 0 || own * WARPS + warp() < GATE_TILES) store_gated(z, own * WARPS + warp(), totals[own]);
             __syncthreads();
-            if (has_residual_tile()) x = multiply(x + for_both_streams(biases[layer]), residuals[layer], z);
+            if (on_duty) x = multiply(x + for_both_streams(biases[layer / SHIFTS]), residuals[layer / SHIFTS], z);
         }
-        return x;
+        if (on_duty) next.send_corner(residual_tile(), x);
     }
 
     DEVICE static Corner multiply(Corner start, const Chunk (&weights)[CHUNKS], Vectors<bf16> vectors) {
@@ -116,31 +126,27 @@ template <int WIDTH, int MOST> struct Layers {
 
     // Adds the layers' skips to the sum from the block before, and sends it on.
     DEVICE void pass_skips(const Post &post) const {
-        const int end = first ? 32 * skip_tiles() : 0;
         const Box earlier = post.skip(max(int(blockIdx.x) - 1, 0));
-        Pieces<OWN_SKIPS> so_far = earlier.peek<OWN_SKIPS>(threadIdx.x, THREADS, end);
-        TileSums<bf16> sums[OWN_SKIPS];
+        const int end = first ? 32 * skip_tiles() : 0;
+        for (int start = 2 * warp(); start < skip_tiles(); start += 2 * WARPS) {
+            Pieces<2> so_far = earlier.peek<2>(32 * start + lane(), 32, end);
+            TileSums<bf16> sums[2];
 #pragma unroll
-        for (int own = 0; own < OWN_SKIPS; own += 2) {
-            if (own * WARPS + warp() >= skip_tiles()) break;
-            int tiles[2] = {own * WARPS + warp(), min((own + 1) * WARPS + warp(), skip_tiles() - 1)};
-#pragma unroll 2
-            for (int layer = 0; layer < count; layer++) {
+            for (int layer = 0; layer < MOST; layer++) {
+                if (layer == count) break;
 #pragma unroll
                 for (int chunk = 0; chunk < CHUNKS; chunk++) {
                     uint4 piece = gated[layer * WIDTH + 32 * chunk + lane()];
-                    for (int i = 0; i < 2; i++) Chunk::at(skip_weights, (layer * skip_tiles() + tiles[i]) * CHUNKS + chunk).add_to(sums[own + i], piece);
+                    for (int i = 0; i < 2; i++) Chunk::at(skip_weights, (layer * skip_tiles() + start + i) * CHUNKS + chunk).add_to(sums[i], piece);
                 }
             }
-        }
-        so_far = earlier.await(so_far, threadIdx.x, THREADS, end);
+            so_far = earlier.await(so_far, 32 * start + lane(), 32, end);
 #pragma unroll
-        for (int own = 0; own < OWN_SKIPS; own++) {
-            int tile = own * WARPS + warp();
-            if (tile >= skip_tiles()) break;
-            Corner total = sums[own].total() + (first ? so_far.corner(own) : for_both_streams(load_rows(job.biases + WIDTH, tile)));
-            if (first + count == job.layers) post.head_input(0).send_vectors(tile, relu(total));
-            else post.skip(blockIdx.x).send_corner(tile, total);
+            for (int i = 0; i < 2; i++) {
+                Corner total = sums[i].total() + (first ? so_far.corner(i) : for_both_streams(load_rows(job.biases + WIDTH, start + i)));
+                if (first + count == job.layers) post.head_input(0).send_vectors(start + i, relu(total));
+                else post.skip(blockIdx.x).send_corner(start + i, total);
+            }
         }
     }
 
@@ -153,7 +159,6 @@ template <int WIDTH, int MOST> struct Layers {
 template <int WIDTH, int MOST> DEVICE void run_layers(const Job &job, const Pipeline &pipeline) {
     Arena arena;
     unsigned *previous = arena.take<unsigned>(STREAMS);
-    const Logits logits{arena.take<float>(STREAMS * (job.classes + 4)), job.classes};
     const Layers<WIDTH, MOST> layers(job, pipeline, arena);
     const int times = job.frames * job.hop;
     const Rings<bf16> first_rings(job, 0);
@@ -166,16 +171,15 @@ template <int WIDTH, int MOST> DEVICE void run_layers(const Job &job, const Pipe
         Corner x{};
         if (blockIdx.x == 0) {
             unsigned &kept = job.previous[team * STREAMS + warp()];
-            unsigned chosen = time ? sample(job, pipeline, logits, team, time - 1) : kept;
+            unsigned chosen = time ? sample(job, pipeline, team, time - 1) : kept;
             if (lane() == 0) (time == times ? kept : previous[warp()]) = chosen;
             __syncthreads();
             if (time == times) return;
-            if (layers.has_residual_tile()) x = look_up(job, previous, WIDTH, warp());
-        } else if (layers.has_residual_tile()) {
+            if (layers.shift() == 0) x = look_up(job, previous, WIDTH, warp());
+        } else if (layers.shift() == 0) {
             x = post.residual(blockIdx.x - 1).receive<1>(threadIdx.x, 0, THREADS).corner(0);
         }
-        x = layers.advance(x, starts);
-        if (layers.has_residual_tile()) post.residual(blockIdx.x).send_corner(warp(), x);
+        layers.advance(x, starts, post.residual(blockIdx.x));
         layers.pass_skips(post);
         layers.remember(history, time);
         __syncthreads();

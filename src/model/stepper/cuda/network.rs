@@ -20,7 +20,8 @@ pub fn arrange(model: &Model, gpu: &Gpu) -> Result<(Network, Dense)> {
     };
     let Shape { head, classes, .. } = network.shape;
     let hidden: Vec<usize> = (0..head).collect();
-    let out: Vec<usize> = (0..classes).map(|row| row % 32 * (classes / 32) + row / 32).collect();
+    let of_lane = (classes / 32).max(4);
+    let out: Vec<usize> = (0..classes).map(|row| row / 4 % 32 * of_lane + row / 128 * 4 + row % 4).collect();
     for (name, rows) in [("head.hidden", hidden), ("head.out", out)] {
         let weights = tensors.matrix(&format!("{name}.weight"));
         network.matrices.push(select(&weights, &rows, padded(weights.columns)));
