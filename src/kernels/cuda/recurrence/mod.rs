@@ -94,7 +94,7 @@ impl Recurrence {
     /// The values in a thread's row of the weights.
     fn own_weights(&self) -> usize {
         let slices = (padded_width(self.hidden) / 16).div_ceil(WARPS).next_multiple_of(self.planes);
-        slices * 2 * self.planes * 8
+        padded_width(slices * 2 * self.planes * 8)
     }
 
     /// The recurrent weights, from the gates' columns by units, as the forward and the backward loop want them.
