@@ -1,5 +1,6 @@
 //! Kernels that treat each value of a tile alike. A *slope* is the gradient of the loss with respect to a value.
 
+use super::matrix::GRAIN;
 use super::simd::{Simd, Vector, dispatch};
 use super::{Element, Isa, Matrix, View, ViewMut};
 use crate::random::hash32;
@@ -14,8 +15,8 @@ macro_rules! elementwise {
         let shapes = [$(($output.height(), $output.width()),)+ $(($input.height(), $input.width()),)*];
         let (rows, columns) = shapes[0];
         assert!(shapes.iter().all(|&shape| shape == (rows, columns)));
-        assert!(columns.is_multiple_of($crate::kernels::cpu::matrix::GRAIN));
         dispatch!($isa, |$simd| {
+            assert!(columns.is_multiple_of($simd.lanes()));
             // Copies, which the compiler knows that no store can change.
             let ($($input,)* $($output,)+) = ($($input,)* $($output,)+);
             let (rows, columns) = (rows, columns);
@@ -54,7 +55,7 @@ pub fn as_operand<'a, E: Element>(isa: Isa, values: View<'a, f32>, scratch: &'a 
     })
 }
 
-pub fn add<E: Element>(isa: Isa, left: View<E>, right: View<f32>, out: ViewMut<E>) {
+pub fn add<A: Element, E: Element>(isa: Isa, left: View<A>, right: View<f32>, out: ViewMut<E>) {
     elementwise!(isa, |simd; left, right; out| { out = left + right });
 }
 
@@ -95,30 +96,56 @@ pub fn gate_backward<E: Element>(isa: Isa, slopes: View<f32>, gated: View<E>, op
     });
 }
 
-/// One LSTM step from `sums`, in the order input, forget, candidate, output. `gates` keeps their activations.
-pub fn cell<E: Element>(isa: Isa, sums: View<f32>, memory: ViewMut<f32>, gates: ViewMut<E>, hidden: ViewMut<f32>) {
-    let ([to_input, to_forget, to_candidate, to_output], [input, forget, candidate, output]) =
-        (sums.groups(), gates.groups());
-    elementwise!(isa, |simd; to_input, to_forget, to_candidate, to_output; input, forget, candidate, output, memory, hidden| {
-        (input, forget, output) = (simd.sigmoid(to_input), simd.sigmoid(to_forget), simd.sigmoid(to_output));
-        candidate = simd.tanh(to_candidate);
-        memory = forget.mul_add(memory, input * candidate);
-        hidden = output * simd.tanh(memory);
+/// The activations of an LSTM's gates, in the order input, forget, candidate, output; and the next state.
+#[inline(always)]
+fn step_cell<S: Simd>(simd: S, sums: [S::Vector; 4], memory: S::Vector) -> ([S::Vector; 4], [S::Vector; 2]) {
+    let (input, forget) = (simd.sigmoid(sums[0]), simd.sigmoid(sums[1]));
+    let (candidate, output) = (simd.tanh(sums[2]), simd.sigmoid(sums[3]));
+    let memory = forget.mul_add(memory, input * candidate);
+    ([input, forget, candidate, output], [output * simd.tanh(memory), memory])
+}
+
+/// One LSTM step from the `sums` of its gates.
+pub fn cell(isa: Isa, sums: View<f32>, memory: ViewMut<f32>, hidden: ViewMut<f32>) {
+    let [input, forget, candidate, output] = sums.groups();
+    elementwise!(isa, |simd; input, forget, candidate, output; hidden, memory| {
+        (_, [hidden, memory]) = step_cell(simd, [input, forget, candidate, output], memory);
     });
 }
 
-/// Replaces `gates` by the slopes of their sums, and takes `memory_slopes` back by one step.
+/// A [`cell`] for training. `gates` holds what they get from the layer's input, and receives their activations.
+/// `sums` is what they get from the state, which is copied to `kept` before it moves on.
+pub fn recorded_cell<E: Element>(
+    isa: Isa,
+    sums: View<f32>,
+    gates: ViewMut<E>,
+    [hidden, memory]: [ViewMut<f32>; 2],
+    [kept_hidden, kept_memory]: [ViewMut<E>; 2],
+    out: ViewMut<E>,
+) {
+    let [to_input, to_forget, to_candidate, to_output] = sums.groups();
+    let [input, forget, candidate, output] = gates.groups();
+    elementwise!(isa, |simd; to_input, to_forget, to_candidate, to_output;
+        input, forget, candidate, output, hidden, memory, kept_hidden, kept_memory, out| {
+        (kept_hidden, kept_memory) = (hidden, memory);
+        let sums = [input + to_input, forget + to_forget, candidate + to_candidate, output + to_output];
+        ([input, forget, candidate, output], [hidden, memory]) = step_cell(simd, sums, memory);
+        out = hidden;
+    });
+}
+
+/// Replaces `gates` by the slopes of their sums, and takes `memory_slopes` back to the memory `before` the step.
 pub fn cell_backward<E: Element>(
     isa: Isa,
-    hidden_slopes: View<f32>,
-    [before, after]: [View<f32>; 2],
+    (from_above, from_later): (View<E>, View<f32>),
+    before: View<E>,
     memory_slopes: ViewMut<f32>,
     gates: ViewMut<E>,
 ) {
     let [input, forget, candidate, output] = gates.groups();
-    elementwise!(isa, |simd; hidden_slopes, before, after; input, forget, candidate, output, memory_slopes| {
-        let (one, squashed) = (simd.splat(1.0), simd.tanh(after));
-        let through_output = hidden_slopes * output;
+    elementwise!(isa, |simd; from_above, from_later, before; input, forget, candidate, output, memory_slopes| {
+        let (one, squashed) = (simd.splat(1.0), simd.tanh(forget.mul_add(before, input * candidate)));
+        let through_output = (from_above + from_later) * output;
         let slopes = through_output.mul_add(one - squashed * squashed, memory_slopes);
         let through_input = slopes * input;
         memory_slopes = slopes * forget;
@@ -191,16 +218,30 @@ pub fn add_rows<E: Element>(isa: Isa, values: View<E>, sums: &mut [f32]) {
 
 /// Row `r` of `out` becomes row `indices[r]` of `table`, plus row `r` of `base`.
 pub fn gather<E: Element>(isa: Isa, table: View<f32>, indices: &[u32], base: Option<View<f32>>, mut out: ViewMut<E>) {
-    dispatch!(isa, |simd| for (row, &index) in indices.iter().enumerate() {
-        let (chosen, base, out) = (table.row(index as usize), base.map(|base| base.row(row)), out.row(row));
-        for column in (0..chosen.len()).step_by(simd.lanes()) {
-            let mut values = simd.load(&chosen[column..]);
-            if let Some(base) = base {
-                values = values + simd.load(&base[column..]);
-            }
-            simd.store(&mut out[column..], values);
+    for (row, &index) in indices.iter().enumerate() {
+        let (chosen, out) = (table.only_row(index as usize), out.only_row(row));
+        match base {
+            Some(base) => add(isa, chosen, base.only_row(row), out),
+            None => convert(isa, chosen, out),
         }
-    });
+    }
+}
+
+/// [`gather`], with what [`interpolate`] would give as its base.
+pub fn gather_on_line<E: Element>(
+    isa: Isa,
+    (table, indices): (View<f32>, &[u32]),
+    edges: View<f32>,
+    phase: Phase,
+    mut out: ViewMut<E>,
+) {
+    let ([earlier, later], (first, growth)) = ([0, 1].map(|edge| edges.only_row(edge)), phase.line());
+    for (row, &index) in indices.iter().enumerate() {
+        let (chosen, out, share) = (table.only_row(index as usize), out.only_row(row), first + row as f32 * growth);
+        elementwise!(isa, |simd; chosen, earlier, later; out| {
+            out = chosen + simd.splat(share).mul_add(later - earlier, earlier);
+        });
+    }
 }
 
 /// Row `indices[r]` of `table` gains row `r` of `values`.
@@ -228,16 +269,18 @@ pub struct Dropout {
 }
 
 impl Dropout {
-    /// Scales or zeroes `values`, whose first row is at `time`. The same mask serves their slopes.
-    pub fn apply(self, isa: Isa, time: usize, mut values: ViewMut<f32>) {
-        let threshold = (self.probability * 2f64.powi(32)).ceil() as u32;
+    /// Scales or zeroes the `values` of one `time`. The same mask serves their slopes.
+    pub fn apply<E: Element>(self, isa: Isa, time: usize, values: &mut [E]) {
+        let threshold = (self.probability * 2f64.powi(32)) as u32;
         let scale = (1.0 - self.probability).recip() as f32;
-        // The compiler makes vectors of this loop by itself.
-        dispatch!(isa, |_simd| for row in 0..values.view().height() {
-            let first = ((time + row) * self.units) as u32;
-            for (unit, value) in values.row(row).iter_mut().enumerate() {
-                let kept = hash32(self.key, first.wrapping_add(unit as u32)) >= threshold;
-                *value *= if kept { scale } else { 0.0 };
+        dispatch!(isa, |simd| for (run, values) in values.chunks_exact_mut(GRAIN).enumerate() {
+            let (first, mut mask) = ((time * self.units + run * GRAIN) as u32, [0.0; GRAIN]);
+            // The compiler makes vectors of this loop by itself.
+            for (unit, factor) in mask.iter_mut().enumerate() {
+                *factor = if hash32(self.key, first.wrapping_add(unit as u32)) < threshold { 0.0 } else { scale };
+            }
+            for (values, mask) in values.chunks_exact_mut(simd.lanes()).zip(mask.chunks_exact(simd.lanes())) {
+                simd.store(values, simd.load(values) * simd.load(mask));
             }
         });
     }

@@ -146,6 +146,16 @@ impl<'a, E: Element> View<'a, E> {
     }
 
     #[inline]
+    pub fn only_row(self, row: usize) -> Self {
+        self.rows(row..row + 1)
+    }
+
+    /// The first `count` rows, and the others.
+    pub fn split_rows(self, count: usize) -> (Self, Self) {
+        (self.rows(0..count), self.rows(count..self.shape.rows))
+    }
+
+    #[inline]
     pub fn columns(self, columns: Range<usize>) -> Self {
         assert!(columns.start <= columns.end && columns.end <= self.shape.columns);
         Self { first: self.at(0, columns.start), shape: Shape { columns: columns.len(), ..self.shape }, ..self }
@@ -207,6 +217,11 @@ impl<'a, E: Element> ViewMut<'a, E> {
     }
 
     #[inline]
+    pub fn only_row(&mut self, row: usize) -> ViewMut<'_, E> {
+        self.rows(row..row + 1)
+    }
+
+    #[inline]
     pub fn columns(&mut self, columns: Range<usize>) -> ViewMut<'_, E> {
         ViewMut::from_exclusive(self.view.columns(columns))
     }
@@ -215,6 +230,13 @@ impl<'a, E: Element> ViewMut<'a, E> {
     #[inline]
     pub fn groups<const N: usize>(self) -> [Self; N] {
         self.view.groups().map(Self::from_exclusive)
+    }
+
+    /// Runs of at most `width` columns, each with its place.
+    pub fn strips(self, width: usize) -> impl Iterator<Item = (Range<usize>, Self)> {
+        let view = self.view;
+        let places = (0..view.width()).step_by(width).map(move |first| first..view.width().min(first + width));
+        places.map(move |columns| (columns.clone(), Self::from_exclusive(view.columns(columns))))
     }
 
     /// Splits off the first `count` rows, and keeps the others.

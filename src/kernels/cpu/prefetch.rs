@@ -1,13 +1,13 @@
 //! Brings memory towards the cache from inside the matrix kernel, whose arithmetic then hides the wait.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use super::matrix::CACHE_LINE;
 
-/// Addresses that will soon be needed, the soonest first. They are never read, so they need not be valid.
+/// Addresses that will soon be needed, the soonest first: where each run of them starts, and its count of steps.
+/// They are never read, so they need not be valid.
 #[derive(Default)]
-pub struct Wishes(VecDeque<Range<usize>>);
+pub struct Wishes(VecDeque<(Cursor, usize)>);
 
 /// Asks for an address and moves on, once for each step of a loop.
 #[derive(Clone, Copy)]
@@ -24,17 +24,25 @@ impl Wishes {
         self.0.clear();
     }
 
-    pub fn push(&mut self, start: usize, bytes: usize) {
-        self.0.push_back(start..start + bytes);
+    /// So many `rows` of `bytes` each, `stride` bytes apart.
+    pub fn push(&mut self, start: usize, rows: usize, bytes: usize, stride: usize) {
+        if rows > 1 && stride > bytes + CACHE_LINE {
+            let lines = (start..start + bytes).step_by(CACHE_LINE);
+            self.0.extend(lines.map(|address| (Cursor { address, step: stride }, rows)));
+        } else {
+            let steps = (rows.saturating_sub(1) * stride + bytes) / Self::BYTES_PER_STEP;
+            self.0.push_back((Cursor { address: start, step: Self::BYTES_PER_STEP }, steps));
+        }
     }
 
     /// The cursor for a loop of `steps` steps. With no wish left it rests on `idle`, which should be in cache.
     #[inline(always)]
     pub fn take(&mut self, steps: usize, idle: usize) -> Cursor {
-        let Some(wish) = self.0.front_mut() else { return Cursor { address: idle, step: 0 } };
-        let cursor = Cursor { address: wish.start, step: Self::BYTES_PER_STEP };
-        wish.start += steps * cursor.step;
-        if wish.start >= wish.end {
+        let Some((next, left)) = self.0.front_mut() else { return Cursor { address: idle, step: 0 } };
+        let cursor = *next;
+        if *left > steps {
+            (next.address, *left) = (next.address + steps * next.step, *left - steps);
+        } else {
             self.0.pop_front();
         }
         cursor

@@ -1,5 +1,6 @@
 //! A matrix of weights with its biases, packed for the forward and the backward product.
 
+use super::Sweep;
 use super::place::Place;
 use super::team::{Shape, Team, Worker};
 use super::tile::Tile;
@@ -81,11 +82,40 @@ impl<E: Element> Linear<E> {
     }
 
     pub fn add_gradient(&self, sum: View<f32>, gradient: &mut [f32]) {
-        self.place.add(sum, gradient);
-        for place in &self.bias_places {
-            let bias: Vec<f32> = (self.outputs()..sum.height()).flat_map(|row| sum.row(row)).copied().collect();
-            place.add(View::new(&bias, bias.len()), gradient);
-        }
+        let bias: Vec<f32> = (self.outputs()..sum.height()).flat_map(|row| sum.row(row)).copied().collect();
+        self.add_to_places(sum, &bias, gradient);
+    }
+
+    /// Adds the gradient of all rows. Each thread takes a strip of the outputs, so a large matrix is never held twice.
+    pub fn learn_in_strips(
+        &self,
+        Sweep { team, tiles, .. }: &Sweep<E>,
+        slopes: View<E>,
+        inputs: View<E>,
+        sum: &mut Matrix<f32>,
+        gradient: &mut [f32],
+    ) {
+        let (mut rest, mut bias) = (sum.reshape(self.outputs(), self.inputs()), vec![0.0; self.outputs()]);
+        let width = team.strip_width(self.outputs());
+        let strips = bias.chunks_mut(width).enumerate().map(|(strip, bias)| {
+            (slopes.columns(strip * width..strip * width + bias.len()), rest.take_rows(bias.len()), bias)
+        });
+        team.each(strips.collect(), |Worker { isa, multiplier, .. }, (slopes, mut sum, bias)| {
+            sum.fill_zero();
+            for tile in *tiles {
+                multiplier.forget_prefetches();
+                multiplier.prefetch_after(tile.of(slopes));
+                multiplier.prefetch_after(tile.of(inputs));
+                multiplier.add_gradient(tile.of(slopes), tile.of(inputs), sum.reborrow());
+                elementwise::add_rows(*isa, tile.of(slopes), bias);
+            }
+        });
+        self.add_to_places(sum.view(), &bias, gradient);
+    }
+
+    fn add_to_places(&self, weights: View<f32>, bias: &[f32], gradient: &mut [f32]) {
+        self.place.add(weights, gradient);
+        self.bias_places.iter().for_each(|place| place.add(View::new(bias, bias.len()), gradient));
     }
 }
 

@@ -4,6 +4,7 @@
 mod conditioner;
 mod head;
 mod linear;
+mod lstm;
 mod place;
 mod team;
 #[cfg(test)]
@@ -16,9 +17,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use half::bf16;
 use rayon::ThreadPool;
-use rayon::prelude::*;
 
 use self::linear::Load;
+use self::lstm::Lstm;
 use self::team::Team;
 use self::tile::Tile;
 use self::wavenet::Wavenet;
@@ -29,29 +30,23 @@ use crate::features::Features;
 use crate::kernels::Precision;
 use crate::kernels::cpu::{Element, Isa};
 
-/// `None` when the kernels do not support the shape.
+/// Never `None`: every shape is supported.
 pub fn stage(
     spec: &Spec,
     layout: &Layout,
     pool: Arc<ThreadPool>,
     precision: Precision,
 ) -> Result<Option<Box<dyn Stage>>> {
-    Ok(stage_on(Isa::best(), spec, layout, pool, precision))
+    Ok(Some(stage_on(Isa::best(), spec, layout, pool, precision)))
 }
 
-fn stage_on(
-    isa: Isa,
-    spec: &Spec,
-    layout: &Layout,
-    pool: Arc<ThreadPool>,
-    precision: Precision,
-) -> Option<Box<dyn Stage>> {
-    fn open<E: Element>(isa: Isa, spec: &Spec, layout: &Layout, pool: Arc<ThreadPool>) -> Option<Box<dyn Stage>> {
+fn stage_on(isa: Isa, spec: &Spec, layout: &Layout, pool: Arc<ThreadPool>, precision: Precision) -> Box<dyn Stage> {
+    fn open<E: Element>(isa: Isa, spec: &Spec, layout: &Layout, pool: Arc<ThreadPool>) -> Box<dyn Stage> {
         match &spec.model {
             ModelConfig::Wavenet(shape) => {
-                Some(Fused::boxed(Wavenet::<E>::new(spec, shape, layout), isa, spec, layout, pool))
+                Fused::boxed(Wavenet::<E>::new(spec, shape, layout), isa, spec, layout, pool)
             }
-            ModelConfig::Lstm(_) => None,
+            ModelConfig::Lstm(shape) => Fused::boxed(Lstm::<E>::new(spec, shape, layout), isa, spec, layout, pool),
         }
     }
     match precision {
@@ -121,14 +116,8 @@ impl<N: Network> Fused<N> {
 
 impl<N: Network> Stage for Fused<N> {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
-        let (weights, workers) = (weights.host(), &mut self.team.workers);
-        let queue = std::sync::Mutex::new(self.network.weights().into_iter());
-        let next = || queue.lock().ok()?.next();
-        self.pool.install(|| {
-            workers.par_iter_mut().for_each(|worker| {
-                std::iter::from_fn(next).for_each(|part| part.load(worker.isa, weights, &mut worker.floats));
-            });
-        });
+        let (weights, parts, team) = (weights.host(), self.network.weights(), &self.team);
+        self.pool.install(|| team.each(parts, |worker, part| part.load(worker.isa, weights, &mut worker.floats)));
         Ok(())
     }
 

@@ -1,7 +1,12 @@
-//! Shares tiles among threads. Who sums what depends only on the count of threads, so results repeat to the bit.
+//! Shares work among threads. The order of every sum depends on the batch alone, so results have the same bits on
+//! any number of threads.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rayon::prelude::*;
 
 use super::tile::Tile;
-use crate::kernels::cpu::{Element, Isa, Matrix, Multiplier, View, ViewMut, elementwise};
+use crate::kernels::cpu::{Element, Isa, Matrix, Multiplier, View, ViewMut, elementwise, padded};
 
 /// One thread's kernel and scratch memory.
 pub struct Worker<E> {
@@ -12,6 +17,10 @@ pub struct Worker<E> {
 }
 
 impl<E: Element> Worker<E> {
+    fn new(isa: Isa) -> Self {
+        Self { isa, multiplier: Multiplier::new(isa), floats: Matrix::default(), operands: Matrix::default() }
+    }
+
     /// Rounds rows from another stage, and pads them to the width of `out`.
     pub fn import(&mut self, values: View<f32>, out: ViewMut<E>) {
         self.floats.reshape(values.height(), out.view().width()).copy_from(values);
@@ -25,49 +34,78 @@ impl<E: Element> Worker<E> {
     }
 }
 
-/// Matrices over all rows, of which each tile gets its own part to write.
+/// Matrices over a whole pass, of which each tile gets its own part to write.
 pub trait Outputs: Send {
-    fn take_rows(&mut self, count: usize) -> Self;
+    /// Splits off the part of the next `tiles`.
+    fn split_off(&mut self, tiles: &[Tile]) -> Self;
 }
 
 impl<E: Element> Outputs for ViewMut<'_, E> {
-    fn take_rows(&mut self, count: usize) -> Self {
-        ViewMut::take_rows(self, count)
+    fn split_off(&mut self, tiles: &[Tile]) -> Self {
+        self.take_rows(tiles.iter().map(Tile::height).sum())
     }
 }
 
 impl<A: Outputs> Outputs for Option<A> {
-    fn take_rows(&mut self, count: usize) -> Self {
-        self.as_mut().map(|outputs| outputs.take_rows(count))
+    fn split_off(&mut self, tiles: &[Tile]) -> Self {
+        self.as_mut().map(|outputs| outputs.split_off(tiles))
     }
 }
 
 impl<A: Outputs, B: Outputs> Outputs for (A, B) {
-    fn take_rows(&mut self, count: usize) -> Self {
-        (self.0.take_rows(count), self.1.take_rows(count))
+    fn split_off(&mut self, tiles: &[Tile]) -> Self {
+        (self.0.split_off(tiles), self.1.split_off(tiles))
     }
 }
 
 /// The rows and columns of a matrix.
 pub type Shape = (usize, usize);
 
-/// Its methods use the threads of the pool that they are called in.
+/// Partial sums. They go back to the thread that made them, in whose cache they lie.
+#[derive(Default)]
+struct Sums {
+    thread: usize,
+    matrices: Vec<Matrix<f32>>,
+}
+
+/// Its methods must be called within the pool that it was made for.
 pub struct Team<E> {
     pub isa: Isa,
-    pub workers: Vec<Worker<E>>,
-    /// Each worker's share of the sums.
-    sums: Vec<Vec<Matrix<f32>>>,
+    /// Each is used by one thread only, so nobody waits for these locks.
+    workers: Vec<Mutex<Worker<E>>>,
+    spare_sums: Vec<Mutex<Vec<Sums>>>,
+    totals: Sums,
+}
+
+fn lock<T>(scratch: &Mutex<T>) -> MutexGuard<'_, T> {
+    scratch.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn this_thread() -> usize {
+    rayon::current_thread_index().unwrap_or(0)
 }
 
 impl<E: Element> Team<E> {
     pub fn new(isa: Isa, threads: usize) -> Self {
-        let worker = |_| Worker {
+        Self {
             isa,
-            multiplier: Multiplier::new(isa),
-            floats: Matrix::default(),
-            operands: Matrix::default(),
-        };
-        Self { isa, workers: (0..threads).map(worker).collect(), sums: (0..threads).map(|_| Vec::new()).collect() }
+            workers: (0..threads).map(|_| Mutex::new(Worker::new(isa))).collect(),
+            spare_sums: (0..threads).map(|_| Mutex::default()).collect(),
+            totals: Sums::default(),
+        }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.workers.len()
+    }
+
+    /// How many of so many `columns` one job should take: few enough to stay in cache and to keep all threads busy.
+    pub fn strip_width(&self, columns: usize) -> usize {
+        padded(columns.div_ceil(self.threads())).min(128)
+    }
+
+    pub fn each<J: Send>(&self, jobs: Vec<J>, work: impl Fn(&mut Worker<E>, J) + Sync) {
+        jobs.into_par_iter().with_max_len(1).for_each(|job| work(&mut lock(&self.workers[this_thread()]), job));
     }
 
     pub fn run<O: Outputs>(&mut self, tiles: &[Tile], outputs: O, work: impl Fn(&mut Worker<E>, &Tile, O) + Sync) {
@@ -86,49 +124,60 @@ impl<E: Element> Team<E> {
             let mut sums = sums.iter_mut();
             work(worker, tile, outputs, shapes.map(|_| sums.next().expect("one for each shape").view_mut()));
         };
-        let busy = tiles.len().min(self.workers.len());
-        Job { shapes: &shapes, work: &work }.share(&mut self.workers[..busy], &mut self.sums[..busy], tiles, outputs);
-        std::array::from_fn(|index| self.sums[0][index].view())
+        let earlier = std::mem::take(&mut self.totals);
+        self.recycle(earlier);
+        // Every branch costs a sum of its own, so a larger batch gets both more branches and longer ones.
+        let branch = tiles.len().isqrt().div_ceil(2);
+        self.totals = Tree { team: self, shapes: &shapes, branch, work: &work }.sum(tiles, outputs);
+        std::array::from_fn(|index| self.totals.matrices[index].view())
+    }
+
+    fn zeros(&self, shapes: &[Shape]) -> Sums {
+        let thread = this_thread();
+        let mut sums = lock(&self.spare_sums[thread]).pop().unwrap_or(Sums { thread, matrices: Vec::new() });
+        sums.matrices.resize_with(sums.matrices.len().max(shapes.len()), Matrix::default);
+        for (sum, &(rows, columns)) in sums.matrices.iter_mut().zip(shapes) {
+            sum.zeroed(rows, columns);
+        }
+        sums
+    }
+
+    fn recycle(&self, sums: Sums) {
+        lock(&self.spare_sums[sums.thread]).push(sums);
     }
 }
 
 type Work<'a, E, O> = &'a (dyn Fn(&mut Worker<E>, &Tile, O, &mut [Matrix<f32>]) + Sync);
 
-struct Job<'a, E, O> {
+/// Halves the tiles until a `branch` of them is left, which one thread works through in order.
+struct Tree<'a, E, O> {
+    team: &'a Team<E>,
     shapes: &'a [Shape],
+    branch: usize,
     work: Work<'a, E, O>,
 }
 
-impl<E: Element, O: Outputs> Job<'_, E, O> {
-    /// Halves the workers and the rows until one worker is left. The totals end up with the first.
-    fn share(&self, workers: &mut [Worker<E>], sums: &mut [Vec<Matrix<f32>>], tiles: &[Tile], mut outputs: O) {
-        if let ([worker], [sums]) = (&mut *workers, &mut *sums) {
-            return self.work_alone(worker, sums, tiles, outputs);
+impl<E: Element, O: Outputs> Tree<'_, E, O> {
+    fn sum(&self, tiles: &[Tile], mut outputs: O) -> Sums {
+        if tiles.len() <= self.branch {
+            return self.sum_branch(tiles, outputs);
         }
-        let (count, half) = (workers.len(), workers.len() / 2);
-        let (start, end) = (tiles[0].rows().start, tiles[tiles.len() - 1].rows().end);
-        let middle = start + (end - start) * half / count;
-        let cut = tiles.partition_point(|tile| tile.rows().start + tile.height() / 2 < middle);
-        let tiles = tiles.split_at(cut.clamp(half, tiles.len() - (count - half)));
-        let (workers, sums) = (workers.split_at_mut(half), sums.split_at_mut(half));
-        let first_outputs = outputs.take_rows(tiles.1[0].rows().start - start);
-        rayon::join(
-            || self.share(workers.0, sums.0, tiles.0, first_outputs),
-            || self.share(workers.1, sums.1, tiles.1, outputs),
-        );
-        for (total, part) in sums.0[0].iter_mut().zip(&sums.1[0]).take(self.shapes.len()) {
-            elementwise::accumulate(workers.0[0].isa, part.view(), total.view_mut());
+        let (first, second) = tiles.split_at(tiles.len() / 2);
+        let first_outputs = outputs.split_off(first);
+        let (mut totals, rest) = rayon::join(|| self.sum(first, first_outputs), || self.sum(second, outputs));
+        for (total, part) in totals.matrices.iter_mut().zip(&rest.matrices).take(self.shapes.len()) {
+            elementwise::accumulate(self.team.isa, part.view(), total.view_mut());
         }
+        self.team.recycle(rest);
+        totals
     }
 
-    fn work_alone(&self, worker: &mut Worker<E>, sums: &mut Vec<Matrix<f32>>, tiles: &[Tile], mut outputs: O) {
-        sums.resize_with(sums.len().max(self.shapes.len()), Matrix::default);
-        for (sum, &(rows, columns)) in sums.iter_mut().zip(self.shapes) {
-            sum.zeroed(rows, columns);
-        }
+    fn sum_branch(&self, tiles: &[Tile], mut outputs: O) -> Sums {
+        let (mut worker, mut sums) = (lock(&self.team.workers[this_thread()]), self.team.zeros(self.shapes));
         for tile in tiles {
-            (self.work)(worker, tile, outputs.take_rows(tile.height()), sums);
             worker.multiplier.forget_prefetches();
+            (self.work)(&mut worker, tile, outputs.split_off(std::slice::from_ref(tile)), &mut sums.matrices);
         }
+        sums
     }
 }

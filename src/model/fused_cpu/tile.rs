@@ -12,7 +12,7 @@ const TALLEST: usize = 256;
 pub struct Tile {
     rows: Range<usize>,
     /// The item's place in the pass.
-    pub item: usize,
+    item: usize,
     item_rows: Range<usize>,
     hop: usize,
 }
@@ -44,9 +44,9 @@ impl Tile {
         self.rows.len()
     }
 
-    /// How far into its item the tile begins.
-    pub fn time(&self) -> usize {
-        self.rows.start - self.item_rows.start
+    /// Those of the pass's frame edges that the tile's rows lie between.
+    pub fn edges(&self) -> Range<usize> {
+        self.item + self.rows.start / self.hop..self.item + self.rows.end.div_ceil(self.hop) + 1
     }
 
     /// The tile's part of a matrix over all rows.
@@ -67,7 +67,7 @@ impl Tile {
     }
 
     /// For each frame that the tile touches: the tile's rows in it, its two edges, and where in it those rows lie.
-    fn frames(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>, Phase)> {
+    pub fn frames(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>, Phase)> {
         let (Range { start, end }, hop) = (self.rows(), self.hop);
         (start / hop..end.div_ceil(hop)).map(move |frame| {
             let (first, last, edge) = (start.max(frame * hop), end.min((frame + 1) * hop), frame + self.item);
@@ -82,9 +82,10 @@ impl Tile {
         }
     }
 
+    /// Adds to the slopes of the tile's own [`Self::edges`].
     pub fn upsample_backward<E: Element>(&self, isa: Isa, slopes: View<E>, mut edges: ViewMut<f32>) {
-        for (rows, pair, phase) in self.frames() {
-            elementwise::interpolate_backward(isa, slopes.rows(rows), phase, edges.rows(pair));
+        for (frame, (rows, _, phase)) in self.frames().enumerate() {
+            elementwise::interpolate_backward(isa, slopes.rows(rows), phase, edges.rows(frame..frame + 2));
         }
     }
 }

@@ -49,12 +49,17 @@ impl Multiplier {
 
     /// Has the coming products fetch `tile`, once they have fetched what was asked for before.
     pub fn prefetch<E: Element>(&mut self, tile: View<E>) {
-        self.wishes.push(tile.at(0, 0).addr(), tile.height() * tile.stride() * size_of::<E>());
+        self.prefetch_from(tile, 0);
     }
 
     /// Has the coming products fetch as many rows again as `tile` has, from just after it.
     pub fn prefetch_after<E: Element>(&mut self, tile: View<E>) {
-        self.wishes.push(tile.at(tile.height(), 0).addr(), tile.height() * tile.stride() * size_of::<E>());
+        self.prefetch_from(tile, tile.height());
+    }
+
+    fn prefetch_from<E: Element>(&mut self, tile: View<E>, row: usize) {
+        let [bytes, stride] = [tile.width(), tile.stride()].map(|values| values * size_of::<E>());
+        self.wishes.push(tile.at(row, 0).addr(), tile.height(), bytes, stride);
     }
 
     /// `out = start + Σ inputs × weights`, over at least one term.

@@ -1,12 +1,12 @@
 //! One gated layer, forward and backward, over all tiles.
 
 use crate::config::WavenetConfig;
-use crate::kernels::cpu::{Element, Start, View, ViewMut, elementwise};
+use crate::kernels::cpu::{Element, Matrix, Start, View, ViewMut, elementwise};
 use crate::model::Layout;
 use crate::model::fused_cpu::Sweep;
 use crate::model::fused_cpu::linear::{Linear, Load};
 use crate::model::fused_cpu::place::Place;
-use crate::model::fused_cpu::team::Worker;
+use crate::model::fused_cpu::team::{Outputs, Worker};
 use crate::model::fused_cpu::tile::Tile;
 
 pub struct Layer<E> {
@@ -37,6 +37,22 @@ pub struct Slopes<'a, E> {
     pub stream: ViewMut<'a, f32>,
     pub sums: ViewMut<'a, E>,
     pub edges: ViewMut<'a, f32>,
+    pub edge_parts: &'a mut Matrix<f32>,
+}
+
+/// Each tile's part in the slopes of its frame edges, some of which it shares with its neighbours.
+struct EdgeParts<'a>(ViewMut<'a, f32>);
+
+impl EdgeParts<'_> {
+    fn rows(tiles: &[Tile]) -> usize {
+        tiles.iter().map(|tile| tile.edges().len()).sum()
+    }
+}
+
+impl Outputs for EdgeParts<'_> {
+    fn split_off(&mut self, tiles: &[Tile]) -> Self {
+        Self(self.0.take_rows(Self::rows(tiles)))
+    }
 }
 
 impl<E: Element> Layer<E> {
@@ -89,12 +105,12 @@ impl<E: Element> Layer<E> {
         slopes: Slopes<E>,
         gradient: &mut [f32],
     ) {
-        let Slopes { skip, above, stream, sums, mut edges } = slopes;
+        let Slopes { skip, above, stream, sums, mut edges, edge_parts } = slopes;
         let linears = [Some(&self.earlier), Some(&self.current), self.residual.as_ref(), Some(&self.skip)];
-        let [earlier, current, residual, to_skip] = linears.map(|linear| linear.map_or((0, 0), Linear::sum_shape));
-        let shapes = [earlier, current, residual, to_skip, (edges.view().height(), edges.view().width())];
-        let totals = team.sum(shapes, tiles, (stream, sums), |worker, tile, (mut stream, mut sums), totals| {
-            let [earlier_sum, current_sum, residual_sum, skip_sum, edge_sum] = totals;
+        let shapes = linears.map(|linear| linear.map_or((0, 0), Linear::sum_shape));
+        let outputs = ((stream, sums), EdgeParts(edge_parts.zeroed(EdgeParts::rows(tiles), edges.view().width())));
+        let totals = team.sum(shapes, tiles, outputs, |worker, tile, ((mut stream, mut sums), edge_part), totals| {
+            let [earlier_sum, current_sum, residual_sum, skip_sum] = totals;
             let [skip, inputs, gated, opening] = [skip, kept.inputs, kept.gated, kept.opening].map(|all| tile.of(all));
             [skip, gated, opening, sums.view(), inputs].into_iter().for_each(|view| worker.multiplier.prefetch(view));
             worker.multiplier.prefetch_after(stream.view());
@@ -111,7 +127,7 @@ impl<E: Element> Layer<E> {
                 residual.learn(multiplier, stream, gated, residual_sum);
             }
             elementwise::gate_backward(*isa, gated_slopes.view(), gated, opening, sums.reborrow());
-            tile.upsample_backward(*isa, sums.view(), edge_sum);
+            tile.upsample_backward(*isa, sums.view(), edge_part.0);
             self.current.learn(multiplier, sums.view(), inputs, current_sum);
             self.earlier.learn(
                 multiplier,
@@ -123,7 +139,10 @@ impl<E: Element> Layer<E> {
         for (linear, total) in linears.into_iter().zip(totals) {
             linear.inspect(|linear| linear.add_gradient(total, gradient));
         }
-        edges.copy_from(totals[4]);
+        let mut parts = edge_parts.view_mut();
+        for tile in *tiles {
+            elementwise::accumulate(team.isa, parts.take_rows(tile.edges().len()).view(), edges.rows(tile.edges()));
+        }
     }
 
     /// Adds to a tile of the `stream`'s slopes what comes back through the gate, whose `sums` have these slopes.

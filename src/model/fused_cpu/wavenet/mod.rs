@@ -25,6 +25,7 @@ pub struct Wavenet<E> {
     /// Of the gate's sums, in a layer and in the one above it.
     sum_slopes: [Matrix<E>; 2],
     edge_slopes: Matrix<f32>,
+    edge_parts: Matrix<f32>,
 }
 
 #[derive(Default)]
@@ -72,6 +73,7 @@ impl<E: Element> Wavenet<E> {
             skip_slopes: Matrix::default(),
             sum_slopes: Default::default(),
             edge_slopes: Matrix::default(),
+            edge_parts: Matrix::default(),
         }
     }
 
@@ -147,7 +149,7 @@ impl<E: Element> Wavenet<E> {
     /// Leaves the first layer's slopes in the first of `sum_slopes`.
     fn backward_layers(&mut self, sweep: &mut Sweep<E>, tape: &Tape<E>, gradient: &mut [f32]) {
         let (features, width) = (sweep.pass.features, self.width());
-        let mut edges = self.edge_slopes.reshape(features.edges(), 2 * width * self.layers.len());
+        let mut edges = self.edge_slopes.zeroed(features.edges(), 2 * width * self.layers.len());
         for (index, layer) in self.layers.iter().enumerate().rev() {
             self.sum_slopes.swap(0, 1);
             let [sums, sums_above] = &mut self.sum_slopes;
@@ -158,6 +160,7 @@ impl<E: Element> Wavenet<E> {
                 stream: self.stream_slopes.view_mut(),
                 sums: sums.reshape(features.rows(), 2 * width),
                 edges: edges.columns(2 * width * index..2 * width * (index + 1)),
+                edge_parts: &mut self.edge_parts,
             };
             layer.backward(sweep, Kept { inputs, gated, opening }, slopes, gradient);
         }

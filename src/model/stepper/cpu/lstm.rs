@@ -84,7 +84,7 @@ impl Network for Lstm {
             }
             let [output, memory] = &mut layers[index];
             engine.add(layer.recurrent, output.view(), sums.view_mut());
-            elementwise::cell(isa, sums.view(), memory.view_mut(), gates.view_mut(), output.view_mut());
+            elementwise::cell(isa, sums.view(), memory.view_mut(), output.view_mut());
         }
         layers[self.layers.len() - 1][0].view()
     }
