@@ -103,7 +103,8 @@ impl Corpus {
         if !loose.is_empty() || !inputs.skipped.is_empty() {
             let folder = &std::env::temp_dir();
             let file = tempfile::tempfile_in(folder).map_err(|error| cannot_write(folder, &error))?;
-            let ingest = Ingest { recipe, strict: loading.strict, progress: loading.progress, folder };
+            let ingest =
+                Ingest { recipe, strict: loading.strict, progress: loading.progress, folder, will_be_synced: false };
             let notes = ingest.run(&loose, &inputs.skipped, &[Engine { gpu: None, threads: cores() }], &file)?;
             (corpus.skipped, corpus.warnings, corpus.has_loose_audio) =
                 (notes.skipped, notes.warnings, !loose.is_empty());

@@ -10,9 +10,9 @@ use rayon::prelude::*;
 use super::dataset::{Dataset, Samples};
 use super::ingest::cannot_write;
 use super::inputs::{output_path, shown};
-use crate::audio::MuLaw;
 use crate::config::AudioConfig;
 use crate::error::failure;
+use crate::features::Quantizer;
 
 pub const FOLDERS: [&str; 3] = ["mel", "codes", "one_hot"];
 const BLOCK_SAMPLES: usize = 4096;
@@ -37,11 +37,11 @@ impl Exports {
             let free = rustix::fs::statvfs(staging).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?;
             require_room(dataset, audio, free)?;
         }
-        let mu_law = MuLaw::new(audio);
+        let quantizer = &Quantizer::new(audio);
         dataset.records.par_iter().enumerate().try_for_each(|(clip, record)| {
             let [mel_path, codes_path, one_hot_path] =
                 FOLDERS.map(|f| output_path(&staging.join(f), &record.name, "npy"));
-            let codes = Codes { samples: dataset.samples(clip)?, count: record.samples, audio, mu_law: &mu_law };
+            let codes = Codes { samples: dataset.samples(clip)?, count: record.samples, audio, quantizer };
             write_mel(&mel_path, dataset.columns(clip)?, dataset.mel.mels)
                 .and_then(|()| codes.write(&codes_path))
                 .and_then(|()| if self == Self::AlsoOneHot { codes.write_one_hot(&one_hot_path) } else { Ok(()) })
@@ -91,17 +91,17 @@ struct Codes<'a> {
     samples: Samples<'a>,
     count: usize,
     audio: &'a AudioConfig,
-    mu_law: &'a MuLaw,
+    quantizer: &'a Quantizer,
 }
 
 impl Codes<'_> {
     fn for_each_block(&self, mut each: impl FnMut(&[u32]) -> io::Result<()>) -> io::Result<()> {
-        let (mut samples, mut classes, mut before) = ([0.0; BLOCK_SAMPLES], [0; BLOCK_SAMPLES], 0.0);
+        let (mut wave, mut classes) = ([0.0; 1 + BLOCK_SAMPLES], [0; BLOCK_SAMPLES]);
         (0..self.count).step_by(BLOCK_SAMPLES).try_for_each(|start| {
             let count = BLOCK_SAMPLES.min(self.count - start);
-            self.samples.read(start as isize, &mut samples[..count]);
-            self.mu_law.encode(before, &samples[..count], &mut classes[..count]);
-            before = samples[count - 1];
+            wave[0] = wave[BLOCK_SAMPLES];
+            self.samples.read(start as isize, &mut wave[1..=count]);
+            self.quantizer.classify(&wave[..=count], &mut classes[..count]);
             each(&classes[..count])
         })
     }

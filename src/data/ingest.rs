@@ -40,6 +40,8 @@ pub struct Ingest<'a> {
     pub progress: OnProgress<'a>,
     /// Where the output lies; long clips pass through temporary files there.
     pub folder: &'a Path,
+    /// False for a temporary file.
+    pub will_be_synced: bool,
 }
 
 /// What the user should hear about the input.
@@ -91,7 +93,7 @@ impl Ingest<'_> {
         if let Some(Skipped { path, reason }) = skipped.first().filter(|_| self.strict) {
             return Err(refused(path, reason));
         }
-        let writer = Writer::new(file, self.recipe);
+        let writer = Writer::new(file, self.recipe, self.will_be_synced);
         let mut notes = Notes { skipped: skipped.to_vec(), shares: vec![0; engines.len()], ..Notes::default() };
         let (mut records, mut warnings) = (Vec::new(), Warnings::default());
         for (source, done) in sources.iter().zip(self.share_out(sources, engines, &writer)) {

@@ -35,7 +35,13 @@ impl Preprocessing<'_> {
         let staging = Staging::claim(out)?;
         let unwritable = |error| cannot_write(out, &error);
         let file = File::create_new(staging.path.join(DATASET_FILE)).map_err(unwritable)?;
-        let ingest = Ingest { recipe: self.recipe, strict: self.strict, progress: self.progress, folder: out };
+        let ingest = Ingest {
+            recipe: self.recipe,
+            strict: self.strict,
+            progress: self.progress,
+            folder: out,
+            will_be_synced: true,
+        };
         let notes = ingest.run(&sources(&inputs, &datasets), &inputs.skipped, &engines, &file)?;
         let dataset = Dataset::just_written(&file, out)?;
         thread::scope(|scope| {

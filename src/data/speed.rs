@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::dataset::Samples;
-use crate::kernels::cpu::Isa;
 use crate::kernels::cpu::simd::{Simd, Vector, dispatch};
 
 const PHASES: usize = 256;

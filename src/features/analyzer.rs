@@ -1,98 +1,67 @@
 //! Log-mel columns on one CPU thread.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LN_2};
 use std::ops::Range;
-use std::sync::Arc;
-
-use realfft::num_complex::Complex;
-use realfft::{RealFftPlanner, RealToComplex};
 
 use super::MelBasis;
-use super::framing::{copy_reflected, precise_window};
+use super::basis::padded;
+use super::framing::copy_reflected;
+use super::logarithm::ln;
+use super::spectrum::Spectrum;
 use crate::config::MelConfig;
 use crate::device::Buffer;
-use crate::kernels::cpu::Isa;
-use crate::kernels::cpu::simd::dispatch;
+use crate::kernels::cpu::simd::{Simd, Vector, dispatch};
 
 /// Frames of a whole clip are transformed this many at a time, so that memory does not grow with the clip.
 const CHUNK_COLUMNS: usize = 2048;
-/// The basis is applied to this many frames side by side.
-const TILE: usize = 16;
 
-/// The transform is in double precision: in single, rounding would show above the lowest floors.
 pub struct Analyzer {
     config: MelConfig,
-    bands: Vec<Range<usize>>,
+    spectrum: Spectrum,
+    bands: Vec<(Range<usize>, usize)>,
     weights: Buffer<f32>,
-    window: Vec<f64>,
-    fft: Arc<dyn RealToComplex<f64>>,
 }
 
 impl Analyzer {
     pub fn new(config: &MelConfig) -> Self {
-        let basis = MelBasis::new(config);
-        Self::with_basis(config, basis.bands, Buffer::Host(basis.weights))
+        let (bands, weights) = MelBasis::new(config).resident();
+        Self::with_basis(config, bands, Buffer::Host(weights))
     }
 
-    pub(super) fn with_basis(config: &MelConfig, bands: Vec<Range<usize>>, weights: Buffer<f32>) -> Self {
-        let fft = RealFftPlanner::new().plan_fft_forward(config.n_fft);
-        Self { config: config.clone(), bands, weights, window: precise_window(config), fft }
+    pub(super) fn with_basis(config: &MelConfig, bands: Vec<(Range<usize>, usize)>, weights: Buffer<f32>) -> Self {
+        let spectrum = Spectrum::new(config, bands.iter().map(|(bins, _)| bins.end).max().unwrap_or(0));
+        Self { config: config.clone(), spectrum, bands, weights }
     }
 
     /// Writes `[columns, mels]` as [`MelSource::Audio`](super::MelSource::Audio) describes.
     pub fn columns(&self, samples: &[f32], starts: &[u32], floors: &[f32], out: &mut [f32]) {
-        let (isa, mels) = (Isa::best(), self.config.mels);
-        let (mut frame, mut spectrum) = (self.fft.make_input_vec(), self.fft.make_output_vec());
-        let used_bins = self.bands.iter().map(|bins| bins.end).max().unwrap_or(0);
-        let (mut scratch, mut levels) = (self.fft.make_scratch_vec(), vec![0.0; used_bins]);
-        let mut tile = vec![[0.0; TILE]; used_bins];
-        let tiles = out.chunks_mut(TILE * mels).zip(starts.chunks(TILE)).zip(floors.chunks(TILE));
-        // Plain loops, which the compiler turns into the vectors of each instruction set.
-        dispatch!(isa, |_simd| for ((out, starts), floors) in tiles {
-            for (lane, &start) in starts.iter().enumerate() {
-                self.apply_window(&samples[start as usize..], &mut frame);
-                self.fft.process_with_scratch(&mut frame, &mut spectrum, &mut scratch).expect("the plan made them");
-                self.measure(&spectrum, &mut levels);
-                for (lanes, &level) in tile.iter_mut().zip(&levels) {
-                    lanes[lane % TILE] = level;
-                }
-            }
-            self.sum_bands(&tile, out);
-            for (column, &floor) in out.chunks_mut(mels).zip(floors) {
-                self.compress(column, floor);
-            }
+        let (mut scratch, mut levels) = (self.spectrum.scratch(), vec![0.0; self.spectrum.bins() + padded(1)]);
+        let columns = out.chunks_mut(self.config.mels).zip(starts).zip(floors);
+        // Most of this is plain loops, which the compiler turns into the vectors of each instruction set.
+        dispatch!(Isa::best(), |simd| for ((column, &start), &floor) in columns {
+            self.spectrum.powers(&samples[start as usize..], &mut scratch, &mut levels);
+            self.raise(&mut levels[..self.spectrum.bins()]);
+            self.sum_bands(simd, &levels, column);
+            self.compress(column, floor);
         });
     }
 
     #[inline(always)]
-    fn apply_window(&self, samples: &[f32], frame: &mut [f64]) {
-        for ((slot, &sample), weight) in frame.iter_mut().zip(samples).zip(&self.window) {
-            *slot = f64::from(sample) * weight;
+    fn raise(&self, powers: &mut [f32]) {
+        let (epsilon, exponent) = (self.config.epsilon as f32, self.config.power);
+        for power in powers {
+            *power = if exponent == 1 { (*power + epsilon).sqrt() } else { *power + epsilon };
         }
     }
 
     #[inline(always)]
-    fn measure(&self, spectrum: &[Complex<f64>], levels: &mut [f32]) {
-        let MelConfig { epsilon, power: exponent, .. } = self.config;
-        for (level, bin) in levels.iter_mut().zip(spectrum) {
-            let power = (bin.norm_sqr() + epsilon) as f32;
-            *level = if exponent == 1 { power.sqrt() } else { power };
-        }
-    }
-
-    #[inline(always)]
-    fn sum_bands(&self, tile: &[[f32; TILE]], out: &mut [f32]) {
-        let mut weights = self.weights.host().iter();
-        for (band, bins) in self.bands.iter().enumerate() {
-            let mut energies = [0.0; TILE];
-            for (levels, weight) in tile[bins.clone()].iter().zip(&mut weights) {
-                for (energy, level) in energies.iter_mut().zip(levels) {
-                    *energy += level * weight;
-                }
+    fn sum_bands<S: Simd>(&self, simd: S, levels: &[f32], energies: &mut [f32]) {
+        let weights = self.weights.host();
+        for (energy, (bins, place)) in energies.iter_mut().zip(&self.bands) {
+            let (weights, mut sum) = (&weights[*place..][..padded(bins.len())], simd.splat(0.0));
+            for (levels, weights) in levels[bins.start..].chunks_exact(S::LANES).zip(weights.chunks_exact(S::LANES)) {
+                sum = simd.load(levels).mul_add(simd.load(weights), sum);
             }
-            for (value, energy) in out[band..].iter_mut().step_by(self.bands.len()).zip(energies) {
-                *value = energy;
-            }
+            *energy = sum.sum_lanes();
         }
     }
 
@@ -107,16 +76,6 @@ impl Analyzer {
     }
 }
 
-/// The logarithm of a positive, normal number, without the library call that would keep a loop scalar.
-#[inline(always)]
-fn ln(x: f32) -> f32 {
-    let exponent = (x.to_bits() as i32 - FRAC_1_SQRT_2.to_bits() as i32) >> 23;
-    let mantissa = f32::from_bits((x.to_bits() as i32 - (exponent << 23)) as u32);
-    let ratio = (mantissa - 1.0) / (mantissa + 1.0);
-    let square = ratio * ratio;
-    exponent as f32 * LN_2 + ratio * (2.0 + square * (2.0 / 3.0 + square * (2.0 / 5.0 + square * (2.0 / 7.0))))
-}
-
 /// Hands `each` the columns of a whole clip, a chunk at a time, as padded samples, starts and floors.
 pub fn for_each_chunk<E>(
     samples: &[f32],
@@ -125,12 +84,12 @@ pub fn for_each_chunk<E>(
 ) -> Result<(), E> {
     let columns = if samples.is_empty() { 0 } else { config.columns(samples.len()) };
     let starts: Vec<u32> = (0..columns.min(CHUNK_COLUMNS)).map(|column| (column * config.hop) as u32).collect();
-    let (floors, mut padded) = (vec![f32::NEG_INFINITY; starts.len()], Vec::new());
+    let (floors, mut chunk) = (vec![f32::NEG_INFINITY; starts.len()], Vec::new());
     for first in (0..columns).step_by(CHUNK_COLUMNS) {
         let count = (columns - first).min(CHUNK_COLUMNS);
-        padded.resize((count - 1) * config.hop + config.n_fft, 0.0);
-        copy_reflected(samples, (first * config.hop) as isize - config.pad as isize, &mut padded);
-        each(&padded, &starts[..count], &floors[..count])?;
+        chunk.resize((count - 1) * config.hop + config.n_fft, 0.0);
+        copy_reflected(samples, (first * config.hop) as isize - config.pad as isize, &mut chunk);
+        each(&chunk, &starts[..count], &floors[..count])?;
     }
     Ok(())
 }
@@ -148,10 +107,10 @@ pub fn limit_range(mel: &mut [f32], config: &MelConfig) -> Option<f32> {
 /// The mel of a whole clip, `[columns, mels]`.
 pub fn log_mel(samples: &[f32], config: &MelConfig) -> Vec<f32> {
     let (analyzer, mut mel) = (Analyzer::new(config), Vec::new());
-    let Ok(()) = for_each_chunk(samples, config, |padded, starts, floors| {
+    let Ok(()) = for_each_chunk(samples, config, |chunk, starts, floors| {
         let done = mel.len();
         mel.resize(done + starts.len() * config.mels, 0.0);
-        analyzer.columns(padded, starts, floors, &mut mel[done..]);
+        analyzer.columns(chunk, starts, floors, &mut mel[done..]);
         Ok::<_, std::convert::Infallible>(())
     });
     limit_range(&mut mel, config);

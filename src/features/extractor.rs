@@ -7,8 +7,7 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use super::analyzer::Analyzer;
-use super::{Batch, Features, MelBasis, MelSource, Noise};
-use crate::audio::MuLaw;
+use super::{Batch, Features, MelBasis, MelSource, Noise, Quantizer};
 use crate::config::{AudioConfig, MelConfig};
 use crate::device::{Buffer, Device};
 #[cfg(feature = "cuda")]
@@ -27,7 +26,7 @@ pub struct Extractor {
 }
 
 enum Engine {
-    Cpu(Arc<ThreadPool>, Analyzer, MuLaw),
+    Cpu(Arc<ThreadPool>, Analyzer, Quantizer),
     #[cfg(feature = "cuda")]
     Gpu(Box<GpuFeatures>),
 }
@@ -45,16 +44,16 @@ impl Extractor {
             uploads += 1;
             device.upload(values)
         };
-        let (basis, classes) = (MelBasis::new(mel), audio.classes());
-        let weights = upload(&basis.weights)?;
+        let ((bands, weights), classes) = (MelBasis::new(mel).resident(), audio.classes());
+        let weights = upload(&weights)?;
         let ones: Vec<f32> = (0..classes * classes).map(|index| f32::from(index % (classes + 1) == 0)).collect();
         let identity = upload(&ones)?;
         let engine = match device {
             Device::Cpu(pool) => {
-                Engine::Cpu(pool.clone(), Analyzer::with_basis(mel, basis.bands, weights), MuLaw::new(audio))
+                Engine::Cpu(pool.clone(), Analyzer::with_basis(mel, bands, weights), Quantizer::new(audio))
             }
             #[cfg(feature = "cuda")]
-            Device::Gpu(gpu) => Engine::Gpu(Box::new(GpuFeatures::new(gpu, mel, audio, &basis.bands, weights)?)),
+            Device::Gpu(gpu) => Engine::Gpu(Box::new(GpuFeatures::new(gpu, mel, audio, &bands, weights)?)),
         };
         Ok(Self { mel: mel.clone(), classes, engine, identity, uploads })
     }
@@ -78,8 +77,8 @@ impl Extractor {
         features.previous.set_len(rows)?;
         features.targets.set_len(rows)?;
         match &mut self.engine {
-            Engine::Cpu(pool, _, mu_law) => pool.install(|| {
-                classify(mu_law, &batch.wave, &lengths, features);
+            Engine::Cpu(pool, _, quantizer) => pool.install(|| {
+                classify(quantizer, &batch.wave, &lengths, features);
                 disturb(&batch.noise, self.classes, &lengths, features.previous.host_mut());
             }),
             #[cfg(feature = "cuda")]
@@ -128,7 +127,7 @@ impl SharedExtractor {
     }
 }
 
-fn classify(mu_law: &MuLaw, mut wave: &[f32], lengths: &[usize], features: &mut Features) {
+fn classify(quantizer: &Quantizer, mut wave: &[f32], lengths: &[usize], features: &mut Features) {
     let (mut previous, mut targets) = (features.previous.host_mut(), features.targets.host_mut());
     let mut tasks = Vec::new();
     for &length in lengths {
@@ -140,8 +139,8 @@ fn classify(mu_law: &MuLaw, mut wave: &[f32], lengths: &[usize], features: &mut 
     }
     tasks.into_par_iter().for_each(|(wave, previous, targets)| {
         let (Some(previous), Some(targets)) = (previous, targets) else { unreachable!("rows were counted") };
-        mu_law.encode(wave[0], &wave[1..2], &mut previous[..1]);
-        mu_law.encode(wave[1], &wave[2..], targets);
+        quantizer.classify(&wave[..2], &mut previous[..1]);
+        quantizer.classify(&wave[1..], targets);
         previous[1..].copy_from_slice(&targets[..targets.len() - 1]);
     });
 }

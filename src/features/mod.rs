@@ -5,7 +5,10 @@ mod basis;
 mod batch;
 mod extractor;
 mod framing;
+mod logarithm;
 mod noise;
+mod quantizer;
+mod spectrum;
 #[cfg(test)]
 mod tests;
 
@@ -15,3 +18,4 @@ pub use batch::{Batch, CONTEXT, Features, Item, MelSource};
 pub use extractor::{Extractor, SharedExtractor};
 pub use framing::{copy_reflected, window};
 pub use noise::Noise;
+pub use quantizer::Quantizer;

@@ -11,17 +11,21 @@ use crate::config::MelConfig;
 use crate::data::statistics::moments;
 
 const BLOCK_SAMPLES: usize = 1 << 17;
+const SENT_AT_ONCE: usize = 4 << 20;
 
 /// Clips lie in the file in the order in which they were finished; the index gives their true order.
 pub struct Writer<'a> {
     file: &'a File,
     mel: &'a MelConfig,
+    will_be_synced: bool,
+    sent: AtomicUsize,
     end: AtomicUsize,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(file: &'a File, mel: &'a MelConfig) -> Self {
-        Self { file, mel, end: AtomicUsize::new(size_of::<Header>()) }
+    /// If the file `will_be_synced`, it is sent to the disk as it grows, so that little is left to wait for then.
+    pub fn new(file: &'a File, mel: &'a MelConfig, will_be_synced: bool) -> Self {
+        Self { file, mel, will_be_synced, sent: AtomicUsize::new(0), end: AtomicUsize::new(size_of::<Header>()) }
     }
 
     pub fn add(&self, name: &Path, samples: &[f32], mel: &[f32], floor: Option<f32>) -> io::Result<Record> {
@@ -34,6 +38,7 @@ impl<'a> Writer<'a> {
         };
         let moments = moments(mel, self.mel.mels);
         let (mel, moments) = (self.put(size_of_val(mel), [mel])?, self.put(size_of_val(&moments[..]), [moments])?);
+        self.send_to_disk();
         Ok(Record { name: name.into(), samples: samples.len(), floor, pcm16, audio, mel, moments })
     }
 
@@ -50,6 +55,21 @@ impl<'a> Writer<'a> {
             (place, crc) = (place + block.len(), crc32c::crc32c_append(crc, block));
         }
         Ok(Section { offset, bytes, crc, verified: false.into() })
+    }
+
+    /// This advice makes Linux start writing. It drops only pages that are written already, and these are not.
+    fn send_to_disk(&self) {
+        let end = self.end.load(Ordering::Relaxed) / SENT_AT_ONCE * SENT_AT_ONCE;
+        let start = self.sent.fetch_max(end, Ordering::Relaxed);
+        if self.will_be_synced && start < end {
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(
+                self.file,
+                start as u64,
+                ((end - start) as u64).try_into().ok(),
+                rustix::fs::Advice::DontNeed,
+            );
+        }
     }
 
     pub fn finish(self, clips: Vec<Record>) -> io::Result<()> {

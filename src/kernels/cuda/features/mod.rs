@@ -47,12 +47,12 @@ pub struct GpuFeatures {
 }
 
 impl GpuFeatures {
-    /// `weights` are those of the bins in `bands`, end to end.
+    /// `bands` holds each band's bins, and where its `weights` start.
     pub fn new(
         gpu: &Gpu,
         mel: &MelConfig,
         audio: &AudioConfig,
-        bands: &[Range<usize>],
+        bands: &[(Range<usize>, usize)],
         weights: Buffer<f32>,
     ) -> Result<Self> {
         let width = (1..=mel.n_fft.isqrt()).rfind(|&width| mel.n_fft.is_multiple_of(width)).unwrap_or(1);
@@ -64,13 +64,11 @@ impl GpuFeatures {
                 "lower it to 4096, or use --device-ids cpu",
             ));
         }
-        let (mut table, mut place) = (Vec::new(), 0);
-        for bins in bands {
-            table.extend([bins.start, bins.len(), place].map(|value| value as u32));
-            place += bins.len();
-        }
-        let used_bins = bands.iter().map(|bins| bins.end).max().unwrap_or(0);
-        assert!(bands.len() == mel.mels && place == weights.len() && used_bins <= mel.bins());
+        let table: Vec<u32> =
+            bands.iter().flat_map(|(bins, place)| [bins.start, bins.len(), *place]).map(|value| value as u32).collect();
+        let used_bins = bands.iter().map(|(bins, _)| bins.end).max().unwrap_or(0);
+        assert!(bands.len() == mel.mels && used_bins <= mel.bins());
+        assert!(bands.iter().all(|(bins, place)| place + bins.len() <= weights.len()));
         let recipe = Recipe {
             rows: rows as u32,
             width: width as u32,
