@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::args::{ConfigArgs, OutputArgs};
 use super::bench_synth;
-use super::train_team::{TeamArgs, slowest, with_devices};
+use super::train_team::{TeamArgs, introduce, slowest, with_devices};
 use crate::config::Layer;
 use crate::report;
 use crate::train::{bench, bench_shape};
@@ -60,7 +60,9 @@ fn time_training(args: TrainArgs) -> Result<()> {
     if !given.contains_key("train.segment_frames") {
         train.segment_frames = frames;
     }
-    let Some(timing) = team.together(|| bench(&args.team.setup(&config, &team)?))? else { return Ok(()) };
+    let Some(timing) = team.together(|| bench(&args.team.setup(&config, &team).inspect(introduce)?))? else {
+        return Ok(());
+    };
 
     let (step_ms, samples_per_second) =
         (timing.step.as_secs_f64() * 1e3, timing.samples as f64 / timing.step.as_secs_f64());

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::args::{ConfigArgs, OutputArgs};
-use super::train_team::{TeamArgs, with_devices};
+use super::train_team::{TeamArgs, introduce, with_devices};
 use crate::config::Config;
 use crate::data::{Corpus, Loading};
 use crate::device::team::Team;
@@ -99,6 +99,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let setup = args.team.setup(&config, &team)?;
         let folder = team.has_primary().then(|| RunFolder::claim(&out, &args.inputs)).transpose()?;
         let (corpus, valid) = args.read_audio(&config, &team)?;
+        introduce(&setup);
         let (valid, init, folder) = (valid.as_ref(), init.as_ref(), folder.as_ref());
         train(&Job { setup, corpus: &corpus, valid, init, folder, deadline, signals })
     })?;
@@ -130,8 +131,8 @@ impl Args {
         corpus.allow(&config.train)?;
         let valid = if self.valid.is_empty() { corpus.hold_out() } else { Some(open(&self.valid)?) };
         let (seconds, held_out) = (corpus.seconds(), valid.as_ref().map_or(0.0, Corpus::seconds));
-        let clips = corpus.clips.len();
-        report::note(format!("training on {seconds:.1} s of audio in {clips} clips, validating on {held_out:.1} s"));
+        let clips = format!("{} clip{}", corpus.clips.len(), if corpus.clips.len() == 1 { "" } else { "s" });
+        report::note(format!("training on {seconds:.1} s of audio in {clips}, validating on {held_out:.1} s"));
         Ok((corpus, valid))
     }
 }

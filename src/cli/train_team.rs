@@ -53,14 +53,17 @@ impl TeamArgs {
         Ok(team)
     }
 
-    /// Also prints the table of who does what.
     pub fn setup<'a>(&self, config: &'a Config, team: &'a Team) -> Result<Setup<'a>> {
         let plan = Plan::new(config, self.split, team.seats.len())?;
-        if team.has_primary() {
-            report::note(roster(team, &plan));
-            warnings(team, &plan).for_each(report::warn);
-        }
         Ok(Setup { config, team, plan, kernels: self.compute.kernels, precision: self.compute.precision() })
+    }
+}
+
+/// Prints the table of who does what.
+pub fn introduce(Setup { team, plan, .. }: &Setup) {
+    if team.has_primary() {
+        report::note(roster(team, plan));
+        warnings(team, plan).for_each(report::warn);
     }
 }
 

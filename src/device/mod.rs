@@ -49,30 +49,12 @@ impl Device {
         Ok(buffer)
     }
 
-    /// Waits until all work given so far is done.
-    pub fn synchronize(&self) -> Result<()> {
-        match self {
-            Self::Cpu(_) => Ok(()),
-            #[cfg(feature = "cuda")]
-            Self::Gpu(gpu) => gpu.synchronize(),
-        }
-    }
-
     /// The most bytes allocated at once: by this stream on a GPU, and by the whole process on the CPU.
     pub fn peak_bytes(&self) -> usize {
         match self {
             Self::Cpu(_) => heap::peak_bytes(),
             #[cfg(feature = "cuda")]
             Self::Gpu(gpu) => gpu.peak_bytes(),
-        }
-    }
-
-    /// The same hardware as candle sees it. On a GPU this starts cuBLAS, so the fused kernels stay away from it.
-    pub fn candle(&self) -> Result<candle_core::Device> {
-        match self {
-            Self::Cpu(_) => Ok(candle_core::Device::Cpu),
-            #[cfg(feature = "cuda")]
-            Self::Gpu(gpu) => gpu.candle(),
         }
     }
 }
