@@ -8,7 +8,9 @@ use super::formats::{Format, Unreadable, unreadable};
 
 /// Just under the largest 8-bit sample.
 const FULL_SCALE: f32 = 0.99;
-const CLIPPED_SHARE: f64 = 1e-3;
+const CLIPPED_SHARE: f64 = 1e-4;
+/// A clip that was normalized has a few samples at full scale.
+const LEAST_CLIPPED: u64 = 10;
 /// -60 dB.
 const SILENT_PEAK: f32 = 1e-3;
 /// Floats that overshoot stay far below this, and integers that were saved as floats lie far above it.
@@ -162,7 +164,9 @@ impl Monitor {
         let kept = self.mono_energy * (self.channels * self.channels) as f64;
         Findings {
             salvage: damage.or(silenced),
-            clipped: !integer_scale && self.at_full_scale > 2 && self.at_full_scale as f64 > CLIPPED_SHARE * values,
+            clipped: !integer_scale
+                && self.at_full_scale >= LEAST_CLIPPED
+                && self.at_full_scale as f64 > CLIPPED_SHARE * values,
             silent,
             integer_scale,
             channels_cancel: !silent && kept < 0.1 * self.channel_energy,

@@ -13,7 +13,9 @@ mod wav_writer;
 pub use findings::Findings;
 pub use formats::{Format, Unreadable, holds_audio};
 pub use mu_law::MuLaw;
-pub use reader::{Reader, read};
+pub use reader::Reader;
+#[cfg(test)]
+pub use reader::read;
 pub use resample::resample;
 pub use warnings::Warnings;
 pub use wav_writer::{WavWriter, wav_bytes, write_wav};

@@ -39,7 +39,8 @@ impl MuLaw {
     }
 
     /// The class of a value that is already pre-emphasized.
-    pub fn class(&self, value: f32) -> u32 {
+    #[cfg(test)]
+    fn class(&self, value: f32) -> u32 {
         self.quantize(f64::from(value))
     }
 

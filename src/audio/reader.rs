@@ -21,13 +21,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(path: &Path, rate: u32) -> Result<Self, Unreadable> {
-        Self::open_at(path, Some(rate))
-    }
-
-    /// Keeps the file's own rate if none is given.
-    pub fn open_at(path: &Path, rate: Option<u32>) -> Result<Self, Unreadable> {
         let (decoder, format) = formats::open(path)?;
-        let rate = rate.unwrap_or(format.rate);
         Ok(Self {
             decoder,
             monitor: Monitor::new(&format, rate),
@@ -41,6 +35,11 @@ impl Reader {
 
     pub fn format(&self) -> &Format {
         &self.format
+    }
+
+    /// The frames read so far, at the file's own rate.
+    pub fn frames(&self) -> u64 {
+        self.monitor.frames()
     }
 
     /// The next samples, or `None` at the end. After an error, the earlier blocks should be dropped too.
@@ -80,6 +79,7 @@ impl Reader {
 }
 
 /// A whole clip, mono, at `rate`.
+#[cfg(test)]
 pub fn read(path: &Path, rate: u32) -> Result<(Vec<f32>, Findings), Unreadable> {
     let (mut reader, mut samples) = (Reader::open(path, rate)?, Vec::new());
     while let Some(block) = reader.next_block()? {

@@ -106,9 +106,9 @@ mod tests {
         (22_254, 22_050),
     ];
 
-    /// A quarter of a second.
+    /// A second, since rates with a small common divisor have a long filter.
     fn tone(hertz: f64, rate: u32) -> Vec<f32> {
-        (0..rate / 4).map(|n| (TAU * hertz * f64::from(n) / f64::from(rate)).sin() as f32).collect()
+        (0..rate).map(|n| (TAU * hertz * f64::from(n) / f64::from(rate)).sin() as f32).collect()
     }
 
     fn largest_in_the_middle(samples: impl ExactSizeIterator<Item = f32>) -> f32 {

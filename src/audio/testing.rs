@@ -1,6 +1,17 @@
-//! For tests of parsers: damaged copies of good files.
+//! For tests of parsers: good files, and damaged copies of them.
+
+use std::path::{Path, PathBuf};
 
 use crate::random::Random;
+
+/// The files of a folder under `tests/fixtures`, in sorted order.
+pub fn fixtures(folder: &str) -> Vec<PathBuf> {
+    let entries = Path::new("tests/fixtures").join(folder).read_dir().unwrap();
+    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    assert!(!files.is_empty());
+    files
+}
 
 /// `bytes` with a few changes, of the kinds that break length fields and framing. Half of them hit the header.
 pub fn mutate(bytes: &[u8], random: &mut Random) -> Vec<u8> {

@@ -1,60 +1,145 @@
-//! Every format that Symphonia reads.
+//! Every container that Symphonia reads. Damaged packets are left out, and reported.
 
+use std::cell::Cell;
 use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 
-use symphonia::core::codecs::audio::{AudioDecoder, AudioDecoderOptions};
+use symphonia::core::errors::Error;
 use symphonia::core::formats::probe::Hint;
+use symphonia::core::formats::well_known::FORMAT_ID_MKV;
 use symphonia::core::formats::{FormatReader, TrackType};
-use symphonia::core::io::MediaSourceStream;
+use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
 
-use super::{Decoder, Format, Opened, Unreadable, unreadable};
+use super::chunks::ChunkedFile;
+use super::codec::Codec;
+use super::extent::Extent;
+use super::{Decoder, Format, Opened, Unreadable, shortfall, unreadable};
+
+const NOT_AUDIO: &str = "not a known audio format";
 
 struct PacketDecoder {
     container: Box<dyn FormatReader>,
-    codec: Box<dyn AudioDecoder>,
     track: u32,
+    codec: Codec,
+    format: Format,
+    extent: Extent,
+    /// Symphonia finds something like an MP3 frame in most any file, so only a recognized one is salvaged.
+    is_recognized: bool,
     packet: Vec<f32>,
+    decoded_frames: u64,
+    kept_frames: u64,
     damage: Option<String>,
 }
 
-pub fn open(file: File) -> Result<Opened, Unreadable> {
-    let stream = MediaSourceStream::new(Box::new(file), Default::default());
-    let Ok(container) =
-        symphonia::default::get_probe().probe(&Hint::new(), stream, Default::default(), Default::default())
-    else {
-        return unreadable("not a known audio format");
+/// A panic in a decoding library is one more unreadable file, and prints nothing.
+fn contained<T>(work: impl FnOnce() -> Result<T, Unreadable>) -> Result<T, Unreadable> {
+    thread_local!(static IS_CONTAINED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_CONTAINED.get() {
+                report(panic);
+            }
+        }));
+    });
+    IS_CONTAINED.set(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_CONTAINED.set(false);
+    result.unwrap_or_else(|_| unreadable("the file is damaged: its decoder gave up"))
+}
+
+fn explain(error: &Error) -> String {
+    match error {
+        Error::IoError(error) if error.kind() == ErrorKind::UnexpectedEof => "truncated: it ends too early".into(),
+        Error::ResetRequired => "it chains several streams, and only the first is read".into(),
+        _ => format!("truncated or damaged ({error})"),
+    }
+}
+
+fn find_container(source: &ChunkedFile) -> Result<Box<dyn FormatReader>, Error> {
+    const ID3V1_BYTES: u64 = 128;
+    let file = source.file.try_clone()?;
+    // FLAC's last frame would be taken to include a closing tag, and fail its checksum.
+    let tag = source.length.checked_sub(ID3V1_BYTES).filter(|&start| source.bytes(start) == Ok(*b"TAG"));
+    let content: Box<dyn MediaSource> = match tag {
+        Some(start) => Box::new(ReadOnlySource::new(file.take(start))),
+        None => Box::new(file),
     };
-    let track = container.default_track(TrackType::Audio);
-    let Some((track, parameters)) = track.and_then(|track| Some((track.id, track.codec_params.as_ref()?.audio()?)))
-    else {
-        return unreadable("the file has no audio track");
-    };
-    let codec = symphonia::default::get_codecs()
-        .make_audio_decoder(parameters, &AudioDecoderOptions::default())
-        .map_err(|error| Unreadable(error.to_string()))?;
-    let parameters = codec.codec_params();
-    let channels = parameters.channels.as_ref().map_or(0, |channels| channels.count());
-    let format = Format::new(codec.codec_info().short_name.into(), parameters.sample_rate.unwrap_or(0), channels)?;
-    Ok((Box::new(PacketDecoder { container, codec, track, packet: Vec::new(), damage: None }), format))
+    let stream = MediaSourceStream::new(content, Default::default());
+    symphonia::default::get_probe().probe(&Hint::new(), stream, Default::default(), Default::default())
+}
+
+pub fn open(file: File, is_recognized: bool) -> Result<Opened, Unreadable> {
+    let source = ChunkedFile::new(file, true)?;
+    contained(|| {
+        let mut container = find_container(&source)
+            .map_err(|error| Unreadable(if is_recognized { explain(&error) } else { NOT_AUDIO.into() }))?;
+        let track = container.default_track(TrackType::Audio).cloned();
+        let audio = track.as_ref().and_then(|track| Some((track, track.codec_params.as_ref()?.audio()?)));
+        let Some((track, parameters)) = audio else { return unreadable("the file has no audio track of a known kind") };
+        let (codec, format) = Codec::new(parameters)?;
+        let extent = Extent::of(container.as_mut(), track, format.rate, &source);
+        format.check_length(extent.claimed.unwrap_or(0))?;
+        let decoder = PacketDecoder {
+            container,
+            track: track.id,
+            codec,
+            format: format.clone(),
+            extent,
+            is_recognized,
+            packet: Vec::new(),
+            decoded_frames: 0,
+            kept_frames: 0,
+            damage: None,
+        };
+        Ok((Box::new(decoder) as Box<dyn Decoder>, format))
+    })
+}
+
+impl PacketDecoder {
+    /// Browsers write WebM that does not mark its end.
+    fn is_live_recording(&self) -> bool {
+        self.container.format_info().format == FORMAT_ID_MKV && self.container.media_info().duration.is_none()
+    }
+
+    /// Returns false at the end.
+    fn decode_packet(&mut self, samples: &mut Vec<f32>) -> bool {
+        let packet = match self.container.next_packet() {
+            Ok(Some(packet)) if packet.track_id == self.track => packet,
+            Ok(other) => return other.is_some(),
+            Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof && self.is_live_recording() => {
+                return false;
+            }
+            Err(error) => {
+                self.damage.get_or_insert_with(|| explain(&error));
+                return false;
+            }
+        };
+        if let Err(cause) = self.codec.decode(&packet, &self.format, &mut self.packet) {
+            let seconds = self.kept_frames as f64 / f64::from(self.format.rate);
+            self.damage.get_or_insert_with(|| format!("damaged parts are left out, from {seconds:.1} s on ({cause})"));
+            return true;
+        }
+        let (channels, first) = (self.format.channels, self.decoded_frames);
+        self.decoded_frames += (self.packet.len() / channels) as u64;
+        for frames in self.extent.kept(first..self.decoded_frames) {
+            samples.extend_from_slice(&self.packet[frames.start * channels..frames.end * channels]);
+            self.kept_frames += frames.len() as u64;
+        }
+        true
+    }
 }
 
 impl Decoder for PacketDecoder {
     fn decode(&mut self, samples: &mut Vec<f32>) -> Result<bool, Unreadable> {
-        let decoded = match self.container.next_packet() {
-            Ok(None) => return Ok(false),
-            Ok(Some(packet)) if packet.track_id != self.track => return Ok(true),
-            Ok(Some(packet)) => self.codec.decode(&packet),
-            Err(error) => Err(error),
-        };
-        match decoded {
-            Ok(decoded) => decoded.copy_to_vec_interleaved(&mut self.packet),
-            Err(error) => self.damage = Some(error.to_string()),
-        }
-        samples.append(&mut self.packet);
-        Ok(self.damage.is_none())
+        let goes_on = contained(|| Ok(self.decode_packet(samples)))?;
+        if self.damage.is_some() && !self.is_recognized { unreadable(NOT_AUDIO) } else { Ok(goes_on) }
     }
 
     fn damage(&self) -> Option<String> {
-        self.damage.clone()
+        self.damage.clone().or_else(|| shortfall(self.kept_frames, self.extent.claimed?))
     }
 }

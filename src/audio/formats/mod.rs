@@ -1,8 +1,17 @@
 //! File formats, known by their content, and the limits that hold for all of them.
 
+mod aiff;
+mod chunks;
+mod codec;
 mod compressed;
+mod edit_list;
+mod extent;
+mod opus;
 mod pcm;
 mod signature;
+#[cfg(test)]
+mod tests;
+mod uncompressed;
 mod wav;
 
 use std::fmt;
@@ -71,11 +80,12 @@ impl Format {
         }
         Ok(())
     }
+}
 
-    /// Describes a file that ended after `read` of its `claimed` frames.
-    fn truncation(&self, read: u64, claimed: u64) -> Option<String> {
-        (read < claimed).then(|| format!("truncated: it holds {read} of the {claimed} samples that its header claims"))
-    }
+/// Describes a file that gave `read` of its `claimed` frames.
+fn shortfall(read: u64, claimed: u64) -> Option<String> {
+    (read < claimed)
+        .then(|| format!("truncated or damaged: it holds {read} of the {claimed} samples that its header claims"))
 }
 
 pub(super) trait Decoder: Send {
@@ -100,7 +110,10 @@ pub(super) fn open(path: &Path) -> Result<Opened, Unreadable> {
     let file = File::open(path)?;
     match Signature::of(&file)? {
         Some(Signature::Wav { start }) => wav::open(file, start),
-        _ => compressed::open(file),
+        Some(Signature::Aiff { start }) => aiff::open(file, start),
+        Some(Signature::Compressed) => compressed::open(file, true),
+        None if signature::is_lfs_pointer(&file) => unreadable("a Git LFS pointer; `git lfs pull` fetches the audio"),
+        None => compressed::open(file, false),
     }
 }
 

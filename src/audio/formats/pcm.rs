@@ -5,8 +5,10 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     Unsigned8,
-    /// Two's complement, aligned to the top of 2 to 8 bytes.
+    /// Two's complement, aligned to the top of 1 to 8 bytes.
     Signed(usize),
+    /// The low three of four bytes, as `arecord -f S24_LE` writes them.
+    Low24,
     Float32,
     Float64,
     ALaw,
@@ -18,6 +20,7 @@ impl fmt::Display for Encoding {
         match self {
             Self::Unsigned8 | Self::Signed(_) => write!(f, "{}-bit", 8 * self.bytes()),
             Self::Float32 | Self::Float64 => write!(f, "{}-bit float", 8 * self.bytes()),
+            Self::Low24 => f.write_str("24-bit"),
             Self::ALaw => f.write_str("A-law"),
             Self::MuLaw => f.write_str("mu-law"),
         }
@@ -47,7 +50,7 @@ impl Encoding {
         match self {
             Self::Unsigned8 | Self::ALaw | Self::MuLaw => 1,
             Self::Signed(bytes) => bytes,
-            Self::Float32 => 4,
+            Self::Low24 | Self::Float32 => 4,
             Self::Float64 => 8,
         }
     }
@@ -58,11 +61,13 @@ impl Encoding {
         let from_32 = |bytes: [u8; 4]| i32::from_le_bytes(bytes) as f32 / 2_147_483_648.0;
         match self {
             Self::Unsigned8 => convert(bytes, samples, |[byte]| (f32::from(byte) - 128.0) / 128.0),
+            Self::Signed(1) => convert(bytes, samples, |[byte]| f32::from(byte as i8) / 128.0),
             Self::Signed(2) => convert(bytes, samples, |bytes| from_16(i16::from_le_bytes(bytes))),
             Self::Signed(3) => convert(bytes, samples, |[low, middle, high]| from_32([0, low, middle, high])),
             Self::Signed(width) => {
                 samples.extend(bytes.chunks_exact(width).filter_map(<[u8]>::last_chunk).map(|&top| from_32(top)));
             }
+            Self::Low24 => convert(bytes, samples, |[low, middle, high, _]| from_32([0, low, middle, high])),
             Self::Float32 => convert(bytes, samples, f32::from_le_bytes),
             Self::Float64 => convert(bytes, samples, |bytes| f64::from_le_bytes(bytes) as f32),
             Self::ALaw => convert(bytes, samples, |[byte]| from_16(expand_a_law(byte))),

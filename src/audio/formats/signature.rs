@@ -4,17 +4,12 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+/// `start` is past any ID3 tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signature {
-    /// `start` is past any ID3 tag.
-    Wav {
-        start: u64,
-    },
-    Flac {
-        start: u64,
-    },
-    Mp4,
-    Other,
+    Wav { start: u64 },
+    Aiff { start: u64 },
+    Compressed,
 }
 
 /// Zeros stand for what lies past the end of the file.
@@ -43,6 +38,10 @@ fn frame_length(header: &[u8; 12]) -> Option<u64> {
     Some(samples / 8 * bits_per_second / rate + u64::from(coding >> 1 & 1))
 }
 
+pub fn is_lfs_pointer(file: &File) -> bool {
+    bytes_at(file, 0).is_ok_and(|head| &head == b"version http")
+}
+
 impl Signature {
     pub fn of(file: &File) -> io::Result<Option<Self>> {
         let (mut start, mut head) = (0, bytes_at(file, 0)?);
@@ -53,15 +52,14 @@ impl Signature {
         }
         Ok(match (&head[..4], &head[4..8], &head[8..]) {
             (b"RIFF" | b"RIFX" | b"RF64" | b"BW64", _, b"WAVE") => Some(Self::Wav { start }),
-            (b"fLaC", _, _) => Some(Self::Flac { start }),
+            (b"FORM", _, b"AIFF" | b"AIFC") => Some(Self::Aiff { start }),
             (_, b"ftyp", b"heic" | b"heix" | b"mif1" | b"avif") => None,
-            (_, b"ftyp", _) => Some(Self::Mp4),
-            (b"FORM", _, b"AIFF" | b"AIFC") | (b"OggS", [0, ..], _) | (b"caff", [0, 1, ..], _) => Some(Self::Other),
-            (b"\x1a\x45\xdf\xa3", _, _) => Some(Self::Other),
-            _ if start > 0 => Some(Self::Other),
+            (b"fLaC" | b"\x1a\x45\xdf\xa3", _, _) | (_, b"ftyp", _) => Some(Self::Compressed),
+            (b"OggS", [0, ..], _) | (b"caff", [0, 1, ..], _) => Some(Self::Compressed),
+            _ if start > 0 => Some(Self::Compressed),
             // Any binary file may begin like one frame by chance, so a second must follow.
             _ => match frame_length(&head) {
-                Some(length) => frame_length(&bytes_at(file, length)?).map(|_| Self::Other),
+                Some(length) => frame_length(&bytes_at(file, length)?).map(|_| Self::Compressed),
                 None => None,
             },
         })

@@ -3,16 +3,14 @@
 use std::path::PathBuf;
 
 use super::*;
-use crate::audio::testing::{fuzz_cases, mutate};
+use crate::audio::testing::{fixtures, fuzz_cases, mutate};
 use crate::random::Random;
 
 const FIXTURES: &str = "tests/fixtures/mels";
 
 fn good_files() -> Vec<PathBuf> {
-    let mut files: Vec<_> =
-        fs::read_dir(format!("{FIXTURES}/good")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut files = fixtures("mels/good");
     files.retain(|path| cfg!(target_arch = "x86_64") || !path.ends_with("long-double.npy"));
-    files.sort();
     assert!(files.len() >= 15);
     files
 }
