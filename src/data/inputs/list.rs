@@ -39,9 +39,19 @@ fn entries(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
         // Lists that were joined with `cat` have a mark in the middle.
         let line = line.strip_prefix(UTF8_MARK).unwrap_or(line).trim_ascii();
         let field = line.split(|byte| b"|\t".contains(byte)).next()?.trim_ascii();
-        let unquoted = field.strip_prefix(b"\"").and_then(|field| field.strip_suffix(b"\"")).unwrap_or(field);
-        (!unquoted.is_empty()).then_some((number, unquoted))
+        // Spreadsheets save an empty row as its separators.
+        field.iter().any(|byte| !b",;\"".contains(byte)).then_some((number, field))
     })
+}
+
+fn unquoted(field: &[u8]) -> &[u8] {
+    field.strip_prefix(b"\"").and_then(|field| field.strip_suffix(b"\"")).unwrap_or(field)
+}
+
+/// A spreadsheet's separators may also be part of a name, so they only count if the whole entry names no file.
+fn readings(entry: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let cuts = (0..entry.len()).filter(|&index| b",;".contains(&entry[index])).take(2);
+    [entry.len()].into_iter().chain(cuts).map(|end| unquoted(entry[..end].trim_ascii())).filter(|name| !name.is_empty())
 }
 
 fn with_forward_slashes(entry: &[u8]) -> PathBuf {
@@ -67,13 +77,13 @@ pub fn read(list: &Path, accept: Accept) -> io::Result<Inputs> {
         let mut skip = |path, problem: &str| {
             found.skipped.push(Skipped { path, reason: format!("{problem} (line {line} of {})", shown(list)) });
         };
-        match locate(folder, entry, accept) {
+        match readings(entry).find_map(|reading| locate(folder, reading, accept)) {
             Some(path) => match Kind::of(&path).unwrap_or(Kind::Audio) {
                 kind if accept.takes(kind) => found.files.push(NamedFile { name: stem(&path), path, kind }),
                 _ => skip(path, "a mel file, where audio is needed"),
             },
             None if entry.starts_with(b"#") => {}
-            None => skip(folder.join(with_forward_slashes(entry)), "no such file"),
+            None => skip(folder.join(with_forward_slashes(unquoted(entry))), "no such file"),
         }
     }
     if found.files.iter().map(|file| &file.name).collect::<HashSet<_>>().len() < found.files.len() {

@@ -3,6 +3,8 @@
 mod folder;
 mod list;
 mod names;
+#[cfg(test)]
+mod tests;
 
 use std::fs;
 use std::io::ErrorKind;
