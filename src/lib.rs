@@ -28,6 +28,8 @@ mod report;
 
 mod train;
 
+mod inspect;
+
 mod cli;
 
 pub use cli::run;

@@ -7,6 +7,7 @@ mod completions;
 mod config;
 mod devices;
 mod eval;
+mod inspect;
 mod preprocess;
 mod speaking;
 mod synth;
@@ -50,6 +51,7 @@ enum Command {
     Preprocess(preprocess::Args),
     Synth(synth::Args),
     Eval(eval::Args),
+    Inspect(inspect::Args),
     Train(train::Args),
     Bench(bench::Args),
     Devices(devices::Args),
@@ -69,6 +71,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Preprocess(args) => preprocess::run(args)?,
         Command::Synth(args) => synth::run(args)?,
         Command::Eval(args) => eval::run(args)?,
+        Command::Inspect(args) => inspect::run(args)?,
         Command::Train(args) => return train::run(args),
         Command::Bench(args) => bench::run(args)?,
         Command::Devices(args) => devices::run(args)?,

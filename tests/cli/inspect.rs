@@ -1,1 +1,131 @@
+//! `melwave inspect`, and the pictures and events of a run.
 
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::{in_checkout, melwave, number, python, with_tiny_model};
+
+/// The JSON and the text about `path`, after checking that a picture is drawn.
+fn inspect(folder: impl AsRef<Path>, path: &str) -> (Value, String) {
+    let plot = folder.as_ref().join("plots/new.png");
+    let text = melwave(&folder).args(["inspect", path, "--plot"]).arg(&plot).ok().stdout;
+    let bytes = fs::read(&plot).unwrap();
+    assert!(bytes.starts_with(b"\x89PNG") && bytes.len() > 2_000);
+    fs::remove_file(plot).unwrap();
+    (melwave(&folder).args(["inspect", path]).json(), text)
+}
+
+fn has(json: &Value, expected: Value) {
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&json[key], value, "{key} of {json}");
+    }
+}
+
+#[test]
+fn audio_folders_datasets_and_mels_are_explained() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("in")).unwrap();
+    for (from, to) in [("lossless/stereo.wav", "a.wav"), ("lossless/16.flac", "b.flac"), ("lossy/pages.opus", "c.opus")]
+    {
+        fs::copy(in_checkout("tests/fixtures/audio").join(from), folder.path().join("in").join(to)).unwrap();
+    }
+    fs::write(folder.path().join("in/empty.wav"), "").unwrap();
+    fs::write(folder.path().join("list.txt"), "in/a.wav|text\nin/gone.wav\n").unwrap();
+    melwave(&folder).line("preprocess in --out set --npy --recipe hifigan --set mel.fmax=7600").ok();
+
+    let (audio, text) = inspect(&folder, "in/a.wav");
+    has(&audio, json!({ "kind": "audio", "format": "WAV, 16-bit", "rate": 22050, "channels": 2, "samples": 3001 }));
+    assert!(text.contains("22050 Hz, 2 channels") && text.contains("0.136 s"), "{text}");
+
+    let (all, text) = inspect(&folder, "in");
+    has(
+        &all,
+        json!({ "kind": "folder", "clips": 3, "rates": { "22050": 2, "48000": 1 }, "channels": { "1": 1, "2": 2 } }),
+    );
+    assert!((number(&all["seconds"]) - 3.0 * 3001.0 / 22050.0).abs() < 1e-3);
+    assert!(text.contains("cannot use in/empty.wav: the file is empty"), "{text}");
+    assert!(inspect(&folder, "list.txt").1.contains("line 2 of list.txt"));
+
+    let (dataset, text) = inspect(&folder, "set");
+    has(&dataset, json!({ "kind": "dataset", "clips": 3, "problems": [] }));
+    assert!(text.contains("hifigan") && text.contains("changed: mel.fmax is 7600"), "{text}");
+    has(&inspect(&folder, "set/mel/a.npy").0, json!({ "kind": "mel", "mels": 80, "frames": 11, "type": "float32" }));
+    has(&inspect(&folder, "set/mel").0, json!({ "clips": 0, "mel_files": { "80": 3 } }));
+
+    let file = folder.path().join("set/dataset.melwave");
+    let mut bytes = fs::read(&file).unwrap();
+    bytes[1_000] ^= 1;
+    fs::write(file, bytes).unwrap();
+    assert!(inspect(&folder, "set/dataset.melwave").1.contains("fails its checksum"));
+}
+
+#[test]
+fn models_and_runs_are_explained() {
+    let folder = with_tiny_model("--set train.log_every=1 --set train.checkpoint_every=1");
+    let (model, text) = inspect(&folder, "run/model.safetensors");
+    let bytes = fs::read(folder.path().join("run/model.safetensors")).unwrap();
+    let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+    let values: usize = tensors.iter().map(|(_, tensor)| tensor.data().len() / 4).sum();
+    has(&model, json!({ "kind": "model", "parameters": values - 2 * 80, "receptive_field": 8 }));
+    assert!(text.contains("tacotron2: 22050 Hz"), "{text}");
+
+    let (run, text) = inspect(&folder, "run");
+    has(&run, json!({ "kind": "run", "step": 2, "steps": 2, "finished": true, "parameters": model["parameters"] }));
+    assert!(text.contains("step 2 of 2 (100%), finished"), "{text}");
+    let best = run["best"]["checkpoint"].as_str().unwrap();
+    has(&inspect(&folder, best).0, json!({ "kind": "checkpoint", "step": run["best"]["step"] }));
+
+    fs::write(folder.path().join("run/checkpoints/step-00000002.safetensors"), "cut").unwrap();
+    let (run, text) = inspect(&folder, "run");
+    has(&run, json!({ "step": 2, "saved_step": 1, "finished": false }));
+    assert!(text.contains("step-00000002.safetensors is damaged"), "{text}");
+}
+
+#[test]
+fn mistakes_get_a_cause_and_a_remedy() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["a.wav", "a.npy", "a.safetensors"] {
+        fs::write(folder.path().join(name), "nothing of the kind").unwrap();
+        assert!(melwave(&folder).args(["inspect", name]).fails(1).contains(name));
+    }
+    assert!(melwave(&folder).line("inspect gone").fails(2).contains("gone does not exist"));
+    assert!(melwave(&folder).line("inspect a.wav --plot a.wav").fails(2).contains("does not end in .png"));
+}
+
+#[test]
+#[ignore = "needs Python with TensorBoard"]
+fn tensorboard_loads_a_resumed_run() {
+    const READ: &str = "
+import json, sys
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+events = EventAccumulator(sys.argv[1]).Reload()
+tags = events.Tags()
+print(json.dumps({
+    'scalars': {tag: [(own.step, own.value) for own in events.Scalars(tag)] for tag in tags['scalars']},
+    'audio': [(own.sample_rate, own.encoded_audio_string[:4].decode()) for own in map(lambda tag: events.Audio(tag)[-1], tags['audio'])],
+    'images': [events.Images(tag)[-1].encoded_image_string[1:4].decode() for tag in tags['images']],
+}))";
+    let folder = with_tiny_model("--set train.log_every=1");
+    melwave(&folder).line("train wavs --out run --steps 4 --set train.log_every=1").args(crate::support::TINY).ok();
+    let logs = folder.path().join("run/tensorboard");
+    let events: Value = serde_json::from_str(&python("-c", [READ, logs.to_str().unwrap()])).unwrap();
+    has(&events, json!({ "audio": [[22050.0, "RIFF"], [22050.0, "RIFF"]], "images": ["PNG"] }));
+
+    let lines = fs::read_to_string(folder.path().join("run/metrics.jsonl")).unwrap();
+    let metrics: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    for (tag, key) in [
+        ("train/loss", "loss"),
+        ("train/learning_rate", "lr"),
+        ("train/grad_norm", "grad_norm"),
+        ("train/samples_per_second", "samples_per_second"),
+        ("valid/nll", "valid_nll"),
+    ] {
+        let point = |step: &Value, value: &Value| (step.as_u64(), number(value) as f32);
+        let logged = metrics.iter().filter_map(|metric| Some(point(&metric["step"], metric.get(key)?)));
+        let shown: Vec<_> =
+            events["scalars"][tag].as_array().unwrap().iter().map(|own| point(&own[0], &own[1])).collect();
+        assert!(shown.len() >= 2 && logged.eq(shown), "{tag}: {events}");
+    }
+}

@@ -1,0 +1,62 @@
+//! `melwave inspect`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::args::{ConfigArgs, OutputArgs};
+use crate::data::inputs::shown;
+use crate::error::usage;
+use crate::inspect::{Explanation, explain};
+
+/// `--json` has them all.
+const MOST_PROBLEMS_SHOWN: usize = 20;
+
+/// Explain an audio file, a mel file, a folder, a list, a dataset, a model or a run
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  melwave inspect recordings
+  melwave inspect recordings/hello.wav --plot hello.png --set mel.recipe=vocos
+  melwave inspect models/voice --plot loss.png")]
+pub struct Args {
+    /// What to explain; audio is judged and drawn with the config's mel recipe
+    path: PathBuf,
+
+    /// Also draw it: a spectrogram, the clips' lengths, a model's mel statistics or a run's loss
+    #[arg(long, value_name = "FILE.png")]
+    plot: Option<PathBuf>,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let is_png = |plot: &&PathBuf| plot.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("png"));
+    if let Some(plot) = args.plot.as_ref().filter(|plot| !is_png(plot)) {
+        return Err(usage(
+            format!("--plot {} does not end in .png", shown(plot)),
+            "plots are PNG files: use --plot plot.png",
+        ));
+    }
+    let recipe = args.config.resolve(None, &[])?.mel;
+    let Explanation { mut json, mut rows, problems, picture } = explain(&args.path, &recipe)?;
+
+    rows.extend(problems.iter().take(MOST_PROBLEMS_SHOWN).map(|problem| ("problem", problem.clone())));
+    match problems.len() {
+        0 => rows.push(("problems", "none found".into())),
+        1..=MOST_PROBLEMS_SHOWN => {}
+        count => rows.push(("problems", format!("{count} in all; --json lists them"))),
+    }
+    json["problems"] = json!(problems);
+    if let Some(plot) = &args.plot {
+        picture.save(plot)?;
+        json["plot"] = plot.to_string_lossy().into();
+        rows.push(("plot", shown(plot)));
+    }
+    let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    args.output.print(&json, rows.iter().map(|(label, text)| format!("{label:width$}  {text}\n")).collect::<String>())
+}

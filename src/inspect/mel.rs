@@ -1,0 +1,51 @@
+//! A mel file.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::Explanation;
+use super::wording::{counted, duration};
+use crate::config::{MelConfig, RECIPES};
+use crate::data::inputs::shown;
+use crate::data::mel_file::Matrix;
+use crate::report::visual::mel_picture;
+
+/// A file does not say which of its axes has the bands, so one that fits a recipe is preferred.
+pub fn bands_and_frames([rows, columns]: [usize; 2], recipe: &MelConfig) -> (usize, usize) {
+    let known = RECIPES.into_iter().filter_map(MelConfig::named).map(|named| named.mels);
+    let fitting = [recipe.mels].into_iter().chain(known).find(|&mels| mels == rows || mels == columns);
+    if fitting.is_none_or(|mels| mels == rows) { (rows, columns) } else { (columns, rows) }
+}
+
+pub fn explain(path: &Path, recipe: &MelConfig) -> Result<Explanation> {
+    let matrix = Matrix::open(path)?;
+    let (shape, element) = (matrix.shape, matrix.element);
+    let (bands, frames) = bands_and_frames(shape, recipe);
+    let mel = matrix.into_frames(bands).expect("one of the axes has the bands");
+    let values = || mel.iter().copied().map(f64::from);
+    let (least, most) = (values().fold(f64::MAX, f64::min), values().fold(f64::MIN, f64::max));
+    let mean = values().sum::<f64>() / mel.len() as f64;
+    let deviation = (values().map(|value| (value - mean).powi(2)).sum::<f64>() / mel.len() as f64).sqrt();
+
+    let fits = |named: &MelConfig| named.mels == bands;
+    let recipes: Vec<_> =
+        RECIPES.into_iter().filter_map(MelConfig::named).filter(fits).map(|named| named.recipe).collect();
+    let seconds = (frames * recipe.hop) as f64 / f64::from(recipe.rate);
+    let length = if fits(recipe) { format!(", {} as {}", duration(seconds), recipe.recipe) } else { String::new() };
+    Ok(Explanation {
+        json: json!({
+            "kind": "mel", "shape": shape, "type": element, "mels": bands, "frames": frames,
+            "min": least, "max": most, "mean": mean, "std": deviation, "recipes": recipes,
+        }),
+        rows: vec![
+            ("kind", format!("mel file, {element} {shape:?}")),
+            ("size", format!("{}, {}{length}", counted(bands, "band"), counted(frames, "frame"))),
+            ("values", format!("{least:.2} to {most:.2}, mean {mean:.2} ± {deviation:.2}")),
+            ("bands as in", if recipes.is_empty() { "no built-in recipe".into() } else { recipes.join(", ") }),
+        ],
+        problems: Vec::new(),
+        picture: mel_picture(&shown(path), &mel, bands),
+    })
+}

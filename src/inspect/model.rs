@@ -1,0 +1,81 @@
+//! A model file.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::wording::recipe_row;
+use super::{Explanation, Row};
+use crate::config::{AudioConfig, LstmConfig, ModelConfig, WavenetConfig};
+use crate::data::inputs::shown;
+use crate::features::MelBasis;
+use crate::model::{Layout, Model, Spec};
+use crate::report::rounded;
+use crate::report::visual::bars;
+use crate::train::Checkpoint;
+
+/// By its name, or by the start that all safetensors files have.
+pub fn is_model(path: &Path) -> bool {
+    let (file, mut head) = (Model::file_of(path), [0; 10]);
+    let is_read = file.is_file() && File::open(&file).and_then(|file| file.read_exact_at(&mut head, 0)).is_ok();
+    path.extension().is_some_and(|extension| extension == "safetensors") || is_read && head.ends_with(b"\0\0\0\0{\"")
+}
+
+pub fn describe(kind: &str, spec: &Spec) -> (Value, Vec<Row>) {
+    let (parameters, AudioConfig { bits, preemphasis }) = (Layout::whole(spec).len(), spec.audio);
+    let (shape, field) = match spec.model {
+        ModelConfig::Wavenet(shape @ WavenetConfig { layers, dilation_cycle, residual, skip, cond }) => (
+            format!(
+                "WaveNet: layers {layers}, dilation_cycle {dilation_cycle}, residual {residual}, skip {skip}, cond {cond}"
+            ),
+            Some(shape.receptive_field()),
+        ),
+        ModelConfig::Lstm(LstmConfig { embed, hidden, layers, dropout, head, cond }) => (
+            format!(
+                "LSTM: layers {layers}, embed {embed}, hidden {hidden}, head {head}, cond {cond}, dropout {dropout}"
+            ),
+            None,
+        ),
+    };
+    let in_words = |samples| format!("{samples} samples, {:.1} ms", 1e3 * samples as f64 / f64::from(spec.mel.rate));
+    let json = json!({
+        "kind": kind, "parameters": parameters, "receptive_field": field,
+        "model": spec.model, "mel": spec.mel, "audio": spec.audio, "synth": spec.synth,
+    });
+    let rows = vec![
+        ("kind", kind.into()),
+        ("model", shape),
+        ("parameters", format!("{} ({parameters})", rounded(parameters as f64))),
+        ("receptive field", field.map_or("all earlier samples, through its state".into(), in_words)),
+        recipe_row(&spec.mel),
+        ("samples", format!("{bits}-bit mu-law, pre-emphasis {preemphasis}")),
+        ("synthesis", format!("temperature {}, tail_cut {}", spec.synth.temperature, spec.synth.tail_cut)),
+    ];
+    (json, rows)
+}
+
+/// The spec of a model, or that of a checkpoint with its step.
+fn open(path: &Path) -> Result<(Spec, Option<u64>)> {
+    Model::load(path).map(|model| (model.spec, None)).or_else(|error| {
+        let checkpoint = std::fs::read(path).ok().and_then(|bytes| Checkpoint::from_bytes(&bytes).ok());
+        checkpoint.map(|checkpoint| (checkpoint.spec, Some(checkpoint.history.step))).ok_or(error)
+    })
+}
+
+pub fn explain(path: &Path) -> Result<Explanation> {
+    let (spec, step) = open(path)?;
+    let (mut json, mut rows) = describe(if step.is_some() { "checkpoint" } else { "model" }, &spec);
+    if let Some(step) = step {
+        json["step"] = step.into();
+        rows.push(("step", step.to_string()));
+    }
+    let draw = |title: &str, label, values: &[f32]| {
+        bars(title, ["mel band", label], 1.0, &values.iter().copied().map(f64::from).collect::<Vec<_>>())
+    };
+    let means = draw(&format!("{}: the mels that it was trained on", shown(path)), "mean", &spec.mel_mean);
+    let picture = means.above(draw("", "standard deviation", &spec.mel_std));
+    Ok(Explanation { json, rows, problems: MelBasis::new(&spec.mel).warning().into_iter().collect(), picture })
+}

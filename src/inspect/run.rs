@@ -1,0 +1,62 @@
+//! A run folder, also while it trains.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::Explanation;
+use super::model::describe;
+use crate::data::inputs::shown;
+use crate::model::Spec;
+use crate::report::metrics::{self, Metric};
+use crate::report::rounded;
+use crate::report::visual::loss_plot;
+use crate::train::RunState;
+
+pub fn explain(folder: &Path) -> Result<Explanation> {
+    let RunState { config, step: saved, loss, best, checkpoints, damaged: mut problems } = RunState::read(folder)?;
+    let (mut json, mut rows) = describe("run", &Spec::new(&config, Default::default()));
+    let metrics = metrics::read(&folder.join(metrics::FILE_NAME)).unwrap_or_else(|error| {
+        problems.push(format!("cannot read {}: {error}", metrics::FILE_NAME));
+        Vec::new()
+    });
+
+    let (step, steps) = (metrics.iter().map(Metric::step).fold(saved, u64::max), config.train.steps);
+    let state = if saved >= steps { "finished".into() } else { format!("saved at step {saved}") };
+    let percent = (100.0 * step as f64 / steps as f64).floor();
+    rows.push(("progress", format!("step {step} of {steps} ({percent}%), {state}")));
+
+    let (mut training, mut validation) = (None, None);
+    for metric in &metrics {
+        match *metric {
+            Metric::Training { step, loss, samples_per_second, .. } => {
+                training = Some((step, loss, samples_per_second))
+            }
+            Metric::Validation { step, valid_nll } => validation = Some((step, valid_nll)),
+        }
+    }
+    if let Some((step, loss, speed)) = training {
+        rows.push(("loss", format!("{loss:.4} at step {step}, {} samples a second", rounded(speed))));
+    }
+    rows.extend(validation.map(|(step, nll)| ("validation", format!("{nll:.4} at step {step}"))));
+    json["best"] = Value::Null;
+    if let Some(best) = best {
+        let file = checkpoints.iter().find(|(step, _)| *step == best.step).map(|(_, path)| shown(path));
+        let place = file.as_deref().unwrap_or("its checkpoint is gone");
+        rows.push(("best", format!("{:.4} at step {}: {place}", best.valid_nll, best.step)));
+        json["best"] = json!({ "step": best.step, "valid_nll": best.valid_nll, "checkpoint": file });
+    }
+    for (key, value) in [
+        ("step", json!(step)),
+        ("steps", json!(steps)),
+        ("saved_step", json!(saved)),
+        ("finished", json!(saved >= steps)),
+        ("loss", json!(training.map(|(_, loss, _)| loss).or(loss))),
+        ("valid_nll", json!(validation.map(|(_, nll)| nll))),
+        ("train", json!(config.train)),
+    ] {
+        json[key] = value;
+    }
+    Ok(Explanation { json, rows, problems, picture: loss_plot(&metrics) })
+}
