@@ -12,10 +12,15 @@ constexpr float SHRINK = 0x1p-32f, GROW = 1 / SHRINK;
 DEVICE uint32_t mark_of_use(unsigned use) { return use % 2 ? 0 : MARK; }
 DEVICE uint32_t marked(uint32_t word, uint32_t mark) { return word & ~MARK | mark; }
 
-// Takes the mark off the words, and says whether all of the warp's had it.
-template <int N> DEVICE bool have_arrived(uint32_t (&words)[N], uint32_t mark) {
+// Whether all of the warp's words have the mark.
+template <int N> DEVICE bool have_arrived(const uint32_t (&words)[N], uint32_t mark) {
     uint32_t missing = 0;
 #pragma unroll
-    for (uint32_t &word : words) missing |= word ^= mark;
+    for (uint32_t word : words) missing |= word ^ mark;
     return !__any_sync(~0u, missing & MARK);
+}
+
+template <int N> DEVICE void unmark(uint32_t (&words)[N]) {
+#pragma unroll
+    for (uint32_t &word : words) word &= ~MARK;
 }

@@ -180,9 +180,13 @@ impl Generator {
         }))
     }
 
-    /// With more teams than half the multiprocessors, they wait for the L2 cache or for each other.
     pub fn preferred_streams(&self) -> usize {
-        STREAMS * (self.table.device().multiprocessors() / 2).max(1)
+        let teams = match &self.packed {
+            Packed::Pipeline(pipeline) => pipeline.preferred_teams(),
+            // With more, they wait for the L2 cache.
+            Packed::Streamed(_) => self.table.device().multiprocessors().div_ceil(2),
+        };
+        STREAMS * teams
     }
 
     /// Starts `streams` streams with no history, after a sample of class `previous`.
@@ -240,7 +244,7 @@ impl Generator {
         // SAFETY: `reset` sized the state for these streams, and the other lengths are set or checked above.
         unsafe {
             match &mut self.packed {
-                Packed::Pipeline(pipeline) => pipeline.launch(&job, shape, &self.biases),
+                Packed::Pipeline(pipeline) => pipeline.launch(&job, &self.biases),
                 Packed::Streamed(streamed) => streamed.launch(&job, shape, self.precision),
             }
         }?;

@@ -25,87 +25,68 @@ struct Parameters {
     post_pieces: u32,
     layer_blocks: u32,
     head_inputs: u32,
+    spared_layers: u32,
 }
 
 impl Argument for Parameters {}
 
-/// The blocks before the head's.
-struct Layers {
-    module: &'static Module,
-    kernel: String,
-    blocks: usize,
-    /// What their `Arena` and their `Post` hand out, the latter beyond the head's own boxes.
-    shared_bytes: usize,
-    post_pieces: usize,
-}
-
-impl Layers {
-    fn wavenet(Shape { layers, width, skip, .. }: Shape, room: usize) -> Option<Self> {
-        let &(_, most) = MOST_LAYERS.iter().find(|(known, _)| *known == width)?;
-        let shared_bytes =
-            |layers| 4 * STREAMS * (1 + width) + 64 + layers * 2 * width * (2 * width + skip + 2 * STREAMS);
-        let per_block = (1..=most).rev().find(|&layers| shared_bytes(layers) <= room)?;
-        let (blocks, kernel) = (layers.div_ceil(per_block), format!("wavenet_{width}"));
-        let post_pieces = skip + 2 * blocks * (width + skip);
-        Some(Self { module: &WAVENET, kernel, blocks, shared_bytes: shared_bytes(per_block), post_pieces })
-    }
-
-    fn lstm(Shape { layers, width, .. }: Shape) -> Self {
-        let (blocks, shared_bytes) =
-            ((2 * layers - 1) * 4 * width / (WARPS * TILE), 2 * INBOX_BYTES + 4 * STREAMS + 16 * THREADS);
-        Self { module: &LSTM, kernel: "lstm".into(), blocks, shared_bytes, post_pieces: layers * width }
-    }
-}
-
 pub struct Pipeline {
+    shape: Shape,
+    /// The most layers in one block of a WaveNet.
+    block_layers: usize,
     kernel: Kernel,
     weights: GpuBuffer<u32>,
     boxes: GpuBuffer<[u32; 4]>,
-    post_pieces: usize,
-    layer_blocks: usize,
-    blocks: usize,
-    shared_bytes: usize,
 }
 
 impl Pipeline {
     /// `None` unless the network is in bf16 and its weights fit the card's registers and shared memory.
     pub fn new(gpu: &Gpu, network: &Network, precision: Precision) -> Result<Option<Self>> {
-        let shape @ Shape { head, classes, .. } = network.shape;
-        let layers = match shape.kind {
-            Kind::Wavenet => Layers::wavenet(shape, gpu.shared_memory_limit()),
-            Kind::Lstm => Some(Layers::lstm(shape)),
+        let shape = network.shape;
+        let (module, name, most) = match shape.kind {
+            Kind::Wavenet => {
+                let known = MOST_LAYERS.iter().find(|(width, _)| *width == shape.width);
+                (&WAVENET, format!("wavenet_{}", shape.width), known.map_or(0, |&(_, most)| most))
+            }
+            Kind::Lstm => (&LSTM, "lstm".into(), 1),
         };
-        let is_supported = precision == Precision::Bf16 && shape.head_inputs().max(head) <= MOST_INPUTS;
-        let Some(layers) = layers.filter(|_| is_supported) else { return Ok(None) };
-        let blocks = layers.blocks + head.div_ceil(WARPS * TILE) + classes.div_ceil(WARPS * TILE);
-        if blocks > gpu.multiprocessors() || std::env::var_os("STREAMED").is_some() {
-            return Ok(None);
-        }
+        let is_supported = precision == Precision::Bf16 && shape.head_inputs().max(shape.head) <= MOST_INPUTS;
+        let fitting = (1..=most).rev().find(|&layers| shared_bytes(shape, layers) <= gpu.shared_memory_limit());
+        let has_room = |&layers: &usize| Row::new(shape, layers, 0).copies_on(gpu) > 0;
+        let Some(block_layers) = fitting.filter(has_room).filter(|_| is_supported) else { return Ok(None) };
         let mut packed = Vec::new();
         for matrix in &network.matrices {
             (0..matrix.rows / TILE).for_each(|tile| matrix.pack_tile(tile, precision, &mut packed));
         }
-        Ok(Some(Self {
-            kernel: gpu.kernel(layers.module, &layers.kernel)?,
-            weights: gpu.upload(&packed)?,
-            boxes: gpu.zeros(0)?,
-            post_pieces: 2 * classes + head + layers.post_pieces,
-            layer_blocks: layers.blocks,
-            blocks,
-            shared_bytes: layers.shared_bytes.max(INBOX_BYTES),
-        }))
+        let (kernel, weights, boxes) = (gpu.kernel(module, &name)?, gpu.upload(&packed)?, gpu.zeros(0)?);
+        Ok(Some(Self { shape, block_layers, kernel, weights, boxes }))
+    }
+
+    /// The teams that can be on their way without waiting for each other: a turn takes about as long as two stages.
+    pub fn preferred_teams(&self) -> usize {
+        let (row, head_stages) = (Row::new(self.shape, self.block_layers, 0), 2);
+        let stages = self.shape.layers.div_ceil(self.block_layers) + head_stages;
+        row.copies_on(self.boxes.device()) * stages.div_ceil(2)
+    }
+
+    /// The shortest row is the quickest for one team. With many, the first block would hold up all the others.
+    fn row_for(&self, teams: usize) -> Row {
+        let [shortest, even] =
+            [0, self.block_layers.div_ceil(2)].map(|spared| Row::new(self.shape, self.block_layers, spared));
+        let is_crowded = 2 * teams > self.preferred_teams();
+        if is_crowded && even.copies_on(self.boxes.device()) > 0 { even } else { shortest }
     }
 
     /// # Safety
-    /// The job's buffers must be as large as its counts say, and its shape the network's.
-    pub unsafe fn launch(&mut self, job: &Job, shape: Shape, biases: &GpuBuffer<f32>) -> Result<()> {
+    /// The job's buffers must be as large as its counts say, and its shape and `biases` the network's.
+    pub unsafe fn launch(&mut self, job: &Job, biases: &GpuBuffer<f32>) -> Result<()> {
         let teams = if job.frames > 0 { (job.streams as usize).div_ceil(STREAMS) } else { 0 };
-        self.boxes.set_len(2 * teams * self.post_pieces)?;
+        let (shape, row) = (self.shape, self.row_for(teams));
+        self.boxes.set_len(2 * teams * row.post_pieces)?;
         self.boxes.fill_zero()?;
-        let pipelines = teams.min(self.boxes.device().multiprocessors() / self.blocks);
         let launch = Launch {
-            blocks: [self.blocks, pipelines, 1],
-            shared_bytes: self.shared_bytes,
+            blocks: [row.blocks, teams.min(row.copies_on(self.boxes.device())), 1],
+            shared_bytes: shared_bytes(shape, self.block_layers),
             cooperative: true,
             ..Launch::new(0, THREADS)
         };
@@ -115,11 +96,49 @@ impl Pipeline {
             head_weights: self.weights.ptr().add(self.weights.len() - head_words),
             head_biases: biases.ptr().add(biases.len() - shape.head - shape.classes),
             boxes: self.boxes.ptr(),
-            post_pieces: self.post_pieces as u32,
-            layer_blocks: self.layer_blocks as u32,
+            post_pieces: row.post_pieces as u32,
+            layer_blocks: row.layer_blocks as u32,
             head_inputs: shape.head_inputs() as u32,
+            spared_layers: row.spared_layers as u32,
         };
         // SAFETY: the weights were packed and the boxes sized for this shape; the caller vouches for the job.
         unsafe { self.kernel.launch(launch, &[job, &parameters]) }
     }
+}
+
+/// The blocks of one pipeline.
+struct Row {
+    blocks: usize,
+    layer_blocks: usize,
+    spared_layers: usize,
+    /// What `Post` in `post.cuh` hands out.
+    post_pieces: usize,
+}
+
+impl Row {
+    fn new(shape: Shape, block_layers: usize, spared_layers: usize) -> Self {
+        let (Shape { layers, width, skip, head, classes, .. }, block_rows) = (shape, WARPS * TILE);
+        let (layer_blocks, pieces) = match shape.kind {
+            Kind::Wavenet => {
+                let blocks = (layers + spared_layers).div_ceil(block_layers);
+                (blocks, skip + 2 * blocks * (width + skip))
+            }
+            Kind::Lstm => ((2 * layers - 1) * 4 * width / block_rows, layers * width),
+        };
+        let blocks = layer_blocks + head.div_ceil(block_rows) + classes.div_ceil(block_rows);
+        Self { blocks, layer_blocks, spared_layers, post_pieces: 2 * classes + head + pieces }
+    }
+
+    fn copies_on(&self, gpu: &Gpu) -> usize {
+        gpu.multiprocessors() / self.blocks
+    }
+}
+
+/// The most that the `Arena` of any block hands out.
+fn shared_bytes(Shape { kind, width, skip, .. }: Shape, block_layers: usize) -> usize {
+    let of_layers = match kind {
+        Kind::Wavenet => 64 + 4 * STREAMS * width + block_layers * 2 * width * (2 * width + skip + 2 * STREAMS),
+        Kind::Lstm => 2 * INBOX_BYTES + 16 * THREADS,
+    };
+    (4 * STREAMS + of_layers).max(INBOX_BYTES)
 }

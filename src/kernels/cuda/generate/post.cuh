@@ -48,20 +48,25 @@ struct Box {
         }
     }
 
-    // Starts reading pieces `first`, `first + step` and so on. Those from `end` on are zeros.
+    // Starts reading pieces `first`, `first + step` and so on. Those from `end` on will be zeros.
     template <int N> DEVICE Pieces<N> peek(int first, int step, int end) const {
         Pieces<N> seen;
 #pragma unroll
-        for (int i = 0; i < N; i++) {
-            for (int word = 0; word < 4; word++) seen.words[4 * i + word] = mark;
-            if (first + i * step < end) load_relaxed(seen.words + 4 * i, pieces + first + i * step);
-        }
+        for (uint32_t &word : seen.words) word = mark;
+        read(seen, first, step, end);
         return seen;
+    }
+
+    template <int N> DEVICE void read(Pieces<N> &seen, int first, int step, int end) const {
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            if (first + i * step < end) load_relaxed(seen.words + 4 * i, pieces + first + i * step);
     }
 
     // Finishes a `peek`, and repeats it until the whole warp has its pieces.
     template <int N> DEVICE Pieces<N> await(Pieces<N> seen, int first, int step, int end) const {
-        for (unsigned polls = 0; !have_arrived(seen.words, mark); keep_waiting(polls)) seen = peek<N>(first, step, end);
+        for (unsigned polls = 0; !have_arrived(seen.words, mark); keep_waiting(polls)) read(seen, first, step, end);
+        unmark(seen.words);
         return seen;
     }
 
@@ -75,6 +80,8 @@ struct Pipeline {
     const float *head_biases;
     uint4 *boxes;
     int post_pieces, layer_blocks, head_inputs;
+    // How many of a WaveNet's layers the first block is spared because it samples. That may be all of its share.
+    int spared_layers;
 };
 
 // One team's boxes for one sample. pipeline.rs adds up the same sizes.

@@ -27,11 +27,11 @@ template <int WIDTH, int MOST> struct Layers {
     DEVICE static int residual_tile() { return warp() % RESIDUAL_TILES; }
     DEVICE int skip_tiles() const { return job.skip / TILE; }
     // Past the block's last layer the work is repeated, which is quicker than a branch between loads.
-    DEVICE int clamped(int layer) const { return min(layer, count - 1); }
+    DEVICE int clamped(int layer) const { return max(min(layer, count - 1), 0); }
 
     DEVICE Layers(const Job &job, const Pipeline &pipeline, Arena &arena) : job(job) {
-        first = blockIdx.x * job.layers / pipeline.layer_blocks;
-        count = (blockIdx.x + 1) * job.layers / pipeline.layer_blocks - first;
+        auto first_of = [&](int block) { return max(block * (job.layers + pipeline.spared_layers) / pipeline.layer_blocks - pipeline.spared_layers, 0); };
+        first = first_of(blockIdx.x), count = first_of(blockIdx.x + 1) - first;
         constexpr int TILE_PIECES = 64 * CHUNKS;
         rings = arena.take<uint2>(8);
         older_weights = arena.take<uint4>(count * GATE_TILES * TILE_PIECES), skip_weights = arena.take<uint4>(count * skip_tiles() * TILE_PIECES);
@@ -167,7 +167,7 @@ template <int WIDTH, int MOST> DEVICE void run_layers(const Job &job, const Pipe
         const Post post(job, pipeline, team, time);
         uint4 *history = job.history + team * history_pieces;
         typename Layers<WIDTH, MOST>::Starts starts;
-        layers.prepare(starts, history, team, min(time, times - 1));
+        if (layers.count) layers.prepare(starts, history, team, min(time, times - 1));
         Corner x{};
         if (blockIdx.x == 0) {
             unsigned &kept = job.previous[team * STREAMS + warp()];
@@ -180,7 +180,7 @@ template <int WIDTH, int MOST> DEVICE void run_layers(const Job &job, const Pipe
             x = post.residual(blockIdx.x - 1).receive<1>(threadIdx.x, 0, THREADS).corner(0);
         }
         layers.advance(x, starts, post.residual(blockIdx.x));
-        layers.pass_skips(post);
+        if (layers.count) layers.pass_skips(post);
         layers.remember(history, time);
         __syncthreads();
     });

@@ -118,13 +118,15 @@ template <class T> struct Mailbox {
     // Waits for pair i from slot `first + offset(i)`, or makes it zero if that offset is not below `limit`.
     template <int N, class Offset> DEVICE void receive(Words<T, 2 * N> &pairs, int first, int limit, Offset offset) const {
         const uint32_t *source = box() + first * SLOT, expected = mark();
+#pragma unroll
+        for (uint32_t &word : pairs.at) word = expected;
         for (unsigned polls = 0;; keep_waiting(polls)) {
 #pragma unroll
             for (int i = 0; i < N * Pair::COUNT; i++) {
                 int slot = offset(i / Pair::COUNT);
-                pairs.at[i] = slot < limit ? load_relaxed(source + slot * SLOT + i % Pair::COUNT * 32) : expected;
+                if (slot < limit) pairs.at[i] = load_relaxed(source + slot * SLOT + i % Pair::COUNT * 32);
             }
-            if (have_arrived(pairs.at, expected)) return;
+            if (have_arrived(pairs.at, expected)) return unmark(pairs.at);
         }
     }
 };
