@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use candle_core::{D, Device, Result, Tensor};
+use candle_core::{D, DType, Device, Result, Tensor};
 
 use super::tape::Tape;
 use crate::features::{CONTEXT, Item};
@@ -33,6 +33,11 @@ pub fn project(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
     x.matmul(&weight.contiguous()?.t()?)
 }
 
+/// By way of f64: candle sums a broadcast's gradient row after row, which in f32 loses digits over many rows.
+pub fn add_bias(x: &Tensor, bias: &Tensor) -> Result<Tensor> {
+    x + bias.to_dtype(DType::F64)?.broadcast_as(x.shape())?.to_dtype(DType::F32)?
+}
+
 /// A convolution's `[outputs, inputs, taps]` as one matrix over the taps' inputs side by side.
 /// candle's `conv1d` is slow, and its weight gradient is wrong for more than one item.
 pub fn tap_matrix(weight: &Tensor) -> Result<Tensor> {
@@ -50,7 +55,7 @@ impl Graph<'_> {
     }
 
     pub fn linear(&self, name: &str, x: &Tensor) -> Result<Tensor> {
-        project(x, self.weight(&format!("{name}.weight")))?.broadcast_add(self.weight(&format!("{name}.bias")))
+        add_bias(&project(x, self.weight(&format!("{name}.weight")))?, self.weight(&format!("{name}.bias")))
     }
 
     /// The count of rows in each item.
@@ -81,7 +86,7 @@ impl Graph<'_> {
         let firsts = self.leading_rows(Item::columns, Item::edges);
         let windows = self.select_rows(&mel, firsts.iter().flat_map(|&first| first..=first + 2 * CONTEXT))?;
         let hidden = project(&windows.reshape((firsts.len(), ()))?, &tap_matrix(self.weight("cond.conv.weight"))?)?;
-        hidden.broadcast_add(self.weight("cond.conv.bias"))?.tanh()
+        add_bias(&hidden, self.weight("cond.conv.bias"))?.tanh()
     }
 
     /// Straight lines between frame edges: `[edges, width]` to `[rows, width]`.

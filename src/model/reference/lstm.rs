@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use candle_core::{DType, Result, Tensor};
 use candle_nn::ops::sigmoid;
 
-use super::graph::{Graph, project};
+use super::graph::{Graph, add_bias, project};
 use crate::config::LstmConfig;
 use crate::random::hash32;
 
@@ -81,7 +81,7 @@ fn recur(graph: &mut Graph, layer: usize, packing: &Packing, x: &Tensor, first: 
 /// What the gates get from the layer's input and from both biases.
 pub fn drive(graph: &Graph, layer: usize, x: &Tensor) -> Result<Tensor> {
     let weight = |name: &str| graph.weight(&format!("lstm.{name}_l{layer}"));
-    project(x, weight("weight_ih"))?.broadcast_add(&(weight("bias_ih") + weight("bias_hh"))?)
+    add_bias(&project(x, weight("weight_ih"))?, &(weight("bias_ih") + weight("bias_hh"))?)
 }
 
 /// The next `[items, h then c]`. The gates are in PyTorch's order: input, forget, candidate, output.

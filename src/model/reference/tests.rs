@@ -88,6 +88,25 @@ fn gradients_match_finite_differences() -> Result<()> {
 }
 
 #[test]
+fn a_gradient_keeps_its_digits_over_many_rows() -> Result<()> {
+    let model = Model::initial(testing::wavenet(1, 1, 2, 4, 2).with_bits(6), 0);
+    let cpu = Device::cpu(1)?;
+    let once = features(&model.spec, &[2], 0, &cpu)?;
+    let often = Features {
+        items: once.items.repeat(500),
+        previous: Buffer::Host(once.previous.host().repeat(500)),
+        targets: Buffer::Host(once.targets.host().repeat(500)),
+        mel: Buffer::Host(once.mel.host().repeat(500)),
+    };
+    let (got, expected) = (train_on(&model, &often)?.1, train_on(&model, &once)?.1);
+    for tensor in Layout::whole(&model.spec).parameters {
+        let error = relative_error(&got[tensor.range()], &expected[tensor.range()]);
+        assert!(error < 2e-5, "{}: {error:e}", tensor.name);
+    }
+    Ok(())
+}
+
+#[test]
 fn an_lstm_survives_16384_steps() -> Result<()> {
     let model = Model::initial(testing::lstm(2, 2, 1, 0.0, 4, 2).with_hop(256).with_bits(6), 0);
     let (nll, gradient) = train(&model, &[64])?;

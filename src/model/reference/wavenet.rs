@@ -3,7 +3,7 @@
 use candle_core::{DType, Result, Tensor};
 use candle_nn::ops::sigmoid;
 
-use super::graph::{Graph, project, relu, tap_matrix};
+use super::graph::{Graph, add_bias, project, relu, tap_matrix};
 use crate::config::WavenetConfig;
 use crate::features::Item;
 
@@ -26,7 +26,7 @@ pub fn forward(graph: &mut Graph, shape: &WavenetConfig, input: Option<&Tensor>)
     }
     let skip = (skip + project(&Tensor::cat(&gated, 1)?, graph.weight("skip.weight"))?)?;
     if graph.layout.is_last {
-        graph.head(&relu(&skip.broadcast_add(graph.weight("skip.bias"))?)?)
+        graph.head(&relu(&add_bias(&skip, graph.weight("skip.bias"))?)?)
     } else {
         Tensor::cat(&[x.flatten_all()?, skip.flatten_all()?, cond.flatten_all()?], 0)
     }
