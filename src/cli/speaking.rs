@@ -31,7 +31,7 @@ pub struct SamplingArgs {
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     pub temperature: Option<f64>,
 
-    /// Pieces that a device generates at once; 1 makes each clip one unbroken sequence [default: what fills the device]
+    /// Pieces that a device generates at once; 1 makes each clip one unbroken sequence [default: chosen for the device]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_STREAMS))]
     pub streams: Option<u16>,
 }

@@ -12,6 +12,8 @@ use crate::random::Random;
 
 /// A piece starts this early, so that the voice has built up from silence when its own samples begin.
 const WARM_UP_SECONDS: f64 = 0.045;
+/// Unless streams are asked for, a clip is only cut until its pieces are shorter than this. Finer ones sound worse.
+const PIECE_SECONDS: f64 = 1.5;
 /// What each stream generates in one call of the stepper.
 const CHUNK_SAMPLES: usize = 4096;
 /// The temperature that stands for 0, which always takes the likeliest class.
@@ -38,10 +40,12 @@ pub struct Stream<'a> {
 
 impl Speaker<'_> {
     /// Generates `frames × hop` samples for each of `mels`, which are `[frames, mels]`.
-    /// Without a count of `streams`, it takes as many as keep the device busy.
+    /// Without a count of `streams`, it takes as many as keep the device busy, if there is enough to say.
     pub fn speak_all(&mut self, mels: &[&[f32]], streams: Option<usize>, sink: Sink) -> Result<()> {
-        match streams.unwrap_or_else(|| self.stepper.preferred_streams()) {
-            1 => mels.iter().enumerate().try_for_each(|(clip, mel)| self.unbroken(clip, mel, sink)),
+        let piece = self.spec.mel.frames_in(PIECE_SECONDS) * self.spec.mel.mels;
+        let pieces: usize = mels.iter().map(|mel| mel.len().div_ceil(piece)).sum();
+        match streams.unwrap_or_else(|| self.stepper.preferred_streams().min(pieces)) {
+            ..=1 => mels.iter().enumerate().try_for_each(|(clip, mel)| self.unbroken(clip, mel, sink)),
             streams => {
                 let mut joiner = Joiner::new(self.spec.mel.rate);
                 let rounds = fold(mels, &self.spec.mel, streams);
@@ -131,10 +135,10 @@ impl Speaker<'_> {
     }
 }
 
-/// All samples of one clip.
+/// All samples of one clip, as quickly as the device makes them.
 pub fn speak(spec: &Spec, stepper: &mut dyn Stepper, mel: &[f32], seed: u64) -> Result<Vec<f32>> {
-    let mut samples = Vec::new();
-    Speaker { spec, stepper, seed, progress: &|_| {} }.speak_all(&[mel], None, &mut |_, next| {
+    let (mut samples, streams) = (Vec::new(), Some(stepper.preferred_streams()));
+    Speaker { spec, stepper, seed, progress: &|_| {} }.speak_all(&[mel], streams, &mut |_, next| {
         samples.extend_from_slice(next);
         Ok(())
     })?;
