@@ -26,7 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct RunFolder {
     pub path: PathBuf,
     _lock: File,
-    is_new: bool,
+    /// The folders that claiming it made, innermost first.
+    made: Vec<PathBuf>,
 }
 
 pub fn cannot_write(path: &Path, error: io::Error) -> anyhow::Error {
@@ -41,7 +42,7 @@ pub fn cannot_write(path: &Path, error: io::Error) -> anyhow::Error {
 
 impl RunFolder {
     pub fn claim(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
-        let is_new = !path.exists();
+        let made = path.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
         if let Some(reason) = why_not_ours(path, inputs) {
             return Err(usage(format!("--out {} {reason}", path.display()), "give --out a new folder"));
         }
@@ -61,7 +62,7 @@ impl RunFolder {
                 }
             }
         }
-        Ok(Self { path: path.into(), _lock: lock, is_new })
+        Ok(Self { path: path.into(), _lock: lock, made })
     }
 
     /// Makes the folder a run. Until then, a command that fails leaves nothing behind.
@@ -76,9 +77,8 @@ impl RunFolder {
 
 impl Drop for RunFolder {
     fn drop(&mut self) {
-        if !self.path.join(shelf::FOLDER).exists() && fs::remove_file(self.path.join(LOCK_FILE)).is_ok() && self.is_new
-        {
-            let _ = fs::remove_dir(&self.path);
+        if !self.path.join(shelf::FOLDER).exists() && fs::remove_file(self.path.join(LOCK_FILE)).is_ok() {
+            let _ = self.made.iter().try_for_each(fs::remove_dir);
         }
     }
 }

@@ -41,8 +41,8 @@ pub fn check_step(
         items as f64 * (longest_item * config.mel.hop) as f64
     };
     let batch = rows(usize::MAX) * BATCH_BYTES_PER_ROW;
-    let activations =
-        rows(setup.plan.lanes()) * activation_bytes(&config.model, config.audio.classes(), layout, opened);
+    let on_gpu = setup.team.seats[rank].is_gpu();
+    let activations = rows(setup.plan.lanes()) * activation_bytes(config, layout, opened, on_gpu);
     let on_device = batch + activations + layout.len() as f64 * BYTES_PER_PARAMETER;
     let loading = batch * (STEPS_AHEAD + 2) as f64;
 
@@ -59,17 +59,21 @@ pub fn check_step(
 }
 
 /// About what a stage keeps of each row between its forward and its backward.
-fn activation_bytes(model: &ModelConfig, classes: usize, layout: &Layout, opened: &Opened<dyn Stage>) -> f64 {
-    let (per_layer, head) = match model {
-        ModelConfig::Wavenet(shape) => (2 * shape.residual, shape.skip),
-        ModelConfig::Lstm(shape) => (6 * shape.hidden, shape.head),
+fn activation_bytes(config: &Config, layout: &Layout, opened: &Opened<dyn Stage>, on_gpu: bool) -> f64 {
+    let (per_layer, once) = match &config.model {
+        // The CUDA kernels compute a gate again instead of keeping it.
+        ModelConfig::Wavenet(shape) => {
+            (if on_gpu { 2 } else { 3 } * shape.residual, 3 * shape.skip + 7 * shape.residual)
+        }
+        ModelConfig::Lstm(shape) => (7 * shape.hidden, 2 * shape.hidden + shape.head),
     };
-    let layers = per_layer * layout.layers.len();
-    (match (opened.kernels, opened.precision) {
-        ("reference", _) => 40 * (layers + head + classes),
-        (_, Precision::F32) => 4 * (layers + head),
-        (_, Precision::Bf16) => 2 * (layers + head),
-    }) as f64
+    let bytes_per_value = match (opened.kernels, opened.precision) {
+        // Autograd keeps every intermediate value, and its gradient.
+        ("reference", _) => 28,
+        (_, Precision::F32) => 4,
+        (_, Precision::Bf16) => 2,
+    };
+    (bytes_per_value * (per_layer * layout.layers.len() + once + config.audio.classes())) as f64
 }
 
 fn require(what: &str, needed: f64, (available, place): (Option<u64>, &str), remedy: &str) -> Result<()> {
