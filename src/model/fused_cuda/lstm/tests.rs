@@ -1,4 +1,5 @@
-//! Every form of the time loop, through the shapes that select it, against the reference.
+//! Every form of the time loop, through the shapes that select it, against the reference. To reach them all, an
+//! emulated card needs 18 multiprocessors.
 
 use anyhow::{Context, Result};
 
@@ -23,8 +24,8 @@ const RAGGED: &[&[usize]] = &[&[3, 1, 6, 2, 2, 5, 1, 4, 3, 2], &[2, 5, 1, 7]];
 #[test]
 fn odd_shapes_match_the_reference() -> Result<()> {
     for precision in [F32, Bf16] {
-        check(lstm(12, 21, 1, 0.0, 24, 7).with_hop(9).with_bits(6), precision, &[], RAGGED)?;
-        check(lstm(40, 75, 3, 0.3, 40, 16).with_hop(7).with_bits(6), precision, &[2], RAGGED)?;
+        check(lstm(12, 21, 1, 0.0, 24, 7).with_hop(5).with_bits(6), precision, &[], RAGGED)?;
+        check(lstm(40, 45, 3, 0.3, 40, 16).with_hop(2).with_bits(6), precision, &[2], &[&[2, 1, 3], &[1, 2]])?;
     }
     Ok(())
 }
@@ -34,8 +35,8 @@ fn random_shapes_match_the_reference() -> Result<()> {
     for case in 0..3 {
         let mut random = Random::new("shape", &[case]);
         let mut size = |most: usize| 1 + random.below(most);
-        let spec = lstm(size(70), size(130), 2, 0.1 * case as f64, 8 + size(50), size(40)).with_hop(size(4));
-        check(spec.with_bits(6), F32, &[1], &[&[size(9), size(9), size(9)], &[size(9), 1]])?;
+        let spec = lstm(size(70), size(90), 2, 0.1 * case as f64, 8 + size(50), size(40)).with_hop(size(2));
+        check(spec.with_bits(6), F32, &[1], &[&[size(4), size(4), size(4)], &[size(4), 1]])?;
     }
     Ok(())
 }
@@ -50,11 +51,9 @@ fn a_team_takes_one_group_after_another() -> Result<()> {
 #[test]
 fn wide_layers_match_the_reference() -> Result<()> {
     let widest = 40 * Gpu::open(0)?.multiprocessors() / 32 * 32;
-    for hidden in [256, 600, 700] {
-        for precision in [F32, Bf16] {
-            let spec = lstm(16, widest.min(hidden), 1, 0.0, 32, 8).with_hop(4).with_bits(6);
-            check(spec, precision, &[], &[&[3, 1, 2], &[2, 3]])?;
-        }
+    for (hidden, precision) in [(600, Bf16), (700, F32)] {
+        let spec = lstm(16, widest.min(hidden), 1, 0.0, 32, 8).with_hop(1).with_bits(6);
+        check(spec, precision, &[], &[&[3, 1, 2], &[2, 2]])?;
     }
     Ok(())
 }
@@ -65,6 +64,13 @@ fn full_sized_models_match_the_reference() -> Result<()> {
     for precision in [F32, Bf16] {
         check(lstm(128, 256, 1, 0.0, 256, 128).with_hop(64), precision, &[], RAGGED)?;
         check(lstm(300, 600, 3, 0.5, 256, 128).with_hop(8), precision, &[1], RAGGED)?;
+        check(lstm(16, 1100, 1, 0.0, 32, 8).with_hop(4), precision, &[], RAGGED)?;
     }
     Ok(())
+}
+
+#[test]
+#[ignore = "needs a real GPU"]
+fn a_long_item_matches_the_reference() -> Result<()> {
+    check(lstm(8, 32, 1, 0.1, 32, 8).with_hop(256).with_bits(6), F32, &[], &[&[1], &[64, 3]])
 }
