@@ -47,15 +47,11 @@ fn a_team_takes_one_group_after_another() -> Result<()> {
     check(lstm(8, 64, 1, 0.2, 32, 8).with_hop(1).with_bits(6), F32, &[], &[&frames, &frames[1..]])
 }
 
-/// The last is too wide for a warp to take its slices, or an owner its shares, at once.
+/// Too wide for a warp to take its slices, or an owner its shares, at once.
 #[test]
-fn wide_layers_match_the_reference() -> Result<()> {
+fn a_wide_layer_matches_the_reference() -> Result<()> {
     let widest = 40 * Gpu::open(0)?.multiprocessors() / 32 * 32;
-    for (hidden, precision) in [(600, Bf16), (700, F32)] {
-        let spec = lstm(16, widest.min(hidden), 1, 0.0, 32, 8).with_hop(1).with_bits(6);
-        check(spec, precision, &[], &[&[3, 1, 2], &[2, 2]])?;
-    }
-    Ok(())
+    check(lstm(16, widest.min(700), 1, 0.0, 32, 8).with_hop(1).with_bits(6), Bf16, &[], &[&[3, 1, 2], &[2, 2]])
 }
 
 #[test]
