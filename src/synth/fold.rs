@@ -9,6 +9,8 @@ use crate::config::MelConfig;
 const FINEST_SECONDS: f64 = 0.5;
 /// The pieces in the making hold at most this many samples together, unless that would make them too short.
 const HELD_SAMPLES: usize = 1 << 24;
+/// Longer pieces sound no better, and would only be written later.
+const LONGEST_SECONDS: f64 = 10.0;
 /// A cut may move by this part of a piece's length to find a quiet frame.
 const SLACK: usize = 8;
 
@@ -23,7 +25,7 @@ pub fn fold(mels: &[&[f32]], config: &MelConfig, streams: usize) -> Vec<Vec<Piec
     let frames = |clip: usize| mels[clip].len() / config.mels;
     let count = |length: usize| (0..mels.len()).map(|clip| frames(clip).div_ceil(length)).sum::<usize>();
     let shortest = config.frames_in(FINEST_SECONDS);
-    let longest = (HELD_SAMPLES / config.hop / streams).max(2 * shortest);
+    let longest = (HELD_SAMPLES / config.hop / streams).min(config.frames_in(LONGEST_SECONDS)).max(2 * shortest);
     let seats = count(longest).next_multiple_of(streams);
     let lengths: Vec<usize> = (shortest..longest).collect();
     let length = shortest + lengths.partition_point(|&length| count(length) > seats);

@@ -75,6 +75,19 @@ impl Melwave {
         stderr
     }
 
+    /// Runs to success, and returns the most memory seen that no file backs, in MiB.
+    pub fn heap_mib(mut self) -> usize {
+        let (mut child, mut peak) = (self.0.spawn().unwrap(), 0);
+        while child.try_wait().unwrap().is_none() {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+            let kib = status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
+            peak = peak.max(kib.unwrap_or(0) >> 10);
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        assert!(child.wait().unwrap().success(), "{:?}", self.0);
+        peak
+    }
+
     fn ends_with(mut self, expected: i32) -> Finished {
         let Output { status, stdout, stderr } = self.0.output().unwrap();
         let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -128,6 +141,8 @@ pub fn with_tiny_model(flags: &str) -> tempfile::TempDir {
 pub fn python(script: &str, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
     let mut command = Command::new("python3");
     command.arg(script).args(arguments).env("PYTHONPATH", "peer").env("PATH", path_with_melwave());
+    // Tests run side by side, and PyTorch's threads spin while they wait for a core.
+    command.env("OMP_NUM_THREADS", "1");
     Melwave(command).ok().stdout
 }
 

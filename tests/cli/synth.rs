@@ -113,6 +113,23 @@ fn the_benchmark_reports_its_rate_and_kernels() {
 }
 
 #[test]
+#[ignore = "speaks for half an hour"]
+fn a_long_recording_is_scored_and_spoken_without_being_held_in_memory() {
+    let folder = with_tiny_model("--set audio.bits=6 --set model.layers=1");
+    let (source, long) = (folder.path().join("wavs/a.wav"), folder.path().join("long.wav"));
+    let (tone, format) = (read_wav(&source).0, hound::WavReader::open(source).unwrap().spec());
+    let (mut writer, samples) = (hound::WavWriter::create(long, format).unwrap(), 30 * 60 * 22050);
+    tone.iter().cycle().take(samples).for_each(|&sample| writer.write_sample(sample).unwrap());
+    writer.finalize().unwrap();
+    for command in ["eval run long.wav", "synth run long.wav --out copy.wav"] {
+        let heap = melwave(&folder).line(command).line("--quiet --device-ids cpu").heap_mib();
+        println!("{command}: {heap} MiB");
+        assert!((1..(samples * size_of::<f32>()) >> 20).contains(&heap), "{command}: {heap} MiB");
+    }
+    assert_eq!(read_wav(folder.path().join("copy.wav")).0.len(), (samples / 256 + 1) * 256);
+}
+
+#[test]
 #[ignore = "reads ../shared and needs PyTorch"]
 fn torchaudios_mel_becomes_speech_that_pystoi_rates_as_eval_does() {
     let (folder, model) = (tempfile::tempdir().unwrap(), in_checkout("../shared/models/wavenet-base.safetensors"));
