@@ -15,7 +15,7 @@ use crate::report;
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Config")]
 pub struct ConfigArgs {
-    /// A TOML file, or one of the built-in configs that `melwave config` lists [default: wavenet-base]
+    /// A TOML file, or a built-in config that `melwave config` lists [default: a given model's, or wavenet-base]
     #[arg(long, value_name = "NAME|FILE")]
     pub config: Option<PathBuf>,
 

@@ -49,10 +49,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Preprocess(preprocess::Args),
+    Train(train::Args),
     Synth(synth::Args),
     Eval(eval::Args),
     Inspect(inspect::Args),
-    Train(train::Args),
     Bench(bench::Args),
     Devices(devices::Args),
     Config(config::Args),
@@ -69,10 +69,10 @@ pub fn run() -> ExitCode {
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Preprocess(args) => preprocess::run(args)?,
+        Command::Train(args) => return train::run(args),
         Command::Synth(args) => synth::run(args)?,
         Command::Eval(args) => eval::run(args)?,
         Command::Inspect(args) => inspect::run(args)?,
-        Command::Train(args) => return train::run(args),
         Command::Bench(args) => bench::run(args)?,
         Command::Devices(args) => devices::run(args)?,
         Command::Config(args) => config::run(args)?,

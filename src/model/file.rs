@@ -83,9 +83,9 @@ impl Model {
 
     fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (_, metadata) = SafeTensors::read_metadata(bytes).context("it is damaged or cut short")?;
-        let header = metadata.metadata().as_ref().and_then(|keys| keys.get(HEADER_KEY));
-        let header: Value =
-            serde_json::from_str(header.context("melwave did not write it: it has no `melwave` header")?)?;
+        let keys = metadata.metadata().clone().unwrap_or_default();
+        ensure!(!keys.contains_key("melwave_checkpoint"), "it is a checkpoint, which serves only to resume its run");
+        let header: Value = serde_json::from_str(keys.get(HEADER_KEY).context("it has no `melwave` header")?)?;
         let format = &header["format"];
         ensure!(
             *format == FORMAT,

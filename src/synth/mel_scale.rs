@@ -73,7 +73,7 @@ impl ScaleCheck {
             return None;
         }
         // Without a logarithm, most values lie near 0 and a few far above.
-        let is_linear = seen.spread > seen.level && mel.iter().all(|&value| value >= 0.0);
+        let is_linear = seen.level > 0.0 && seen.spread > seen.level && mel.iter().all(|&value| value >= 0.0);
         let guess = match (is_linear, is_explained) {
             (true, _) => "it looks like a mel without its logarithm".into(),
             (_, true) => format!("it looks like {nearest}"),

@@ -86,6 +86,8 @@ fn a_wrong_request_is_refused_before_anything_is_written() {
         ("run wavs --out out --temperature -1", 2, "synth.temperature is -1"),
         ("wavs wavs --out out", 2, "holds no model.safetensors"),
         ("wavs/a.wav run --out out", 1, "not a safetensors file"),
+        ("run/checkpoints/step-00000002.safetensors wavs --out out", 1, "it is a checkpoint"),
+        ("run wavs --out run/config.toml/out", 1, "cannot write"),
         ("cut.safetensors wavs --out out", 1, "damaged or cut short"),
     ] {
         let error = melwave(&folder).arg("synth").line(line).fails(status);

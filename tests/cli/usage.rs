@@ -87,7 +87,7 @@ fn the_commands_of_the_readme_work() {
         command.env("CHECKOUT", in_checkout("."));
         Melwave(command).ok().stdout
     };
-    shell(r#"cp -r "$CHECKOUT"/{data,configs} . && mkdir models && cp "$CHECKOUT"/models/*.safetensors models"#);
+    shell(r#"(cd "$CHECKOUT" && git ls-files -z data configs models | tar -c --null -T -) | tar -x"#);
     let blocks = readme.split("```").filter_map(|block| Some(block.strip_prefix("sh\n")?.replace("\\\n", "")));
     let script = blocks.collect::<String>().replace("cargo run --release --", "melwave");
     let mut heard = 0;
