@@ -10,11 +10,11 @@ mod whole_file;
 
 mod config;
 
-mod audio;
-
 mod device;
 
 mod kernels;
+
+mod audio;
 
 mod features;
 

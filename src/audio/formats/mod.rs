@@ -6,6 +6,7 @@ mod codec;
 mod compressed;
 mod edit_list;
 mod extent;
+mod flac;
 mod opus;
 mod pcm;
 mod signature;
@@ -111,7 +112,7 @@ pub(super) fn open(path: &Path) -> Result<Opened, Unreadable> {
     match Signature::of(&file)? {
         Some(Signature::Wav { start }) => wav::open(file, start),
         Some(Signature::Aiff { start }) => aiff::open(file, start),
-        Some(Signature::Compressed) => compressed::open(file, true),
+        Some(Signature::Compressed) => Ok(flac::accelerate(file.try_clone()?, compressed::open(file, true)?)),
         None if signature::is_lfs_pointer(&file) => unreadable("a Git LFS pointer; `git lfs pull` fetches the audio"),
         None => compressed::open(file, false),
     }
