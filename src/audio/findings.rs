@@ -139,15 +139,17 @@ impl Monitor {
     }
 
     fn upsampled_from(&self) -> Option<u32> {
-        let median_power = |from: f32, to: f32| {
+        // The power that this share of the bins between two frequencies stays under.
+        let level = |from: f32, to: f32, share: f32| {
             let bin = |hertz: f32| (hertz / self.rate as f32 * WINDOW as f32) as usize;
             let mut band = self.power[bin(from)..=bin(to)].to_vec();
-            let middle = band.len() / 2;
-            *band.select_nth_unstable_by(middle, f32::total_cmp).1
+            let rank = (share * band.len() as f32) as usize;
+            *band.select_nth_unstable_by(rank, f32::total_cmp).1
         };
+        // All above the edge counts, since lossy codecs leave holes lower down.
         let ends_at = |rate: &u32| {
             let edge = *rate as f32 / 2.0;
-            median_power(0.75 * edge, 0.9 * edge) > CLIFF * median_power(1.08 * edge, 1.2 * edge)
+            level(0.75 * edge, 0.9 * edge, 0.5) > CLIFF * level(1.08 * edge, self.rate as f32 / 2.0, 0.9)
         };
         let ceiling = self.rate.min(self.file_rate);
         let earlier = COMMON_RATES.into_iter().filter(|&rate| rate * 5 / 4 <= ceiling).find(ends_at);

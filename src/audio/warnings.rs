@@ -69,9 +69,12 @@ impl Warnings {
                 (Fault::Upsampled, Some(rate)) => format!(", from {rate} Hz"),
                 _ => String::new(),
             };
-            let (clips, such_as) =
-                (if self.clips == 1 { "clip" } else { "clips" }, if *count > 1 { "such as " } else { "" });
-            Some(format!("{name} in {count} of {} {clips} ({such_as}{path:?}{detail}): {remedy}", self.clips))
+            let place = match (self.clips, count) {
+                (1, _) => format!("{path:?}{detail}"),
+                (clips, 1) => format!("1 of {clips} clips ({path:?}{detail})"),
+                (clips, _) => format!("{count} of {clips} clips (such as {path:?}{detail})"),
+            };
+            Some(format!("{name} in {place}: {remedy}"))
         });
         salvaged.chain(faults).collect()
     }

@@ -13,7 +13,7 @@ use crate::inspect::{Explanation, explain};
 /// `--json` has them all.
 const MOST_PROBLEMS_SHOWN: usize = 20;
 
-/// Explain an audio file, a mel file, a folder, a list, a dataset, a model or a run
+/// Explain an audio file, a mel file, a folder, a list, a dataset, a config, a model or a run
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   melwave inspect recordings

@@ -38,6 +38,9 @@ pub fn explain(path: &Path, recipe: &MelConfig) -> Result<Explanation> {
     if is_run(path) {
         return run::explain(path);
     }
+    if path.extension().is_some_and(|extension| extension == "toml") {
+        return model::explain_config(path);
+    }
     if model::is_model(path) {
         return model::explain(path);
     }

@@ -1,4 +1,4 @@
-//! A model file.
+//! A model, as a file holds it or as a config describes it.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::wording::recipe_row;
 use super::{Explanation, Row};
-use crate::config::{AudioConfig, LstmConfig, ModelConfig, WavenetConfig};
+use crate::config::{AudioConfig, Config, Layer, LstmConfig, ModelConfig, WavenetConfig};
 use crate::data::inputs::shown;
 use crate::features::MelBasis;
 use crate::model::{Layout, Model, Spec};
@@ -78,4 +78,14 @@ pub fn explain(path: &Path) -> Result<Explanation> {
     let means = draw(&format!("{}: the mels that it was trained on", shown(path)), "mean", &spec.mel_mean);
     let picture = means.above(draw("", "standard deviation", &spec.mel_std));
     Ok(Explanation { json, rows, problems: MelBasis::new(&spec.mel).warning().into_iter().collect(), picture })
+}
+
+pub fn explain_config(path: &Path) -> Result<Explanation> {
+    let config = Config::resolve(&[Layer::open(path)?])?;
+    let (mut json, rows) = describe("config", &Spec::new(&config, Default::default()));
+    json["train"] = json!(config.train);
+    let basis = MelBasis::new(&config.mel);
+    let widths: Vec<f64> = basis.bands.iter().map(|bins| bins.len() as f64).collect();
+    let picture = bars(&shown(path), ["mel band", "FFT bins"], 1.0, &widths);
+    Ok(Explanation { json, rows, problems: basis.warning().into_iter().collect(), picture })
 }

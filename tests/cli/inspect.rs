@@ -71,6 +71,8 @@ fn models_and_runs_are_explained() {
     has(&model, json!({ "kind": "model", "parameters": values - 2 * 80, "receptive_field": 8 }));
     assert!(text.contains("tacotron2: 22050 Hz"), "{text}");
 
+    has(&inspect(&folder, "run/config.toml").0, json!({ "kind": "config", "parameters": model["parameters"] }));
+
     let (run, text) = inspect(&folder, "run");
     has(&run, json!({ "kind": "run", "step": 2, "steps": 2, "finished": true, "parameters": model["parameters"] }));
     assert!(text.contains("step 2 of 2 (100%), finished"), "{text}");

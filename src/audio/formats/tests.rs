@@ -1,5 +1,6 @@
 //! The files come from `scripts/make_audio_fixtures.py`.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -21,8 +22,8 @@ fn sweep() -> Vec<f32> {
 
 /// Under a name that says nothing about the format.
 fn read_bytes(bytes: &[u8]) -> Result<(Vec<f32>, Findings), Unreadable> {
-    let file = tempfile::NamedTempFile::new()?;
-    fs::write(&file, bytes)?;
+    let mut file = tempfile::NamedTempFile::new()?;
+    file.write_all(bytes)?;
     read(file.path(), RATE)
 }
 

@@ -116,7 +116,7 @@ fn fuzzed_lists_give_files_that_exist_under_names_that_stay_inside() {
     let folder = with_clips(&["a/1.wav", "b/1.wav", "wavs/id.wav"]);
     let (original, mut found) = ("\u{feff}a/1.wav|x\r\n\"b\\..\\b\\1.wav\"\ty\nid|z\n".as_bytes(), 0);
     for case in 0..fuzz_cases(500) {
-        let list = put(&folder, "list", mutate(original, &mut Random::new("list fuzz", &[case])));
+        let list = put(&folder, format!("list-{case}"), mutate(original, &mut Random::new("list fuzz", &[case])));
         for file in list::read(&list, Accept::AudioAndMels).unwrap().files {
             assert!(file.path.is_file() && file.name.components().all(|part| matches!(part, Component::Normal(_))));
             found += 1;
