@@ -55,6 +55,8 @@ def save_with_libsndfile(folder: Path, sound: np.ndarray) -> None:
         ("24.aiff", "AIFF", "PCM_24", "FILE"),
         ("little-endian.aifc", "AIFF", "PCM_16", "LITTLE"),
         ("float.aifc", "AIFF", "FLOAT", "FILE"),
+        ("little-endian.sph", "NIST", "PCM_16", "LITTLE"),
+        ("big-endian.sph", "NIST", "PCM_16", "BIG"),
         ("16.caf", "CAF", "PCM_16", "FILE"),
     ]:
         samples = sound / 32768 if subtype in ("FLOAT", "DOUBLE") else sound

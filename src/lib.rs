@@ -8,6 +8,8 @@ mod random;
 
 mod whole_file;
 
+mod wording;
+
 mod config;
 
 mod device;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Findings;
+use crate::wording::shown;
 
 #[derive(Clone, Copy)]
 enum Fault {
@@ -61,18 +62,18 @@ impl Warnings {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        let salvaged = self.salvaged.iter().map(|(path, reason)| format!("salvaged {path:?}: {reason}"));
+        let salvaged = self.salvaged.iter().map(|(path, reason)| format!("salvaged {}: {reason}", shown(path)));
         let faults = FAULTS.iter().zip(&self.faults).filter_map(|(fault, tally)| {
             let (count, path, findings) = tally.as_ref()?;
-            let (name, remedy) = fault.name_and_remedy();
+            let ((name, remedy), path) = (fault.name_and_remedy(), shown(path));
             let detail = match (fault, findings.upsampled_from) {
                 (Fault::Upsampled, Some(rate)) => format!(", from {rate} Hz"),
                 _ => String::new(),
             };
             let place = match (self.clips, count) {
-                (1, _) => format!("{path:?}{detail}"),
-                (clips, 1) => format!("1 of {clips} clips ({path:?}{detail})"),
-                (clips, _) => format!("{count} of {clips} clips (such as {path:?}{detail})"),
+                (1, _) => format!("{path}{detail}"),
+                (clips, 1) => format!("1 of {clips} clips ({path}{detail})"),
+                (clips, _) => format!("{count} of {clips} clips (such as {path}{detail})"),
             };
             Some(format!("{name} in {place}: {remedy}"))
         });

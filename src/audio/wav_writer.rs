@@ -10,6 +10,7 @@ use tempfile::TempPath;
 
 use crate::error::failure;
 use crate::whole_file;
+use crate::wording::shown;
 
 /// A WAV header counts bytes in 32 bits.
 const MOST_SAMPLES: u64 = (u32::MAX as u64 - 44) / 2;
@@ -29,7 +30,7 @@ fn to_integer(sample: f32) -> i16 {
 }
 
 fn cannot_write(path: &Path, cause: impl Display) -> anyhow::Error {
-    failure(format!("cannot write {path:?}: {cause}"), "choose a writable folder with free space for --out")
+    failure(format!("cannot write {}: {cause}", shown(path)), "choose a writable folder with free space for --out")
 }
 
 impl WavWriter {
@@ -45,7 +46,7 @@ impl WavWriter {
     /// Samples beyond ±1 are clipped.
     pub fn write(&mut self, samples: &[f32]) -> Result<()> {
         if u64::from(self.writer.len()) + samples.len() as u64 > MOST_SAMPLES {
-            return Err(failure(format!("{:?} would pass the 4 GB of a WAV file", self.path), "split the input"));
+            return Err(failure(format!("{} would pass the 4 GB of a WAV file", shown(&self.path)), "split the input"));
         }
         let written = samples.iter().try_for_each(|&sample| self.writer.write_sample(to_integer(sample)));
         written.map_err(|cause| cannot_write(&self.path, cause))

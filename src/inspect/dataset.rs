@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::Explanation;
-use super::wording::{Lengths, recipe_row};
+use super::phrases::{Lengths, recipe_row};
 use crate::data::dataset::Dataset;
 use crate::data::inputs::shown;
 

@@ -3,9 +3,9 @@
 mod dataset;
 mod mel;
 mod model;
+mod phrases;
 mod recordings;
 mod run;
-mod wording;
 
 use std::path::Path;
 

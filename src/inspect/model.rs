@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::wording::recipe_row;
+use super::phrases::recipe_row;
 use super::{Explanation, Row};
 use crate::config::{AudioConfig, Config, Layer, LstmConfig, ModelConfig, WavenetConfig};
 use crate::data::inputs::shown;

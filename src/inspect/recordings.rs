@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::mel::bands_and_frames;
-use super::wording::{Lengths, counted, duration};
+use super::phrases::{Lengths, duration};
 use super::{Explanation, Row};
 use crate::audio::{Findings, Format, Reader, Unreadable, Warnings};
 use crate::config::MelConfig;
@@ -18,6 +18,7 @@ use crate::error::failure;
 use crate::features::log_mel;
 use crate::report::Progress;
 use crate::report::visual::{histogram, spectrograms, waveform};
+use crate::wording::counted;
 
 const DRAWN_SECONDS: usize = 60;
 

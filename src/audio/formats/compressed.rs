@@ -55,6 +55,7 @@ fn explain(error: &Error) -> String {
     match error {
         Error::IoError(error) if error.kind() == ErrorKind::UnexpectedEof => "truncated: it ends too early".into(),
         Error::ResetRequired => "it chains several streams, and only the first is read".into(),
+        Error::Unsupported(what) => format!("a form that is not supported, or a truncated file ({what})"),
         _ => format!("truncated or damaged ({error})"),
     }
 }

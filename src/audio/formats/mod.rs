@@ -10,6 +10,7 @@ mod flac;
 mod opus;
 mod pcm;
 mod signature;
+mod sphere;
 #[cfg(test)]
 mod tests;
 mod uncompressed;
@@ -111,6 +112,7 @@ pub(super) fn open(path: &Path) -> Result<Opened, Unreadable> {
     let file = File::open(path)?;
     match Signature::of(&file)? {
         Some(Signature::Wav { start }) => wav::open(file, start),
+        Some(Signature::Sphere) => sphere::open(file),
         Some(Signature::Aiff { start }) => aiff::open(file, start),
         Some(Signature::Compressed) => Ok(flac::accelerate(file.try_clone()?, compressed::open(file, true)?)),
         None if signature::is_lfs_pointer(&file) => unreadable("a Git LFS pointer; `git lfs pull` fetches the audio"),

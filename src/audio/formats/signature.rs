@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 pub enum Signature {
     Wav { start: u64 },
     Aiff { start: u64 },
+    Sphere,
     Compressed,
 }
 
@@ -53,6 +54,7 @@ impl Signature {
         Ok(match (&head[..4], &head[4..8], &head[8..]) {
             (b"RIFF" | b"RIFX" | b"RF64" | b"BW64", _, b"WAVE") => Some(Self::Wav { start }),
             (b"FORM", _, b"AIFF" | b"AIFC") => Some(Self::Aiff { start }),
+            (b"NIST", b"_1A\n", _) => Some(Self::Sphere),
             (_, b"ftyp", b"heic" | b"heix" | b"mif1" | b"avif") => None,
             (b"fLaC" | b"\x1a\x45\xdf\xa3", _, _) | (_, b"ftyp", _) => Some(Self::Compressed),
             (b"OggS", [0, ..], _) | (b"caff", [0, 1, ..], _) => Some(Self::Compressed),

@@ -13,10 +13,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use names::{check_names, output_path, shown};
+pub use names::{check_names, output_path};
 
 use crate::audio;
 use crate::error::{failure, usage};
+pub use crate::wording::shown;
 
 /// The file that makes a folder a dataset.
 pub const DATASET_FILE: &str = "dataset.melwave";

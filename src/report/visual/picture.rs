@@ -7,6 +7,7 @@ use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_wid
 
 use crate::error::failure;
 use crate::whole_file;
+use crate::wording::shown;
 
 pub type Colour = [u8; 3];
 
@@ -89,7 +90,7 @@ impl Picture {
     /// Writes a PNG file, whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
         self.png().and_then(|bytes| whole_file::write(path, &bytes)).map_err(|cause| {
-            failure(format!("cannot write {path:?}: {cause}"), "choose a writable folder with free space")
+            failure(format!("cannot write {}: {cause}", shown(path)), "choose a writable folder with free space")
         })
     }
 

@@ -5,11 +5,7 @@ use serde_json::{Value, json};
 use super::Row;
 use crate::config::MelConfig;
 use crate::report::visual::{Picture, histogram};
-
-/// `1 clip` or `12 clips`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
+use crate::wording::counted;
 
 pub fn duration(seconds: f64) -> String {
     match seconds {
