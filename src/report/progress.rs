@@ -63,9 +63,9 @@ impl Progress {
         self.update(|state| state.total = total);
     }
 
-    /// Text to show between the count and the time left.
-    pub fn set_details(&self, details: String) {
-        self.update(|state| state.details = details);
+    /// `details` show between the count and the time left.
+    pub fn reach(&self, done: u64, details: String) {
+        self.update(|state| (state.done, state.details) = (done, details));
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {

@@ -116,12 +116,9 @@ impl<'a> Recorder<'a> {
     fn show(&mut self, loss: f32) {
         let loss = *self.smooth_loss.insert(self.smooth_loss.map_or(loss, |smooth| 0.9 * smooth + 0.1 * loss));
         let valid = self.history.latest.map(|latest| format!("valid {:.3}, ", latest.valid_nll)).unwrap_or_default();
+        let details = format!("loss {loss:.3}, {valid}{} samples/s", report::rounded(self.since_first_step.rate));
         if let Some(progress) = &self.progress {
-            progress.set_details(format!(
-                "loss {loss:.3}, {valid}{} samples/s",
-                report::rounded(self.since_first_step.rate)
-            ));
-            progress.advance(1);
+            progress.reach(self.history.step, details);
         }
     }
 
@@ -131,7 +128,6 @@ impl<'a> Recorder<'a> {
         if self.skipped_in_a_row == 1 {
             report::warn(format!("step {} was skipped: its gradient is not finite", self.history.step));
         }
-        self.progress.iter().for_each(|progress| progress.advance(1));
         if self.skipped_in_a_row >= MOST_SKIPPED { Err(self.diverged()) } else { Ok(()) }
     }
 
@@ -214,6 +210,7 @@ impl<'a> Recorder<'a> {
         let mut sample = None;
         if !requests.is_signal() && !self.job.signals.stop_requests().is_signal() {
             self.job.signals.guard_work(false);
+            report::note("saved; generating a sample");
             sample = self.sample(&self.newest.model(), replica)?;
             self.writer.flush()?;
         }
