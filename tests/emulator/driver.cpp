@@ -190,7 +190,6 @@ CUresult cuCtxSynchronize() { return OK; }
 CUresult cuStreamCreate(CUstream *stream, unsigned) { return answer(stream, reinterpret_cast<CUstream>(current_context)); }
 CUresult cuStreamDestroy(CUstream) { return OK; }
 CUresult cuStreamSynchronize(CUstream) { return OK; }
-CUresult cuStreamQuery(CUstream) { return OK; }
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return OK; }
 
 CUresult cuEventCreate(CUevent *event, unsigned) { return invent(event); }
@@ -198,7 +197,6 @@ CUresult cuEventDestroy(CUevent) { return OK; }
 CUresult cuEventRecord(CUevent, CUstream) { return OK; }
 CUresult cuEventQuery(CUevent) { return OK; }
 CUresult cuEventSynchronize(CUevent) { return OK; }
-CUresult cuEventElapsedTime(float *milliseconds, CUevent, CUevent) { return answer(milliseconds, 0); }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
     std::lock_guard lock(memory_lock);
@@ -254,19 +252,15 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     auto call = reinterpret_cast<void (*)(void **)>(dlsym(module, (std::string("call_") + name).c_str()));
     if (!call) return CUDA_ERROR_NOT_FOUND;
-    int built_for = *static_cast<int *>(dlsym(module, "emulated_architecture"));
-    auto *kernel = new Kernel{strdup(name), call, built_for, module, thread_local_bytes(module)};
+    auto *kernel = new Kernel{strdup(name), call, module, thread_local_bytes(module)};
     return answer(function, reinterpret_cast<CUfunction>(kernel));
 }
 
-CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
-    return answer(value, which == CU_FUNC_ATTRIBUTE_PTX_VERSION ? kernel_of(function).architecture : 0);
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction) {
+    return answer(value, which == CU_FUNC_ATTRIBUTE_PTX_VERSION ? 80 : 0);
 }
 
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return OK; }
-
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction, int, size_t) { return answer(blocks, 1); }
-CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction, const CUlaunchConfig *) { return answer(clusters, 2); }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **) {
     Launch launch = {&kernel_of(function),
@@ -274,20 +268,16 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
                      {config->gridDimX, config->gridDimY, config->gridDimZ},
                      {config->blockDimX, config->blockDimY, config->blockDimZ},
                      config->sharedMemBytes,
-                     1,
                      false};
     for (unsigned i = 0; i < config->numAttrs; i++) {
         const CUlaunchAttribute &attribute = config->attrs[i];
         if (attribute.id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) launch.cooperative = attribute.value.cooperative;
-        if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) launch.cluster = attribute.value.clusterDim.x;
     }
     size_t blocks = size_t(launch.grid.x) * launch.grid.y * launch.grid.z;
     size_t threads = size_t(launch.block.x) * launch.block.y * launch.block.z;
     if (reinterpret_cast<CUcontext>(config->hStream) != current_context) return CUDA_ERROR_INVALID_CONTEXT;
     if (!blocks || launch.grid.y > 65535 || launch.grid.z > 65535 || !threads || threads > 1024) return CUDA_ERROR_INVALID_VALUE;
     if (launch.shared_bytes > shared_limit()) return CUDA_ERROR_INVALID_VALUE;
-    if (launch.grid.x % launch.cluster || launch.cluster > (launch.kernel->architecture == 90 ? 16 : 1))
-        return CUDA_ERROR_INVALID_CLUSTER_SIZE;
     if (launch.cooperative && blocks > size_t(multiprocessors())) return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
     auto began = std::chrono::steady_clock::now();
     run(launch);

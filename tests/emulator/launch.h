@@ -7,7 +7,6 @@ namespace emulator {
 struct Kernel {
     const char *name;
     void (*call)(void **arguments);
-    int architecture;
     // The library that holds it. Its thread-local variables are the kernels' static shared memory.
     void *library;
     size_t static_shared_bytes;
@@ -18,7 +17,6 @@ struct Launch {
     void **arguments;
     Index3 grid, block;
     size_t shared_bytes;
-    unsigned cluster;
     bool cooperative;
 };
 

@@ -59,20 +59,12 @@ struct Warp {
 };
 
 struct Barrier {
-    int arrived = 0, votes = 0, last_votes = 0;
     bool of_all = false;
     std::vector<Thread *> waiting;
 };
 
-struct Cluster {
-    Block *blocks;
-    int alive;
-    Barrier barrier;
-};
-
 struct Block {
     Index3 index;
-    Cluster *cluster;
     int alive;
     char *shared = nullptr;
     std::vector<char> static_shared;
@@ -133,19 +125,10 @@ void suspend(void **save = &current->resume) {
 }
 
 void release(Barrier &barrier) {
-    barrier.last_votes = barrier.votes;
-    barrier.arrived = barrier.votes = 0;
     std::sort(barrier.waiting.begin(), barrier.waiting.end());
     if (reversed) std::reverse(barrier.waiting.begin(), barrier.waiting.end());
     ready.insert(ready.begin(), barrier.waiting.begin(), barrier.waiting.end());
     barrier.waiting.clear();
-}
-
-void wait_at(Barrier &barrier, int threads) {
-    idle_pauses = 0;
-    barrier.waiting.push_back(current);
-    if (++barrier.arrived == threads) release(barrier);
-    suspend();
 }
 
 // Wakes the lanes of a meeting that everyone has come to.
@@ -169,8 +152,7 @@ void leave() {
     warp.alive &= ~(1u << current->rank % 32);
     for (Meeting &meeting : warp.meetings) conclude(meeting, warp);
     block.alive--;
-    if (block.barriers[0].of_all && block.barriers[0].arrived == block.alive) release(block.barriers[0]);
-    if (--block.cluster->alive == block.cluster->barrier.arrived) release(block.cluster->barrier);
+    if (block.barriers[0].of_all && int(block.barriers[0].waiting.size()) == block.alive) release(block.barriers[0]);
     idle_pauses = 0;
 }
 
@@ -193,13 +175,12 @@ void thread_main() {
     }
 }
 
-void prepare(Block &block, size_t number, Cluster *cluster) {
+void prepare(Block &block, size_t number) {
     auto split = [](size_t at, Index3 size) {
         return Index3{unsigned(at % size.x), unsigned(at / size.x % size.y), unsigned(at / size.x / size.y)};
     };
     int threads = blockDim.x * blockDim.y * blockDim.z;
     block.index = split(number, gridDim);
-    block.cluster = cluster;
     block.alive = threads;
     if (!block.shared) block.shared = allocate_guarded(launch->shared_bytes);
     memset(block.shared, 0xff, launch->shared_bytes);
@@ -244,14 +225,11 @@ void run(const Launch &wanted) {
     sigaction(SIGSEGV, &handler, &before[0]);
     sigaction(SIGILL, &handler, &before[1]);
 
-    size_t count = size_t(gridDim.x) * gridDim.y * gridDim.z, together = wanted.cooperative ? count : wanted.cluster;
+    size_t count = size_t(gridDim.x) * gridDim.y * gridDim.z, together = wanted.cooperative ? count : 1;
     std::vector<Block> blocks(together);
-    std::vector<Cluster> clusters(together / wanted.cluster);
-    int cluster_threads = wanted.cluster * blockDim.x * blockDim.y * blockDim.z;
     for (size_t done = 0; done < count; done += together) {
         size_t first = reversed ? count - together - done : done;
-        for (size_t i = 0; i < clusters.size(); i++) clusters[i] = {&blocks[i * wanted.cluster], cluster_threads, {}};
-        for (size_t i = 0; i < together; i++) prepare(blocks[i], first + i, &clusters[i / wanted.cluster]);
+        for (size_t i = 0; i < together; i++) prepare(blocks[i], first + i);
         current = nullptr;
         block_in_place = nullptr;
         suspend(&host_stack);
@@ -280,20 +258,14 @@ void meet_warp(unsigned mask, void *record, void (*action)(void **)) {
     if (!conclude(*meeting, warp)) suspend();
 }
 
-int meet_block(int id, int threads, bool vote) {
+void meet_block(int id, int threads) {
     Barrier &barrier = current->block->barriers[id];
     barrier.of_all = threads == 0;
-    barrier.votes += vote;
-    wait_at(barrier, threads ? threads : current->block->alive);
-    return barrier.last_votes;
+    barrier.waiting.push_back(current);
+    if (int(barrier.waiting.size()) == (threads ? threads : current->block->alive)) release(barrier);
+    idle_pauses = 0;
+    suspend();
 }
-
-void arrive_at_barrier(int id, int threads) {
-    Barrier &barrier = current->block->barriers[id];
-    if (++barrier.arrived == threads) release(barrier);
-}
-
-void meet_cluster() { wait_at(current->block->cluster->barrier, current->block->cluster->alive); }
 
 void pause() {
     if (++idle_pauses > PAUSES_OF_A_HANG) fail("threads poll for something that never comes");
@@ -302,16 +274,6 @@ void pause() {
 }
 
 char *shared_memory() { return current->block->shared; }
-
-int cluster_size() { return launch->cluster; }
-
-void *in_block(const void *shared, int rank) {
-    size_t offset = static_cast<const char *>(shared) - shared_memory();
-    if (offset >= launch->shared_bytes || unsigned(rank) >= launch->cluster) fail("access outside the cluster's memory");
-    Block &other = current->block->cluster->blocks[rank];
-    if (!other.alive) fail("access to a block that has ended");
-    return other.shared + offset;
-}
 
 void start_copy(void *shared, const void *source, int bytes) {
     if ((uintptr_t(shared) | uintptr_t(source)) % bytes) fail("misaligned asynchronous copy");

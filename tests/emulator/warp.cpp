@@ -38,20 +38,19 @@ struct Matrices {
     bool transpose;
 };
 
-template <bool STORE> void move_matrices(void **records) {
+void deal_matrices(void **records) {
     const Matrices &first = of_lane<Matrices>(records, 0);
     char *fragments[32];
     for (int lane = 0; lane < 32; lane++) fragments[lane] = reinterpret_cast<char *>(of_lane<Matrices>(records, lane).fragment);
-    auto move = [](char *held, char *stored, int bytes) { STORE ? memcpy(stored, held, bytes) : memcpy(held, stored, bytes); };
     for (int matrix = 0; matrix < first.count; matrix++) {
         for (int row = 0; row < 8; row++) {
             auto *stored = static_cast<char *>(of_lane<Matrices>(records, 8 * matrix + row).row);
             if (uintptr_t(stored) % 16) fail("misaligned matrix row");
             if (first.transpose)
                 for (int column = 0; column < 8; column++)
-                    move(fragments[4 * column + row / 2] + 4 * matrix + 2 * (row % 2), stored + 2 * column, 2);
+                    memcpy(fragments[4 * column + row / 2] + 4 * matrix + 2 * (row % 2), stored + 2 * column, 2);
             else
-                for (int pair = 0; pair < 4; pair++) move(fragments[4 * row + pair] + 4 * matrix, stored + 4 * pair, 4);
+                for (int pair = 0; pair < 4; pair++) memcpy(fragments[4 * row + pair] + 4 * matrix, stored + 4 * pair, 4);
         }
     }
 }
@@ -105,12 +104,7 @@ unsigned ballot(unsigned mask, bool vote) {
 
 void load_matrices(uint32_t *fragment, int count, bool transpose, const void *row) {
     Matrices record = {fragment, const_cast<void *>(row), count, transpose};
-    meet_warp(~0u, &record, move_matrices<false>);
-}
-
-void store_matrices(const uint32_t *fragment, int count, bool transpose, void *row) {
-    Matrices record = {const_cast<uint32_t *>(fragment), row, count, transpose};
-    meet_warp(~0u, &record, move_matrices<true>);
+    meet_warp(~0u, &record, deal_matrices);
 }
 
 void mma_bf16(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1) {

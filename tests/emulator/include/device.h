@@ -11,10 +11,7 @@
 #include "emulator.h"
 
 #define __device__
-#define __host__
 #define __forceinline__ inline
-#define __noinline__
-#define __constant__
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -70,13 +67,8 @@ template <class A, class B> constexpr std::common_type_t<A, B> min(A a, B b) { r
 template <class A, class B> constexpr std::common_type_t<A, B> max(A a, B b) { return a < b ? b : a; }
 
 inline void __syncthreads() { emulator::meet_block(0, 0); }
-inline int __syncthreads_count(int vote) { return emulator::meet_block(0, 0, vote); }
-inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
-inline int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }
 inline void __syncwarp(unsigned mask = ~0u) { emulator::meet_warp(mask, nullptr, nullptr); }
 inline void __threadfence() {}
-inline void __threadfence_block() {}
-inline void __nanosleep(unsigned) { emulator::pause(); }
 inline void __trap() { emulator::fail("trap"); }
 
 template <class T> T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
@@ -88,63 +80,21 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int flipped, int = 
 template <class T> T __shfl_up_sync(unsigned mask, T value, int by, int width = 32) {
     return emulator::shuffle_any(mask, value, emulator::lane() - (emulator::lane() % width >= by ? by : 0));
 }
-template <class T> T __shfl_down_sync(unsigned mask, T value, int by, int width = 32) {
-    return emulator::shuffle_any(mask, value, emulator::lane() + (emulator::lane() % width + by < width ? by : 0));
-}
 inline unsigned __ballot_sync(unsigned mask, int vote) { return emulator::ballot(mask, vote); }
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
-inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
-template <class T> T __reduce_add_sync(unsigned mask, T x) { return emulator::reduce(mask, x, [](T a, T b) { return a + b; }); }
-template <class T> T __reduce_min_sync(unsigned mask, T x) { return emulator::reduce(mask, x, min<T, T>); }
 template <class T> T __reduce_max_sync(unsigned mask, T x) { return emulator::reduce(mask, x, max<T, T>); }
 
-template <class T, class U> T atomicExch(T *at, U value) { return std::exchange(*at, T(value)); }
-template <class T, class U> T atomicAdd(T *at, U value) { return atomicExch(at, *at + value); }
-template <class T, class U> T atomicMin(T *at, U value) { return atomicExch(at, min(*at, value)); }
-template <class T, class U> T atomicMax(T *at, U value) { return atomicExch(at, max(*at, value)); }
-template <class T, class U> T atomicOr(T *at, U value) { return atomicExch(at, *at | value); }
-inline unsigned atomicInc(unsigned *at, unsigned last) { return atomicExch(at, *at >= last ? 0 : *at + 1); }
+inline unsigned atomicInc(unsigned *at, unsigned last) { return std::exchange(*at, *at >= last ? 0 : *at + 1); }
 
 template <class T> T __ldg(const T *at) { return *at; }
-template <class T> T __ldcg(const T *at) { return *at; }
-template <class T> T __ldcs(const T *at) { return *at; }
-template <class T> void __stcg(T *at, T value) { *at = value; }
 template <class T> void __stcs(T *at, T value) { *at = value; }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
-inline int __float2int_rn(float x) { return lrintf(x); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
-inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
-inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
-inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
-
-inline unsigned __brev(unsigned bits) {
-    unsigned reversed = 0;
-    for (int i = 0; i < 32; i++) reversed |= (bits >> i & 1) << (31 - i);
-    return reversed;
-}
-
-inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
-    unsigned picked = 0;
-    for (int i = 0; i < 4; i++) picked |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
-    return picked;
-}
 
 // The C library declares some of these names itself.
-#define __expf expf
 #define __logf logf
-#define __log2f log2f
 inline float __fdividef(float a, float b) { return a / b; }
-inline float __frcp_rn(float x) { return 1 / x; }
-inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
-inline float rsqrtf(float x) { return 1 / sqrtf(x); }
-inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
-// The volatile results keep these from being fused, as on a GPU.
-inline float __fmul_rn(float a, float b) { volatile float x = a * b; return x; }
-inline float __fadd_rn(float a, float b) { volatile float x = a + b; return x; }
-inline float __fsub_rn(float a, float b) { volatile float x = a - b; return x; }
-inline float __fdiv_rn(float a, float b) { return a / b; }
-inline void sincospif(float x, float *sine, float *cosine) { *sine = sin(M_PI * x), *cosine = cos(M_PI * x); }

@@ -15,17 +15,12 @@ namespace emulator {
 
 // Waits for the lanes in `mask`. The last to come calls `action` once, with each lane's `record` (null if absent).
 void meet_warp(unsigned mask, void *record, void (*action)(void **records));
-// `threads` of 0 means all of the block's that have not ended. Returns how many of them voted.
-int meet_block(int id, int threads, bool vote = false);
-void arrive_at_barrier(int id, int threads);
-void meet_cluster();
+// `threads` of 0 means all of the block's that have not ended.
+void meet_block(int id, int threads);
 // Lets the other threads run. A loop that polls memory must call this.
 void pause();
 
 char *shared_memory();
-int cluster_size();
-// The same place in the dynamic shared memory of another block of the cluster.
-void *in_block(const void *shared, int rank);
 
 // A copy lands only when it is waited for, and its target holds NaN until then. A null `source` gives zeros.
 void start_copy(void *shared, const void *source, int bytes);
@@ -35,7 +30,6 @@ void wait_for_copies(int pending);
 uint64_t shuffle(unsigned mask, uint64_t value, int source_lane);
 unsigned ballot(unsigned mask, bool vote);
 void load_matrices(uint32_t *fragment, int count, bool transpose, const void *row);
-void store_matrices(const uint32_t *fragment, int count, bool transpose, void *row);
 void mma_bf16(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1);
 void mma_tf32(float *sums, const uint32_t *a, uint32_t b0, uint32_t b1);
 
