@@ -45,9 +45,11 @@ impl Block<'_> {
     pub unsafe fn compute(&self, isa: Isa, wishes: &mut Wishes) {
         // SAFETY: the caller's promise is the same.
         unsafe {
-            match self.pairs {
-                false => dispatch!(isa, |simd| self.choose_width::<_, false>(simd, wishes)),
-                true => dispatch!(isa, |simd| self.choose_width::<_, true>(simd, wishes)),
+            match (self.pairs, isa) {
+                (false, _) => dispatch!(isa, |simd| self.choose_width::<_, false>(simd, wishes)),
+                #[cfg(target_arch = "x86_64")]
+                (true, Isa::Amx(_, unit)) => unit.compute(self, wishes),
+                (true, _) => dispatch!(isa, |simd| self.choose_width::<_, true>(simd, wishes)),
             }
         }
     }

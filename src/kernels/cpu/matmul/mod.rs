@@ -1,14 +1,18 @@
 //! Matrix products on one thread, with operands in f32 or bf16 and sums in f32.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod block;
 mod operands;
 
 use std::ops::Range;
 
+#[cfg(target_arch = "x86_64")]
+pub use self::amx::Amx;
 use self::block::{Block, Run};
 pub(super) use self::block::{WIDEST_PANEL, panel_width};
 pub use self::operands::Packed;
-use self::operands::{panels, stacked};
+use self::operands::{panels, stacked, transposed};
 use super::prefetch::Wishes;
 use super::{Element, Isa, Matrix, View, ViewMut};
 
@@ -34,7 +38,7 @@ pub struct Multiplier {
     panel_width: usize,
     wishes: Wishes,
     /// For the operands of a weight gradient.
-    scratch: [Matrix<f32>; 2],
+    scratch: [Matrix<f32>; 3],
 }
 
 impl Multiplier {
@@ -101,23 +105,22 @@ impl Multiplier {
 
     /// `sum += slopesᵀ × inputs`: the gradient of `[outputs, inputs]` weights.
     pub fn add_gradient<E: Element>(&mut self, slopes: View<E>, inputs: View<E>, mut sum: ViewMut<f32>) {
-        let [mut left, mut right] = std::mem::take(&mut self.scratch);
-        let (slopes, inputs) = (stacked(self.isa, slopes, &mut left), stacked(self.isa, inputs, &mut right));
         assert_eq!(slopes.height(), inputs.height());
         assert_eq!((sum.view().height(), sum.view().width()), (slopes.width(), inputs.width()));
+        let mut scratch = std::mem::take(&mut self.scratch);
+        let [left, turned, right] = &mut scratch;
+        let (slopes, inputs) = (stacked(self.isa, slopes, left), stacked(self.isa, inputs, right));
+        let (left, row_stride, left_step) = match transposed::<E>(self.isa, slopes, turned) {
+            Some(turned) => (turned.at(0, 0), turned.stride(), 1),
+            None => (slopes.at(0, 0), 1, slopes.stride()),
+        };
         for panel in panels(inputs.width(), self.panel_width) {
-            let run = Run {
-                left: slopes.at(0, 0),
-                row_stride: 1,
-                left_step: slopes.stride(),
-                right: inputs.at(0, panel.start),
-                right_step: inputs.stride(),
-                depth: inputs.height(),
-            };
+            let (right, right_step) = (inputs.at(0, panel.start), inputs.stride());
+            let run = Run { left, row_stride, left_step, right, right_step, depth: inputs.height() };
             // SAFETY: the assertions above hold the run to `slopes` and to one panel of `inputs`.
             unsafe { self.sum_runs::<E>([run].into_iter(), Start::Output, &mut sum, panel) };
         }
-        self.scratch = [left, right];
+        self.scratch = scratch;
     }
 
     /// Cuts long runs and joins short ones into blocks of [`BLOCK_DEPTH`].
@@ -177,6 +180,14 @@ mod tests {
     use crate::kernels::cpu::elementwise;
     use crate::random::Random;
 
+    fn instruction_sets() -> Vec<Isa> {
+        #[cfg(target_arch = "x86_64")]
+        if let Isa::Avx512Bf16(simd) = Isa::best() {
+            return [Isa::available(), vec![Isa::Amx(simd, Amx::Emulated)]].concat();
+        }
+        Isa::available()
+    }
+
     /// Small integers, so that every product is exact in both precisions.
     fn integers(random: &mut Random, len: usize) -> Vec<f32> {
         (0..len).map(|_| random.below(15) as f32 - 7.0).collect()
@@ -232,8 +243,8 @@ mod tests {
 
     #[test]
     fn products_are_exact_at_every_tile_height() {
-        for isa in Isa::available() {
-            for rows in (1..=17).chain([61]) {
+        for isa in instruction_sets() {
+            for rows in (1..=17).chain([33, 61]) {
                 check_products::<f32>(isa, rows);
                 check_products::<bf16>(isa, rows);
             }
@@ -242,7 +253,7 @@ mod tests {
 
     #[test]
     fn weight_gradients_are_exact_over_odd_and_long_tiles() {
-        for isa in Isa::available() {
+        for isa in instruction_sets() {
             for rows in [1, 2, 7, 128, 129, 259] {
                 check_gradient::<f32>(isa, rows);
                 check_gradient::<bf16>(isa, rows);

@@ -7,7 +7,7 @@ use super::block::{WIDEST_PANEL, panel_width};
 use crate::kernels::cpu::elementwise::{convert, elementwise};
 use crate::kernels::cpu::matrix::GRAIN;
 use crate::kernels::cpu::simd::Vector;
-use crate::kernels::cpu::{Element, Isa, Matrix, View, ViewMut};
+use crate::kernels::cpu::{Element, Isa, Matrix, View, ViewMut, padded};
 
 /// The ranges of columns that the matrix kernel takes at once.
 pub fn panels(columns: usize, width: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
@@ -96,10 +96,24 @@ impl<E: Element> Packed<E> {
     }
 }
 
-/// A tile as words for a sum over its rows: f32 where it lies, and bf16 rearranged into `scratch`.
+/// A tile as words for a sum over its rows: f32 where it lies, and bf16 rearranged into `scratch`. Rows of zeros fill
+/// that up to what a matrix unit takes at once.
 pub fn stacked<'a, E: Element>(isa: Isa, values: View<'a, E>, scratch: &'a mut Matrix<f32>) -> View<'a, f32> {
     values.cast().unwrap_or_else(|| {
-        pair_rows(isa, values, scratch.reshape(values.height().div_ceil(2), values.width()));
+        let mut words = scratch.reshape(padded(values.height()) / 2, values.width());
+        pair_rows(isa, values, words.take_rows(values.height().div_ceil(2)));
+        words.fill_zero();
         scratch.view()
     })
+}
+
+/// The transpose of [`stacked`] words, if the kernel for `E` cannot read them as they lie.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables, reason = "only AMX needs it"))]
+pub fn transposed<'a, E: Element>(isa: Isa, words: View<f32>, scratch: &'a mut Matrix<f32>) -> Option<View<'a, f32>> {
+    #[cfg(target_arch = "x86_64")]
+    if let (Isa::Amx(simd, _), 2) = (isa, E::PER_WORD) {
+        super::amx::transpose(simd, words, scratch.reshape(words.width(), words.height()));
+        return Some(scratch.view());
+    }
+    None
 }

@@ -14,6 +14,8 @@ use std::ops::{Add, Div, Mul, Sub};
 use bytemuck::Pod;
 use half::bf16;
 
+#[cfg(target_arch = "x86_64")]
+use super::matmul::Amx;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use x86::{Avx2, Avx512};
@@ -28,6 +30,9 @@ pub enum Isa {
     Avx512(Avx512<false>),
     #[cfg(target_arch = "x86_64")]
     Avx512Bf16(Avx512<true>),
+    /// The same vectors, beside a matrix unit.
+    #[cfg(target_arch = "x86_64")]
+    Amx(Avx512<true>, Amx),
 }
 
 /// `dispatch!(isa, |simd| body)` compiles `body` for each instruction set, and runs it on `isa`.
@@ -53,7 +58,7 @@ macro_rules! dispatch {
                 || $body,
             ),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512Bf16($simd) => Simd::enter(
+            Isa::Avx512Bf16($simd) | Isa::Amx($simd, _) => Simd::enter(
                 $simd,
                 #[inline(always)]
                 || $body,
@@ -74,6 +79,8 @@ impl Isa {
             Avx512::detect().map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
             Avx512::detect().map(Self::Avx512Bf16),
+            #[cfg(target_arch = "x86_64")]
+            Avx512::detect().zip(Amx::detect()).map(|(simd, unit)| Self::Amx(simd, unit)),
         ];
         candidates.into_iter().flatten().collect()
     }
@@ -86,7 +93,7 @@ impl Isa {
     pub fn has_bf16(self) -> bool {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512Bf16(_) => true,
+            Self::Avx512Bf16(_) | Self::Amx(..) => true,
             _ => false,
         }
     }

@@ -1,0 +1,140 @@
+//! Products of bf16 on AMX, the matrix unit of recent Xeons, whose vector instructions gain nothing from bf16.
+
+mod unit;
+
+use std::arch::x86_64::*;
+
+use self::unit::{Hardware, SIDE, Unit};
+use super::block::Block;
+use crate::kernels::cpu::prefetch::Wishes;
+use crate::kernels::cpu::simd::{Avx512, Simd};
+use crate::kernels::cpu::{View, ViewMut};
+
+/// The unit gets through a square in the time of so many steps of the vector kernel.
+const PREFETCH_STEPS: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Amx {
+    Hardware(Hardware),
+    #[cfg(test)]
+    Emulated,
+}
+
+impl Amx {
+    pub fn detect() -> Option<Self> {
+        Hardware::detect().map(Self::Hardware)
+    }
+
+    /// # Safety
+    /// As for [`Block::compute`].
+    pub(super) unsafe fn compute(self, block: &Block, wishes: &mut Wishes) {
+        assert!(block.runs.iter().all(|run| run.left_step == 1 && run.depth.is_multiple_of(SIDE)));
+        assert!(block.columns.is_multiple_of(2 * SIDE));
+        // SAFETY: the caller's promise is the same, and the block consists of whole squares.
+        unsafe {
+            match self {
+                Self::Hardware(unit) => sweep(unit, block, wishes),
+                #[cfg(test)]
+                Self::Emulated => sweep(unit::emulated::Emulated, block, wishes),
+            }
+        }
+    }
+}
+
+/// Registers 0 to 3 hold two by two squares of sums, 4 and 5 their rows of the left operand, and 6 and 7 their
+/// columns of the right.
+unsafe fn sweep(unit: impl Unit, block: &Block, wishes: &mut Wishes) {
+    for row in (0..block.rows).step_by(2 * SIDE) {
+        let [upper, lower] = [row, row + SIDE].map(|first| block.rows.saturating_sub(first).clamp(1, SIDE) as u8);
+        unit.configure([upper, upper, lower, lower, upper, lower, SIDE as u8, SIDE as u8]);
+        for column in (0..block.columns).step_by(2 * SIDE) {
+            // SAFETY: the promise of `compute` is passed on, and the registers end with the block's rows.
+            unsafe {
+                match row + SIDE < block.rows {
+                    true => squares::<true>(unit, block, (row, column), wishes),
+                    false => squares::<false>(unit, block, (row, column), wishes),
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn squares<const LOWER: bool>(
+    unit: impl Unit,
+    block: &Block,
+    (row, column): (usize, usize),
+    wishes: &mut Wishes,
+) {
+    let Block { runs, start, start_stride, out, out_stride, .. } = *block;
+    let depth: usize = runs.iter().map(|run| run.depth).sum();
+    let mut ahead = wishes.take(depth / SIDE * PREFETCH_STEPS, out.addr());
+    // SAFETY: all places lie in the block's rows and columns, which the caller of `compute` vouches for.
+    unsafe {
+        let (start, out) = (start.add(row * start_stride + column), out.add(row * out_stride + column));
+        unit.load::<0>(start, start_stride);
+        unit.load::<1>(start.add(SIDE), start_stride);
+        if LOWER {
+            unit.load::<2>(start.add(SIDE * start_stride), start_stride);
+            unit.load::<3>(start.add(SIDE * start_stride + SIDE), start_stride);
+        }
+        for run in runs {
+            for k in (0..run.depth).step_by(SIDE) {
+                let (left, right) =
+                    (run.left.add(row * run.row_stride + k), run.right.add(k * run.right_step + column));
+                unit.load::<4>(left, run.row_stride);
+                unit.load::<6>(right, run.right_step);
+                unit.multiply::<0, 4, 6>();
+                unit.load::<7>(right.add(SIDE), run.right_step);
+                unit.multiply::<1, 4, 7>();
+                if LOWER {
+                    unit.load::<5>(left.add(SIDE * run.row_stride), run.row_stride);
+                    unit.multiply::<2, 5, 6>();
+                    unit.multiply::<3, 5, 7>();
+                }
+                (0..PREFETCH_STEPS).for_each(|_| ahead.advance());
+            }
+        }
+        unit.store::<0>(out, out_stride);
+        unit.store::<1>(out.add(SIDE), out_stride);
+        if LOWER {
+            unit.store::<2>(out.add(SIDE * out_stride), out_stride);
+            unit.store::<3>(out.add(SIDE * out_stride + SIDE), out_stride);
+        }
+    }
+}
+
+/// Transposes whole squares, since the unit reads its left operand only along rows.
+pub fn transpose(simd: Avx512<true>, words: View<f32>, out: ViewMut<f32>) {
+    let out = out.into_view();
+    assert_eq!((out.height(), out.width()), (words.width(), words.height()));
+    assert!(words.height().is_multiple_of(SIDE) && words.width().is_multiple_of(SIDE));
+    // SAFETY: `simd` proves the instructions; both views have each square, and `out` was borrowed exclusively.
+    simd.enter(
+        #[inline(always)]
+        || unsafe {
+            let first_halves = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let second_halves = _mm512_add_epi32(first_halves, _mm512_set1_epi32(8));
+            for column in (0..words.width()).step_by(SIDE) {
+                for row in (0..words.height()).step_by(SIDE) {
+                    let mut square = [_mm512_setzero_ps(); SIDE];
+                    for (line, vector) in square.iter_mut().enumerate() {
+                        *vector = _mm512_loadu_ps(words.at(row + line, column));
+                    }
+                    // Each perfect shuffle rotates a word's index by one bit, so four of them swap its row and column.
+                    for _ in 0..4 {
+                        let before = square;
+                        for line in 0..SIDE / 2 {
+                            let (upper, lower) = (before[line], before[line + SIDE / 2]);
+                            square[2 * line] = _mm512_permutex2var_ps(upper, first_halves, lower);
+                            square[2 * line + 1] = _mm512_permutex2var_ps(upper, second_halves, lower);
+                        }
+                    }
+                    for (line, &vector) in square.iter().enumerate() {
+                        _mm512_storeu_ps(out.at(column + line, row).cast_mut(), vector);
+                    }
+                }
+            }
+        },
+    );
+}
