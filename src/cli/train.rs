@@ -128,7 +128,7 @@ impl Args {
             Ok::<_, anyhow::Error>(corpus)
         };
         let mut corpus = open(&self.inputs)?;
-        corpus.allow(&config.train)?;
+        corpus.check_augmentation(&config.train)?;
         let valid = if self.valid.is_empty() { corpus.hold_out() } else { Some(open(&self.valid)?) };
         let (seconds, held_out) = (corpus.seconds(), valid.as_ref().map_or(0.0, Corpus::seconds));
         let clips = format!("{} clip{}", corpus.clips.len(), if corpus.clips.len() == 1 { "" } else { "s" });

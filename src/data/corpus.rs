@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::dataset::{Dataset, Record, Samples};
 use super::given_mels::GivenMels;
-use super::ingest::{Engine, Ingest, OnProgress, Source, cannot_write, cores};
+use super::ingest::{Engine, Ingest, OnProgress, Source, cannot_write};
 use super::inputs::{self, Accept, Inputs, Kind, Skipped, check_names};
 use super::statistics::{mean_and_deviation, moments};
 use crate::config::MelConfig;
@@ -105,7 +105,12 @@ impl Corpus {
             let file = tempfile::tempfile_in(folder).map_err(|error| cannot_write(folder, &error))?;
             let ingest =
                 Ingest { recipe, strict: loading.strict, progress: loading.progress, folder, will_be_synced: false };
-            let notes = ingest.run(&loose, &inputs.skipped, &[Engine { gpu: None, threads: cores() }], &file)?;
+            let notes = ingest.run(
+                &loose,
+                &inputs.skipped,
+                &[Engine { gpu: None, threads: rayon::current_num_threads() }],
+                &file,
+            )?;
             (corpus.skipped, corpus.warnings, corpus.has_loose_audio) =
                 (notes.skipped, notes.warnings, !loose.is_empty());
             datasets.push(Dataset::just_written(&file, folder)?);

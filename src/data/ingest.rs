@@ -1,7 +1,6 @@
 //! Decoding clips and computing their mels, many at once, into a dataset file.
 
 use std::fs::File;
-use std::num::NonZero;
 use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -66,10 +65,6 @@ struct Worker<'a> {
     samples: Spool,
     mel: Spool,
     columns: Vec<f32>,
-}
-
-pub fn cores() -> usize {
-    thread::available_parallelism().map_or(1, NonZero::get)
 }
 
 pub fn cannot_write(folder: &Path, error: &io::Error) -> anyhow::Error {

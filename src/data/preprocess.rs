@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::corpus::{open_datasets, sources};
 use super::dataset::Dataset;
 use super::export::{self, Exports};
-use super::ingest::{Engine, Ingest, Notes, OnProgress, cannot_write, cores};
+use super::ingest::{Engine, Ingest, Notes, OnProgress, cannot_write};
 use super::inputs::{self, Accept, DATASET_FILE, Inputs, PARTIAL_DATASET, is_dataset, shown};
 use crate::config::{AudioConfig, MelConfig};
 use crate::device::Device;
@@ -55,7 +55,7 @@ impl Preprocessing<'_> {
 
     fn engine(&self, device: &Device) -> Result<Engine> {
         let gpu = (!matches!(device, Device::Cpu(_))).then(|| SharedExtractor::new(device, self.recipe, self.audio));
-        Ok(Engine { gpu: gpu.transpose()?, threads: cores().div_ceil(self.devices.len()) })
+        Ok(Engine { gpu: gpu.transpose()?, threads: rayon::current_num_threads().div_ceil(self.devices.len()) })
     }
 }
 

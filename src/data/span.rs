@@ -51,7 +51,7 @@ impl Span {
 
 impl Corpus {
     /// Refuses an augmentation that these clips cannot follow.
-    pub fn allow(&self, config: &TrainConfig) -> Result<()> {
+    pub fn check_augmentation(&self, config: &TrainConfig) -> Result<()> {
         if self.given.is_some() && config.speed_percent > 0.0 {
             let cause = "train.speed_percent changes the audio's timing, which the mels of --mels cannot follow";
             return Err(usage(cause, "add --set train.speed_percent=0"));

@@ -172,7 +172,7 @@ fn given_mels_replace_the_computed_ones_if_their_length_fits() -> Result<()> {
         assert!(
             louder.mel.host().iter().step_by(80).zip(expected).all(|(got, expected)| (got - expected).abs() < 1e-6)
         );
-        assert!(corpus.allow(&TrainConfig { speed_percent: 5.0, ..TrainConfig::default() }).is_err());
+        assert!(corpus.check_augmentation(&TrainConfig { speed_percent: 5.0, ..TrainConfig::default() }).is_err());
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,7 +10,7 @@ use std::process::Command;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::{Melwave, binary, in_checkout, melwave, write_tone};
+use crate::support::{Melwave, TINY, binary, in_checkout, melwave, write_tone};
 
 /// A scratch folder with three clips under `wavs`.
 fn scratch() -> TempDir {
@@ -132,6 +133,25 @@ fn a_killed_preprocess_is_no_dataset_and_can_be_run_again() {
     melwave(&folder).line("preprocess wavs --out set").ok();
     assert_eq!(fs::read_dir(folder.path().join("set")).unwrap().count(), 1);
     assert_eq!(melwave(&folder).line("preprocess set --out copy").json()["clips"], 3);
+}
+
+#[test]
+#[ignore = "writes 2.5 GB"]
+fn a_recording_of_three_hours_stays_out_of_the_heap() {
+    let folder = scratch();
+    let clip = fs::read(folder.path().join("wavs/a.wav")).unwrap();
+    let (header, half_second) = clip.split_at(40);
+    let mut long = File::create(folder.path().join("long.wav")).unwrap();
+    long.write_all(&[header, &[0xff; 4]].concat()).unwrap();
+    (0..3 * 7200).for_each(|_| long.write_all(&half_second[4..]).unwrap());
+    let train = format!("train set --out run --steps 20 {} --set model.layers=1 --set audio.bits=6", TINY.join(" "));
+    for command in ["preprocess long.wav --out set", &train, "eval run set"] {
+        let heap = melwave(&folder).line(command).line("--quiet --device-ids cpu").heap_mib();
+        println!("{command}: {heap} MiB");
+        // The mel alone is 284 MiB.
+        assert!((1..250).contains(&heap), "{command}: {heap} MiB");
+    }
+    assert_eq!(melwave(&folder).line("inspect set").json()["seconds"], 10800.0);
 }
 
 #[test]
