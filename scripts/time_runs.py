@@ -60,8 +60,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         dataset = Path(folder, "dataset")
-        preprocess = [args.melwave, "preprocess", args.audio, "--out", dataset, "--config", args.config, "--quiet"]
-        subprocess.run(preprocess, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command(args, "preprocess", args.audio, "--out", dataset), check=True, stdout=subprocess.DEVNULL)
         cases = {
             "bench train": lambda: rate(command(args, "bench", "train")),
             "train from audio": lambda: run_rate(args, args.audio),

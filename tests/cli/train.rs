@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 
 use crate::scene::{LSTM, Scene, WAVENET};
-use crate::support::{TINY, python, read_wav, write_tone};
+use crate::support::{TINY, in_checkout, number, python, read_wav, write_tone};
 
 #[test]
 fn a_run_learns_and_names_a_sample_to_play() {
@@ -91,6 +91,21 @@ fn init_takes_the_weights_shape_and_statistics_of_a_model() {
     scene.melwave("train other.wav --out tuned --init first").line(frozen).ok();
     assert!(scene.read("tuned/model.safetensors") == scene.read("first/model.safetensors"));
     assert!(scene.train("wider", "--init first --set=model.skip=64").fails(2).contains("model.skip"));
+}
+
+#[test]
+#[ignore = "slow"]
+fn starting_from_the_shipped_model_beats_starting_afresh() {
+    let mut files = fs::read_dir(in_checkout("models")).unwrap().map(|entry| entry.unwrap().path());
+    let shipped = files.find(|file| file.extension().is_some_and(|last| last == "safetensors")).unwrap();
+    let scene = Scene::new();
+    let train = |out: &str| scene.melwave("train --device-ids cpu --out").arg(out).arg(in_checkout("data/demo"));
+    let tuned = train("tuned").line("--steps=30 --batch-size=2 --set=train.segment_frames=4 --init").arg(shipped);
+    let tuned = tuned.line("--set=train.learning_rate=1e-3 --set=train.warmup_steps=10").json();
+    let fresh = train("fresh").line("--config tuned/config.toml --set=train.learning_rate=3e-3").json();
+    let [tuned, fresh] = [tuned, fresh].map(|result| number(&result["valid_nll"]));
+    println!("validation NLL after 30 steps: {tuned:.3} from the shipped model, {fresh:.3} afresh");
+    assert!(tuned < fresh - 0.3);
 }
 
 #[test]
