@@ -14,7 +14,10 @@ use serde_json::Value;
 
 use crate::config::MelConfig;
 use crate::data::inputs::{Accept, DATASET_FILE, Inputs, Kind, is_dataset, is_run};
+use crate::error::usage;
+use crate::report::metrics;
 use crate::report::visual::Picture;
+use crate::wording::shown;
 
 /// A label and what stands beside it.
 type Row = (&'static str, String);
@@ -38,6 +41,9 @@ pub fn explain(path: &Path, recipe: &MelConfig) -> Result<Explanation> {
     if is_run(path) {
         return run::explain(path);
     }
+    if let Some(folder) = path.parent().filter(|folder| path.ends_with(metrics::FILE_NAME) && is_run(folder)) {
+        return run::explain(folder);
+    }
     if path.extension().is_some_and(|extension| extension == "toml") {
         return model::explain_config(path);
     }
@@ -45,10 +51,19 @@ pub fn explain(path: &Path, recipe: &MelConfig) -> Result<Explanation> {
         return model::explain(path);
     }
     let mut inputs = Inputs::default();
-    inputs.add(path, Accept::AudioAndMels)?;
+    inputs.add(path, Accept::AudioAndMels).map_err(|error| point_to_run(path).unwrap_or(error))?;
     match inputs.files.as_slice() {
         [file] if file.path == path && file.kind == Kind::Mel => mel::explain(path, recipe),
         [file] if file.path == path => recordings::explain_file(path, recipe),
         _ => Ok(recordings::explain_all(path, &inputs, recipe)),
     }
+}
+
+/// For a folder such as `models`, which holds runs and no audio.
+fn point_to_run(folder: &Path) -> Option<anyhow::Error> {
+    let run = folder.read_dir().ok()?.flatten().map(|entry| entry.path()).filter(|path| is_run(path)).min()?;
+    Some(usage(
+        format!("{} holds runs, and no audio", shown(folder)),
+        format!("name one of them, such as {}", shown(&run)),
+    ))
 }

@@ -23,8 +23,12 @@ pub fn explain(folder: &Path) -> Result<Explanation> {
     });
 
     let (step, steps) = (metrics.iter().map(Metric::step).fold(saved, u64::max), config.train.steps);
-    let state = if saved >= steps { "finished".into() } else { format!("saved at step {saved}") };
-    let percent = (100.0 * step as f64 / steps as f64).floor();
+    let state = match saved {
+        0 => "no checkpoint yet".into(),
+        _ if saved >= steps => "finished".into(),
+        _ => format!("saved at step {saved}"),
+    };
+    let percent = (100.0 * step as f64 / steps as f64).floor().min(100.0);
     rows.push(("progress", format!("step {step} of {steps} ({percent}%), {state}")));
 
     let (mut training, mut validation) = (None, None);

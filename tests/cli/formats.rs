@@ -4,10 +4,11 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::process::Command;
 
 use hound::{SampleFormat, WavSpec, WavWriter};
 
-use crate::support::{TINY, in_checkout, melwave, number, write_tone};
+use crate::support::{Melwave, TINY, binary, in_checkout, melwave, number, write_tone};
 
 fn write_floats(path: &Path, rate: u32, channels: u16, samples: impl Iterator<Item = f32>) {
     let spec = WavSpec { channels, sample_rate: rate, bits_per_sample: 32, sample_format: SampleFormat::Float };
@@ -127,4 +128,22 @@ fn real_speech_of_mixed_rates_trains_with_the_right_warnings() {
     assert!(stderr.contains("clipping in 2 of 12") && stderr.contains("lower rate in 10 of 12"), "{stderr}");
     let clean = melwave("../shared/speech").line("inspect ljspeech").json();
     assert_eq!((&clean["clips"], &clean["problems"]), (&236.into(), &serde_json::json!([])));
+}
+
+/// An hour is 300 MiB of samples at the recipe's rate.
+#[test]
+#[ignore = "takes half a minute"]
+fn a_long_recording_needs_less_heap_than_its_samples() {
+    let folder = tempfile::tempdir().unwrap();
+    write_floats(&folder.path().join("hour.wav"), 2_000, 1, noise(3_600 * 2_000));
+    let within_200_mib = |line: &str| {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "ulimit -d 204800 && exec \"$0\" \"$@\""]).arg(binary());
+        shell.env("RAYON_NUM_THREADS", "2").current_dir(&folder);
+        Melwave(shell).line(line)
+    };
+    assert_eq!(within_200_mib("preprocess hour.wav --out set").json()["seconds"], 3_600.0);
+    let smallest = "--set model.layers=1 --set audio.bits=6";
+    within_200_mib("train hour.wav --out run --steps 2").args(TINY).line(smallest).ok();
+    assert_eq!(within_200_mib("eval run set").json()["samples"], 3_600 * 22_050 / 256 * 256);
 }

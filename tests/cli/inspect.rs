@@ -76,6 +76,7 @@ fn models_and_runs_are_explained() {
     let (run, text) = inspect(&folder, "run");
     has(&run, json!({ "kind": "run", "step": 2, "steps": 2, "finished": true, "parameters": model["parameters"] }));
     assert!(text.contains("step 2 of 2 (100%), finished"), "{text}");
+    assert_eq!(inspect(&folder, "run/metrics.jsonl").0, run);
     let best = run["best"]["checkpoint"].as_str().unwrap();
     has(&inspect(&folder, best).0, json!({ "kind": "checkpoint", "step": run["best"]["step"] }));
 
@@ -92,6 +93,9 @@ fn mistakes_get_a_cause_and_a_remedy() {
         fs::write(folder.path().join(name), "nothing of the kind").unwrap();
         assert!(melwave(&folder).args(["inspect", name]).fails(1).contains(name));
     }
+    fs::create_dir_all(folder.path().join("models/voice/checkpoints")).unwrap();
+    fs::write(folder.path().join("models/voice/config.toml"), "").unwrap();
+    assert!(melwave(&folder).line("inspect models").fails(2).contains("such as models/voice"));
     assert!(melwave(&folder).line("inspect gone").fails(2).contains("gone does not exist"));
     assert!(melwave(&folder).line("inspect a.wav --plot a.wav").fails(2).contains("does not end in .png"));
 }
