@@ -76,8 +76,8 @@ DEVICE float warp_maximum(float x) {
     return __int_as_float(flip(__reduce_max_sync(~0u, flip(__float_as_int(x)))));
 }
 
-// Warp w samples for the team's stream w. The logits come in pieces of four, and lane l takes pieces l, l + 32 and so on.
-// The output layer's rows are ordered so that those are neighbouring classes.
+// Warp w samples for the team's stream w. The logits come in pieces of four, and lane l takes pieces l, l + 32 and so
+// on. The output layer's rows are ordered so that those are neighbouring classes.
 struct Sampler {
     size_t place;
     bool real;

@@ -1,7 +1,7 @@
 // An LSTM as a pipeline, with each layer spread over several blocks.
 //
-// The gates of a group of 8 units are two tiles. A warp holds one of them, over the layer's own last output or, above the
-// first layer, over the output below. Only the second product waits for the sample.
+// The gates of a group of 8 units are two tiles. A warp holds one of them, over the layer's own last output or, above
+// the first layer, over the output below. Only the second product waits for the sample.
 #include "pipeline.cuh"
 
 // Which tile a warp holds. pipeline.rs counts the same blocks.
@@ -37,7 +37,8 @@ DEVICE void run_layer(const Job &job, const Pipeline &pipeline) {
     unsigned *previous = arena.take<unsigned>(STREAMS);
     Corner *shares = arena.take<Corner>(THREADS) + threadIdx.x;
     const HeldTile weights(pipeline.weights, seat.first_chunk(job), width);
-    const Corner bias = seat.layer ? for_both_streams(load_rows(job.biases + (seat.layer - 1) * 4 * width, seat.tile)) : Corner{};
+    const Corner bias =
+        seat.layer ? for_both_streams(load_rows(job.biases + (seat.layer - 1) * 4 * width, seat.tile)) : Corner{};
 
     for_each_turn(job, times + 1, [&](int time, int team) {
         const Post post(job, pipeline, team, time);

@@ -26,7 +26,9 @@ DEVICE Corner relu(Corner x) {
     return x;
 }
 
-DEVICE float2 load_rows(const float *vector, int tile) { return __ldg(reinterpret_cast<const float2 *>(vector + first_row(tile))); }
+DEVICE float2 load_rows(const float *vector, int tile) {
+    return __ldg(reinterpret_cast<const float2 *>(vector + first_row(tile)));
+}
 
 // One vector for each stream, as [chunk][stream][64 bytes].
 template <class T> struct Vectors {
@@ -42,7 +44,8 @@ template <class T> struct Vectors {
     DEVICE void store(int tile, Corner values) const {
         for (int i = 0; i < 2; i++) {
             T *target = at(first_stream() + i, first_row(tile));
-            if constexpr (sizeof(T) == 2) *reinterpret_cast<__nv_bfloat162 *>(target) = __float22bfloat162_rn(values.of[i]);
+            if constexpr (sizeof(T) == 2)
+                *reinterpret_cast<__nv_bfloat162 *>(target) = __float22bfloat162_rn(values.of[i]);
             else *reinterpret_cast<float2 *>(target) = values.of[i];
         }
     }

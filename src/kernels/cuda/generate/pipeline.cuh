@@ -10,7 +10,9 @@ constexpr int MOST_INPUTS = 640;
 struct Chunk {
     uint4 first, second;
 
-    DEVICE static Chunk at(const uint4 *tiles, int index) { return {tiles[64 * index + lane()], tiles[64 * index + 32 + lane()]}; }
+    DEVICE static Chunk at(const uint4 *tiles, int index) {
+        return {tiles[64 * index + lane()], tiles[64 * index + 32 + lane()]};
+    }
     DEVICE void add_to(TileSums<bf16> &sums, uint4 piece) const { sums.add(first, second, piece); }
 };
 
@@ -42,7 +44,8 @@ struct HeldTile {
 
     DEVICE HeldTile(const uint4 *tiles, int first_chunk, int width) {
 #pragma unroll
-        for (int chunk = 0; chunk < MOST_CHUNKS; chunk++) chunks[chunk] = Chunk::at(tiles, first_chunk + min(chunk, width / 32 - 1));
+        for (int chunk = 0; chunk < MOST_CHUNKS; chunk++)
+            chunks[chunk] = Chunk::at(tiles, first_chunk + min(chunk, width / 32 - 1));
     }
 
     DEVICE Corner multiply(const Inbox &inbox) const {
@@ -51,7 +54,8 @@ struct HeldTile {
         for (int start = 0; start < MOST_CHUNKS; start += AT_ONCE) {
             if (32 * start >= inbox.width) break;
 #pragma unroll
-            for (int chunk = start; chunk < start + AT_ONCE; chunk++) chunks[chunk].add_to(sums[chunk % 2], inbox.pieces[32 * chunk + lane()]);
+            for (int chunk = start; chunk < start + AT_ONCE; chunk++)
+                chunks[chunk].add_to(sums[chunk % 2], inbox.pieces[32 * chunk + lane()]);
         }
         Corner total = sums[0].total() + sums[1].total();
         for (float2 &rows : total.of) rows = make_float2(rows.x * GROW, rows.y * GROW);
@@ -66,7 +70,8 @@ DEVICE unsigned sample(const Job &job, const Pipeline &pipeline, int team, int t
     box.pieces += warp() * pieces;
     return Sampler(job, team, time).choose(job, [&](auto &own) {
         constexpr int OWN_PIECES = sizeof own / sizeof(uint4);
-        const Pieces<OWN_PIECES> received = box.receive<OWN_PIECES>(lane(), 32, OWN_PIECES == 1 ? pieces : 32 * OWN_PIECES);
+        const Pieces<OWN_PIECES> received =
+            box.receive<OWN_PIECES>(lane(), 32, OWN_PIECES == 1 ? pieces : 32 * OWN_PIECES);
 #pragma unroll
         for (int i = 0; i < 4 * OWN_PIECES; i++) own[i] = received.value(i);
     });
@@ -76,23 +81,27 @@ DEVICE unsigned sample(const Job &job, const Pipeline &pipeline, int team, int t
 DEVICE void run_head(const Job &job, const Pipeline &pipeline) {
     const int hidden_tiles = job.head / TILE, hidden_blocks = (hidden_tiles + WARPS - 1) / WARPS;
     const int block = blockIdx.x - pipeline.layer_blocks, layer = block >= hidden_blocks;
-    const int tiles = layer ? job.classes / TILE : hidden_tiles, tile = (block - layer * hidden_blocks) * WARPS + warp();
+    const int tiles = layer ? job.classes / TILE : hidden_tiles;
+    const int tile = (block - layer * hidden_blocks) * WARPS + warp();
     const int stored_tile = min(tile, tiles - 1);
     Arena arena;
     const Inbox inbox(arena, layer ? job.head : pipeline.head_inputs);
-    const HeldTile weights(pipeline.head_weights, (layer * hidden_tiles * pipeline.head_inputs + stored_tile * inbox.width) / 32, inbox.width);
+    const HeldTile weights(pipeline.head_weights,
+                           (layer * hidden_tiles * pipeline.head_inputs + stored_tile * inbox.width) / 32, inbox.width);
     const Corner bias = for_both_streams(load_rows(pipeline.head_biases + layer * job.head, stored_tile));
 
     for_each_turn(job, job.frames * job.hop, [&](int time, int team) {
         const Post post(job, pipeline, team, time);
         inbox.fill(post.head_input(layer));
         const Corner total = weights.multiply(inbox) + bias;
-        if (tile < tiles) layer ? post.logits().send_rows(tile, job.classes, total) : post.head_input(1).send_vectors(tile, relu(total));
+        if (tile < tiles && layer) post.logits().send_rows(tile, job.classes, total);
+        else if (tile < tiles) post.head_input(1).send_vectors(tile, relu(total));
         __syncthreads();
     });
 }
 
-#define PIPELINE(NAME, ...)                                                                                                             \
-    extern "C" __global__ void __launch_bounds__(THREADS, 1) NAME(const __grid_constant__ Job job, const __grid_constant__ Pipeline pipeline) { \
-        blockIdx.x < pipeline.layer_blocks ? __VA_ARGS__(job, pipeline) : run_head(job, pipeline);                                      \
+#define PIPELINE(NAME, ...)                                                                        \
+    extern "C" __global__ void __launch_bounds__(THREADS, 1)                                       \
+        NAME(const __grid_constant__ Job job, const __grid_constant__ Pipeline pipeline) {         \
+        blockIdx.x < pipeline.layer_blocks ? __VA_ARGS__(job, pipeline) : run_head(job, pipeline); \
     }

@@ -7,9 +7,13 @@
 template <int N> struct Pieces {
     uint32_t words[4 * N];
 
-    DEVICE uint4 operator[](int i) const { return make_uint4(words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]); }
+    DEVICE uint4 operator[](int i) const {
+        return make_uint4(words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]);
+    }
     DEVICE float value(int word) const { return __uint_as_float(words[word]) * GROW; }
-    DEVICE Corner corner(int i) const { return {{{value(4 * i), value(4 * i + 1)}, {value(4 * i + 2), value(4 * i + 3)}}}; }
+    DEVICE Corner corner(int i) const {
+        return {{{value(4 * i), value(4 * i + 1)}, {value(4 * i + 2), value(4 * i + 3)}}};
+    }
 };
 
 struct Box {
@@ -20,13 +24,15 @@ struct Box {
 
     // To the same lane of another block.
     DEVICE void send_corner(int tile, Corner values) const {
-        store_relaxed(pieces + 32 * tile + lane(), make_uint4(word(values.of[0].x), word(values.of[0].y), word(values.of[1].x), word(values.of[1].y)));
+        store_relaxed(pieces + 32 * tile + lane(), make_uint4(word(values.of[0].x), word(values.of[0].y),
+                                                              word(values.of[1].x), word(values.of[1].y)));
     }
 
     // Laid out as `Vectors<bf16>`. They stay shrunk, so whoever multiplies them grows the sums.
     DEVICE void send_pair(int stream, int row, float2 values) const {
         __nv_bfloat162 pair = __floats2bfloat162_rn(values.x * SHRINK, values.y * SHRINK);
-        store_relaxed(&pieces->x + Vectors<bf16>::index(stream, row) / 2, marked(reinterpret_cast<uint32_t &>(pair), mark));
+        store_relaxed(&pieces->x + Vectors<bf16>::index(stream, row) / 2,
+                      marked(reinterpret_cast<uint32_t &>(pair), mark));
     }
 
     DEVICE void send_vectors(int tile, Corner values) const {
@@ -37,7 +43,8 @@ struct Box {
     DEVICE void send_halved(int tile, float2 values) const {
         const int odd = lane() / 4 % 2;
         const float other = __shfl_xor_sync(~0u, odd ? values.x : values.y, 4);
-        send_pair(first_stream() + odd, first_row(tile) / 2 - odd, odd ? make_float2(other, values.y) : make_float2(values.x, other));
+        send_pair(first_stream() + odd, first_row(tile) / 2 - odd,
+                  odd ? make_float2(other, values.y) : make_float2(values.x, other));
     }
 
     // As f32 [stream][row].
@@ -70,7 +77,9 @@ struct Box {
         return seen;
     }
 
-    template <int N> DEVICE Pieces<N> receive(int first, int step, int end) const { return await(peek<N>(first, step, end), first, step, end); }
+    template <int N> DEVICE Pieces<N> receive(int first, int step, int end) const {
+        return await(peek<N>(first, step, end), first, step, end);
+    }
 };
 
 // Laid out as `Parameters` in pipeline.rs.
@@ -91,13 +100,16 @@ struct Post {
     uint32_t mark;
 
     DEVICE Post(const Job &job, const Pipeline &pipeline, int team, int time)
-        : job(job), start(pipeline.boxes + size_t(2 * team + (time & 1)) * pipeline.post_pieces), mark(mark_of_use(time >> 1)) {}
+        : job(job), start(pipeline.boxes + size_t(2 * team + (time & 1)) * pipeline.post_pieces),
+          mark(mark_of_use(time >> 1)) {}
 
     DEVICE Box logits() const { return {start, mark}; }
     DEVICE Box head_input(int layer) const { return {start + 2 * job.classes + (layer ? 0 : job.head), mark}; }
 
     // A WaveNet's residual stream and skip sum, on their way out of a block of layers.
-    DEVICE Box residual(int block) const { return {head_input(0).pieces + job.skip + 2 * block * (job.width + job.skip), mark}; }
+    DEVICE Box residual(int block) const {
+        return {head_input(0).pieces + job.skip + 2 * block * (job.width + job.skip), mark};
+    }
     DEVICE Box skip(int block) const { return {residual(block).pieces + 2 * job.width, mark}; }
 
     // An LSTM layer's output. The last one's is the head's input.

@@ -1,5 +1,6 @@
-// Steppers for any shape. A block generates 8 streams alone, reading all the weights from the L2 cache for every sample.
-// Each warp's weights lie in the order in which it uses them, so they are copied far ahead, across layers and samples.
+// Steppers for any shape. A block generates 8 streams alone, reading all the weights from the L2 cache for every
+// sample. Each warp's weights lie in the order in which it uses them, so they are copied far ahead, across layers and
+// samples.
 #include "job.cuh"
 
 // As in streamed.rs.
@@ -78,12 +79,14 @@ template <class T> struct Head {
         for (int tile = warp(); tile < job.classes / TILE; tile += WARPS) {
             Corner bias = for_both_streams(load_rows(biases + job.head, tile));
             Corner total = feed.multiply(hidden, job.head) + bias;
-            for (int i = 0; i < 2; i++) *reinterpret_cast<float2 *>(logits_of(job, first_stream() + i) + first_row(tile)) = total.of[i];
+            for (int i = 0; i < 2; i++)
+                *reinterpret_cast<float2 *>(logits_of(job, first_stream() + i) + first_row(tile)) = total.of[i];
         }
         __syncthreads();
         unsigned chosen = sampler.choose(job, [&](auto &own) {
 #pragma unroll
-            for (int i = 0; i < sizeof own / sizeof(float); i++) own[i] = logits_of(job, warp())[(i / 4 * 128 + 4 * lane() & job.classes - 1) + i % 4];
+            for (int i = 0; i < sizeof own / sizeof(float); i++)
+                own[i] = logits_of(job, warp())[(i / 4 * 128 + 4 * lane() & job.classes - 1) + i % 4];
         });
         if (lane() == 0) previous[warp()] = chosen;
         __syncthreads();
@@ -182,7 +185,8 @@ template <class T> DEVICE void lstm(const Job &job, const Streamed &streamed) {
             }
             __syncthreads();
             copy_pieces(history + layer * pieces, output.pieces, pieces);
-            copy_pieces(earlier.pieces, job.layers == 1 ? output.pieces : history + (layer + 1) % job.layers * pieces, pieces);
+            copy_pieces(earlier.pieces, job.layers == 1 ? output.pieces : history + (layer + 1) % job.layers * pieces,
+                        pieces);
             Vectors<T> spare = below;
             below = output;
             output = spare;
@@ -193,9 +197,10 @@ template <class T> DEVICE void lstm(const Job &job, const Streamed &streamed) {
     head.finish(job);
 }
 
-#define STEPPER(name, body)                                                                                                    \
-    extern "C" __global__ void __launch_bounds__(THREADS, 1) name(Job job, const __grid_constant__ Streamed streamed) {        \
-        body(job, streamed);                                                                                                   \
+#define STEPPER(name, body)                                        \
+    extern "C" __global__ void __launch_bounds__(THREADS, 1)       \
+        name(Job job, const __grid_constant__ Streamed streamed) { \
+        body(job, streamed);                                       \
     }
 STEPPER(wavenet_bf16, wavenet<bf16>)
 STEPPER(wavenet_f32, wavenet<float>)

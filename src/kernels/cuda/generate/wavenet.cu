@@ -30,36 +30,45 @@ template <int WIDTH, int MOST> struct Layers {
     DEVICE int clamped(int layer) const { return max(min(layer, count - 1), 0); }
 
     DEVICE Layers(const Job &job, const Pipeline &pipeline, Arena &arena) : job(job) {
-        auto first_of = [&](int block) { return max(block * (job.layers + pipeline.spared_layers) / pipeline.layer_blocks - pipeline.spared_layers, 0); };
+        const int spared = pipeline.spared_layers, shares = job.layers + spared;
+        auto first_of = [&](int block) { return max(block * shares / pipeline.layer_blocks - spared, 0); };
         first = first_of(blockIdx.x), count = first_of(blockIdx.x + 1) - first;
         constexpr int TILE_PIECES = 64 * CHUNKS;
         rings = arena.take<uint2>(8);
-        older_weights = arena.take<uint4>(count * GATE_TILES * TILE_PIECES), skip_weights = arena.take<uint4>(count * skip_tiles() * TILE_PIECES);
+        older_weights = arena.take<uint4>(count * GATE_TILES * TILE_PIECES);
+        skip_weights = arena.take<uint4>(count * skip_tiles() * TILE_PIECES);
         inputs = arena.take<uint4>(count * WIDTH), gated = arena.take<uint4>(count * WIDTH);
         handover = arena.take<Corner>(32 * RESIDUAL_TILES) + 32 * residual_tile() + lane();
         if (threadIdx.x < count) rings[threadIdx.x] = Rings<bf16>(job, 0).place(first + threadIdx.x);
-        auto gate_of = [&](int layer) { return pipeline.weights + size_t(first + clamped(layer)) * (2 * GATE_TILES + RESIDUAL_TILES + skip_tiles()) * TILE_PIECES; };
+        auto gate_of = [&](int layer) {
+            return pipeline.weights +
+                   size_t(first + clamped(layer)) * (2 * GATE_TILES + RESIDUAL_TILES + skip_tiles()) * TILE_PIECES;
+        };
         auto outputs_of = [&](int layer) { return gate_of(layer) + 2 * GATE_TILES * TILE_PIECES; };
 #pragma unroll
         for (int own = 0; own < OWN_RESIDUALS; own++) {
             const int layer = own * SHIFTS + shift();
             biases[own] = load_rows(job.biases + (first + clamped(layer)) * (WIDTH + job.skip), residual_tile());
 #pragma unroll
-            for (int chunk = 0; chunk < CHUNKS; chunk++) residuals[own][chunk] = Chunk::at(outputs_of(layer), residual_tile() * CHUNKS + chunk);
+            for (int chunk = 0; chunk < CHUNKS; chunk++)
+                residuals[own][chunk] = Chunk::at(outputs_of(layer), residual_tile() * CHUNKS + chunk);
         }
 #pragma unroll
         for (int layer = 0; layer < MOST; layer++) {
             const uint4 *gate = gate_of(layer), *outputs = outputs_of(layer);
 #pragma unroll
             for (int i = 0; i < OWN_GATES * CHUNKS; i++)
-                gates[layer][i / CHUNKS][i % CHUNKS] = Chunk::at(gate, (2 * gate_tile(i / CHUNKS) + 1) * CHUNKS + i % CHUNKS);
+                gates[layer][i / CHUNKS][i % CHUNKS] =
+                    Chunk::at(gate, (2 * gate_tile(i / CHUNKS) + 1) * CHUNKS + i % CHUNKS);
             if (layer >= count) continue;
 #pragma unroll 1
             for (int i = threadIdx.x; i < GATE_TILES * TILE_PIECES; i += THREADS)
-                copy_async(older_weights + layer * GATE_TILES * TILE_PIECES + i, gate + i + i / TILE_PIECES * TILE_PIECES);
+                copy_async(older_weights + layer * GATE_TILES * TILE_PIECES + i,
+                           gate + i + i / TILE_PIECES * TILE_PIECES);
 #pragma unroll 1
             for (int i = threadIdx.x; i < skip_tiles() * TILE_PIECES; i += THREADS)
-                copy_async(skip_weights + layer * skip_tiles() * TILE_PIECES + i, outputs + RESIDUAL_TILES * TILE_PIECES + i);
+                copy_async(skip_weights + layer * skip_tiles() * TILE_PIECES + i,
+                           outputs + RESIDUAL_TILES * TILE_PIECES + i);
         }
         commit_copies();
         wait_for_copies<0>();
@@ -77,10 +86,12 @@ template <int WIDTH, int MOST> struct Layers {
 #pragma unroll
         for (int layer = 0; layer < MOST; layer++) {
 #pragma unroll
-            for (int chunk = 0; chunk < CHUNKS; chunk++) older[layer][chunk] = ring_entry(history, clamped(layer), time)[32 * chunk + lane()];
+            for (int chunk = 0; chunk < CHUNKS; chunk++)
+                older[layer][chunk] = ring_entry(history, clamped(layer), time)[32 * chunk + lane()];
 #pragma unroll
             for (int own = 0; own < OWN_GATES; own++)
-                starts[layer][own] = conditioning.blend(conditioning.load((first + clamped(layer)) * GATE_TILES + gate_tile(own)));
+                starts[layer][own] =
+                    conditioning.blend(conditioning.load((first + clamped(layer)) * GATE_TILES + gate_tile(own)));
         }
 #pragma unroll
         for (int i = 0; i < MOST * OWN_GATES; i++) {
@@ -88,7 +99,8 @@ template <int WIDTH, int MOST> struct Layers {
             TileSums<bf16> sums(starts[layer][own]);
 #pragma unroll
             for (int chunk = 0; chunk < CHUNKS; chunk++)
-                Chunk::at(older_weights, (clamped(layer) * GATE_TILES + gate_tile(own)) * CHUNKS + chunk).add_to(sums, older[layer][chunk]);
+                Chunk::at(older_weights, (clamped(layer) * GATE_TILES + gate_tile(own)) * CHUNKS + chunk)
+                    .add_to(sums, older[layer][chunk]);
             starts[layer][own] = sums.total();
         }
     }
@@ -106,11 +118,13 @@ template <int WIDTH, int MOST> struct Layers {
             on_duty = shift() == layer % SHIFTS;
             Corner totals[OWN_GATES];
 #pragma unroll
-            for (int own = 0; own < OWN_GATES; own++) totals[own] = multiply(starts[layer][own], gates[layer][own], input);
+            for (int own = 0; own < OWN_GATES; own++)
+                totals[own] = multiply(starts[layer][own], gates[layer][own], input);
             if (SHIFTS > 1) x = *handover;
 #pragma unroll
             for (int own = 0; own < OWN_GATES; own++)
-                if (GATE_TILES % WARPS == 0 || own * WARPS + warp() < GATE_TILES) store_gated(z, own * WARPS + warp(), totals[own]);
+                if (GATE_TILES % WARPS == 0 || own * WARPS + warp() < GATE_TILES)
+                    store_gated(z, own * WARPS + warp(), totals[own]);
             __syncthreads();
             if (on_duty) x = multiply(x + for_both_streams(biases[layer / SHIFTS]), residuals[layer / SHIFTS], z);
         }
@@ -137,13 +151,16 @@ template <int WIDTH, int MOST> struct Layers {
 #pragma unroll
                 for (int chunk = 0; chunk < CHUNKS; chunk++) {
                     uint4 piece = gated[layer * WIDTH + 32 * chunk + lane()];
-                    for (int i = 0; i < 2; i++) Chunk::at(skip_weights, (layer * skip_tiles() + start + i) * CHUNKS + chunk).add_to(sums[i], piece);
+                    for (int i = 0; i < 2; i++)
+                        Chunk::at(skip_weights, (layer * skip_tiles() + start + i) * CHUNKS + chunk)
+                            .add_to(sums[i], piece);
                 }
             }
             so_far = earlier.await(so_far, 32 * start + lane(), 32, end);
 #pragma unroll
             for (int i = 0; i < 2; i++) {
-                Corner total = sums[i].total() + (first ? so_far.corner(i) : for_both_streams(load_rows(job.biases + WIDTH, start + i)));
+                Corner total = sums[i].total() +
+                               (first ? so_far.corner(i) : for_both_streams(load_rows(job.biases + WIDTH, start + i)));
                 if (first + count == job.layers) post.head_input(0).send_vectors(start + i, relu(total));
                 else post.skip(blockIdx.x).send_corner(start + i, total);
             }
@@ -151,7 +168,8 @@ template <int WIDTH, int MOST> struct Layers {
     }
 
     DEVICE void remember(uint4 *history, int time) const {
-        for (int i = threadIdx.x; i < count * WIDTH; i += THREADS) ring_entry(history, i / WIDTH, time)[i % WIDTH] = inputs[i];
+        for (int i = threadIdx.x; i < count * WIDTH; i += THREADS)
+            ring_entry(history, i / WIDTH, time)[i % WIDTH] = inputs[i];
     }
 };
 

@@ -7,8 +7,8 @@ constexpr int SENDERS = 16;
 
 // Sends the shares of PLANES of the warp's slices. `gates` has, for each plane, the gradient of each lane's own gates.
 template <bool IS_FIRST, class T, int PLANES>
-DEVICE void send_slices(const Words<T, 8> (&gates)[PLANES][32], const OwnWeights<T, PLANES> &weights, const Mailbox<T> &mailbox,
-                        int first_slice, int first_plane, int planes) {
+DEVICE void send_slices(const Words<T, 8> (&gates)[PLANES][32], const OwnWeights<T, PLANES> &weights,
+                        const Mailbox<T> &mailbox, int first_slice, int first_plane, int planes) {
     float sums[PLANES][4] = {};
 #pragma unroll
     for (int plane = 0; plane < PLANES; plane++) {
@@ -16,14 +16,16 @@ DEVICE void send_slices(const Words<T, 8> (&gates)[PLANES][32], const OwnWeights
 #pragma unroll
         for (int i = 0; i < 2 * PLANES; i++) {
             int unit = i / PLANES, slice = i % PLANES;
-            multiply_tile(sums[slice], weights.template fragment<IS_FIRST>(first_slice, slice, 2 * plane + unit), own.at + unit * Words<T, 4>::COUNT);
+            multiply_tile(sums[slice], weights.template fragment<IS_FIRST>(first_slice, slice, 2 * plane + unit),
+                          own.at + unit * Words<T, 4>::COUNT);
         }
     }
 #pragma unroll
     for (int i = 0; i < 2 * PLANES; i++) {
         int plane = first_plane + i / 2 * 2 * WARPS + i % 2;
         const float *pair = sums[i / 2] + i % 2 * 2;
-        if (plane < planes) mailbox.send(plane * gridDim.x + blockIdx.x, pair_of<T>(pair[0] * SHRINK, pair[1] * SHRINK));
+        if (plane < planes)
+            mailbox.send(plane * gridDim.x + blockIdx.x, pair_of<T>(pair[0] * SHRINK, pair[1] * SHRINK));
     }
 }
 
@@ -32,7 +34,8 @@ template <class T> DEVICE float2 receive_gradient(const Mailbox<T> &mailbox, int
     float2 sum = make_float2(0, 0);
     for (int first = 0; first < gridDim.x; first += SENDERS) {
         Words<T, 2 * SENDERS> shares;
-        mailbox.template receive<SENDERS>(shares, plane * gridDim.x + first, gridDim.x - first, [](int i) { return i; });
+        mailbox.template receive<SENDERS>(shares, plane * gridDim.x + first, gridDim.x - first,
+                                          [](int i) { return i; });
 #pragma unroll
         for (int i = 0; i < SENDERS; i++) sum.x += shares.pair(i).x, sum.y += shares.pair(i).y;
     }
@@ -65,10 +68,12 @@ template <class T, int PLANES> DEVICE void backward(const Loop<T> &loop) {
             Words<T, 2> from_above{}, fading{}, through{};
             if (is_running) {
                 gates = own.gates(loop.gates, row);
-                from_above = own.pair(loop.output, row), fading = own.pair(loop.fading, row), through = own.pair(loop.through, row);
+                from_above = own.pair(loop.output, row), fading = own.pair(loop.fading, row);
+                through = own.pair(loop.through, row);
                 int soon = max(row - LOOKAHEAD, 0);
                 prefetch_to_l2(&own.gates(loop.gates, soon));
-                if (lane() % 4 < 3) prefetch_to_l2(&own.pair(lane() % 4 == 0 ? loop.output : lane() % 4 == 1 ? loop.fading : loop.through, soon));
+                const Matrix<T> &fetched = lane() % 4 == 0 ? loop.output : lane() % 4 == 1 ? loop.fading : loop.through;
+                if (lane() % 4 < 3) prefetch_to_l2(&own.pair(fetched, soon));
             }
             const float2 factors = dropout(loop, key, step, own.unit());
             float2 from_later = make_float2(0, 0);
@@ -80,9 +85,11 @@ template <class T, int PLANES> DEVICE void backward(const Loop<T> &loop) {
 #pragma unroll
                 for (int i = 0; i < 2; i++) {
                     auto of = [&](float2 pair) { return i ? pair.y : pair.x; };
-                    float h = fmaf(of(from_above.pair(0)), of(factors), of(from_later)), c = fmaf(h, of(through.pair(0)), c_gradient[i]);
+                    float h = fmaf(of(from_above.pair(0)), of(factors), of(from_later));
+                    float c = fmaf(h, of(through.pair(0)), c_gradient[i]);
                     float2 first = gates.pair(2 * i), second = gates.pair(2 * i + 1);
-                    gates.set_pair(2 * i, c * first.x, c * first.y), gates.set_pair(2 * i + 1, c * second.x, h * second.y);
+                    gates.set_pair(2 * i, c * first.x, c * first.y);
+                    gates.set_pair(2 * i + 1, c * second.x, h * second.y);
                     c_gradient[i] = fmaf(-c, of(fading.pair(0)), c);
                 }
                 shared_gates[mailbox.exchange % 2][own_warp][lane()] = gates;

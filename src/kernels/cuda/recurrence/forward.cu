@@ -1,5 +1,5 @@
-// One LSTM layer through time. Every block hears all of h. Each warp multiplies its slices of it with the weights of all
-// the block's gates, and the warps' shares meet in shared memory.
+// One LSTM layer through time. Every block hears all of h. Each warp multiplies its slices of it with the weights of
+// all the block's gates, and the warps' shares meet in shared memory.
 #include "activation.cuh"
 #include "team.cuh"
 
@@ -11,15 +11,17 @@ DEVICE int share_index(int item, int pair) {
 
 // Adds PLANES of the warp's slices. A plane has two tiles: its input and forget gates, then its cell and output gates.
 template <bool IS_FIRST, class T, int PLANES>
-DEVICE void add_slices(float (&sums)[2 * PLANES][4], const OwnWeights<T, PLANES> &weights, const Mailbox<T> &mailbox, int first_slice,
-                       int first_plane, int planes) {
+DEVICE void add_slices(float (&sums)[2 * PLANES][4], const OwnWeights<T, PLANES> &weights, const Mailbox<T> &mailbox,
+                       int first_slice, int first_plane, int planes) {
     Words<T, 4 * PLANES> h;
-    mailbox.template receive<2 * PLANES>(h, first_plane, planes - first_plane, [](int i) { return i / 2 * 2 * WARPS + i % 2; });
+    mailbox.template receive<2 * PLANES>(h, first_plane, planes - first_plane,
+                                         [](int i) { return i / 2 * 2 * WARPS + i % 2; });
 #pragma unroll
     for (int slice = 0; slice < PLANES; slice++) {
 #pragma unroll
         for (int tile = 0; tile < 2 * PLANES; tile++)
-            multiply_tile(sums[tile], weights.template fragment<IS_FIRST>(first_slice, slice, tile), h.at + slice * Words<T, 4>::COUNT);
+            multiply_tile(sums[tile], weights.template fragment<IS_FIRST>(first_slice, slice, tile),
+                          h.at + slice * Words<T, 4>::COUNT);
     }
 }
 
@@ -59,11 +61,13 @@ template <class T, int PLANES> DEVICE void forward(const Loop<T> &loop) {
 
     for (int index = blockIdx.y; index < loop.group_count; index += gridDim.y) {
         const Group &group = loop.groups[index];
-        const int steps = group.lengths[0], length = group.lengths[own.item_in_group], item = group.items[own.item_in_group];
+        const int steps = group.lengths[0], length = group.lengths[own.item_in_group];
+        const int item = group.items[own.item_in_group];
         const uint32_t key = loop.dropout_keys ? loop.dropout_keys[item] : 0;
         auto for_state = [&](auto visit) {
             for (int i = 0; i < 2; i++)
-                if (loop.state && own.exist && length && own.unit() + i < loop.hidden) visit(i, loop.state + size_t(item) * loop.state_pitch + own.unit() + i);
+                if (loop.state && own.exist && length && own.unit() + i < loop.hidden)
+                    visit(i, loop.state + size_t(item) * loop.state_pitch + own.unit() + i);
         };
         Cell<T> cells[2];
         for_state([&](int i, float *state) { cells[i].h = state[0], cells[i].c = state[loop.hidden]; });
@@ -84,7 +88,8 @@ template <class T, int PLANES> DEVICE void forward(const Loop<T> &loop) {
             for (int i = 0; i < 2 * PLANES; i++) {
                 int plane = i / 2, column = i % 2;
                 Words<T, 4> gates;
-                for (int tile = 0; tile < 2; tile++) gates.set_pair(tile, sums[2 * plane + tile][column], sums[2 * plane + tile][2 + column]);
+                for (int tile = 0; tile < 2; tile++)
+                    gates.set_pair(tile, sums[2 * plane + tile][column], sums[2 * plane + tile][2 + column]);
                 shares[own_warp][plane][2 * share_index(own_channel() + column, lane() / 8) + lane() / 4 % 2] = gates;
             }
             __syncthreads();
@@ -94,7 +99,8 @@ template <class T, int PLANES> DEVICE void forward(const Loop<T> &loop) {
                 float2 gates[4] = {drive.pair(0), drive.pair(1), drive.pair(2), drive.pair(3)};
 #pragma unroll
                 for (int from = 0; from < WARPS; from++) {
-                    Words<T, 8> share = reinterpret_cast<Words<T, 8> *>(shares[from][own_warp])[share_index(own.item_in_group, lane() % 4)];
+                    Words<T, 8> share = reinterpret_cast<Words<T, 8> *>(
+                        shares[from][own_warp])[share_index(own.item_in_group, lane() % 4)];
 #pragma unroll
                     for (int i = 0; i < 4; i++) gates[i].x += share.pair(i).x, gates[i].y += share.pair(i).y;
                 }

@@ -34,7 +34,8 @@ template <class T> DEVICE void reorder(const Reordering<T> &job) {
 template <class T> DEVICE void first_input(const Reordering<T> &job) {
     fill_rows(job, [&](uint32_t row, int plane) {
         const float *edge = job.edges + (size_t(job.time.frames[row / job.time.hop].edge) * job.out.planes + plane) * 8;
-        Eight values = load_eight(job.source.at(job.classes[row], plane)), start = load_eight(edge), end = load_eight(edge + job.out.planes * 8);
+        Eight values = load_eight(job.source.at(job.classes[row], plane));
+        Eight start = load_eight(edge), end = load_eight(edge + job.out.planes * 8);
         float part = float(row % job.time.hop) / job.time.hop;
 #pragma unroll
         for (int i = 0; i < 8; i++) values.at[i] += fmaf(part, end.at[i] - start.at[i], start.at[i]);

@@ -69,7 +69,8 @@ DEVICE void multiply_tile(float *sums, const Words<float, 8> &a, const uint32_t 
     for (int half = 0; half < 2; half++) {
         uint32_t a_high[4], a_low[4], b_high[2], b_low[2];
 #pragma unroll
-        for (int i = 0; i < 4; i++) split_tf32(__uint_as_float(a.at[4 * half + i % 2 * 2 + i / 2]), a_high[i], a_low[i]);
+        for (int i = 0; i < 4; i++)
+            split_tf32(__uint_as_float(a.at[4 * half + i % 2 * 2 + i / 2]), a_high[i], a_low[i]);
 #pragma unroll
         for (int i = 0; i < 2; i++) split_tf32(__uint_as_float(b[2 * half + i]), b_high[i], b_low[i]);
         mma_tf32(sums, a_low, b_high[0], b_high[1]);
@@ -105,7 +106,9 @@ template <class T> struct Mailbox {
     unsigned box_words, exchange = 0;
 
     // A slot has a pair for each lane.
-    DEVICE Mailbox(uint32_t *memory, int slots) : box_words(slots * SLOT) { boxes = memory + size_t(blockIdx.y) * 2 * box_words + lane(); }
+    DEVICE Mailbox(uint32_t *memory, int slots) : box_words(slots * SLOT) {
+        boxes = memory + size_t(blockIdx.y) * 2 * box_words + lane();
+    }
 
     DEVICE uint32_t *box() const { return boxes + exchange % 2 * box_words; }
     DEVICE uint32_t mark() const { return mark_of_use(exchange / 2); }
@@ -116,7 +119,8 @@ template <class T> struct Mailbox {
     }
 
     // Waits for pair i from slot `first + offset(i)`, or makes it zero if that offset is not below `limit`.
-    template <int N, class Offset> DEVICE void receive(Words<T, 2 * N> &pairs, int first, int limit, Offset offset) const {
+    template <int N, class Offset>
+    DEVICE void receive(Words<T, 2 * N> &pairs, int first, int limit, Offset offset) const {
         const uint32_t *source = box() + first * SLOT, expected = mark();
 #pragma unroll
         for (uint32_t &word : pairs.at) word = expected;
@@ -139,9 +143,13 @@ template <int PLANES> struct Cells {
     DEVICE Cells(int planes) : plane(blockIdx.x * PLANES + warp()) { exist = warp() < PLANES && plane < planes; }
 
     DEVICE int unit() const { return plane * 8 + own_channel(); }
-    template <class T> DEVICE Words<T, 2> &pair(const Matrix<T> &matrix, int row) const { return Words<T, 2>::in(matrix.at(row, plane) + own_channel()); }
+    template <class T> DEVICE Words<T, 2> &pair(const Matrix<T> &matrix, int row) const {
+        return Words<T, 2>::in(matrix.at(row, plane) + own_channel());
+    }
     // Input, forget, cell and output gate of the first unit, then of the second.
-    template <class T> DEVICE Words<T, 8> &gates(const Matrix<T> &matrix, int row) const { return Words<T, 8>::in(matrix.at(row, unit() / 2)); }
+    template <class T> DEVICE Words<T, 8> &gates(const Matrix<T> &matrix, int row) const {
+        return Words<T, 8>::in(matrix.at(row, unit() / 2));
+    }
 
     // The rows that pad a matrix after the last group's, shared among the teams.
     template <class T, class Visit> DEVICE void for_padding_rows(const Loop<T> &loop, Visit visit) const {
@@ -156,11 +164,19 @@ DEVICE int rows_at(int step, int length) { return __popc(__ballot_sync(~0u, step
 // What dropout multiplies a pair of outputs with.
 template <class T> DEVICE float2 dropout(const Loop<T> &loop, uint32_t key, int step, int unit) {
     if (!loop.dropout_keys) return make_float2(1, 1);
-    auto factor = [&](int unit) { return hash32(key, uint32_t(step) * loop.hidden + unit) < loop.dropout_threshold ? 0 : loop.dropout_scale; };
+    auto factor = [&](int unit) {
+        return hash32(key, uint32_t(step) * loop.hidden + unit) < loop.dropout_threshold ? 0 : loop.dropout_scale;
+    };
     return make_float2(factor(unit), factor(unit + 1));
 }
 
-#define LOOP_KERNEL(NAME, PLANES, SUFFIX, T) \
-    extern "C" __global__ void __launch_bounds__(THREADS, 1) NAME##_##PLANES##_##SUFFIX(const __grid_constant__ Loop<T> loop) { NAME<T, PLANES>(loop); }
-#define LOOP_KERNELS(NAME) \
-    LOOP_KERNEL(NAME, 2, bf16, bf16) LOOP_KERNEL(NAME, 5, bf16, bf16) LOOP_KERNEL(NAME, 2, f32, float) LOOP_KERNEL(NAME, 5, f32, float)
+#define LOOP_KERNEL(NAME, PLANES, SUFFIX, T)                               \
+    extern "C" __global__ void __launch_bounds__(THREADS, 1)               \
+        NAME##_##PLANES##_##SUFFIX(const __grid_constant__ Loop<T> loop) { \
+        NAME<T, PLANES>(loop);                                             \
+    }
+#define LOOP_KERNELS(NAME)           \
+    LOOP_KERNEL(NAME, 2, bf16, bf16) \
+    LOOP_KERNEL(NAME, 5, bf16, bf16) \
+    LOOP_KERNEL(NAME, 2, f32, float) \
+    LOOP_KERNEL(NAME, 5, f32, float)
