@@ -51,8 +51,6 @@ pub struct Launch {
     pub blocks: [usize; 3],
     pub threads: usize,
     pub shared_bytes: usize,
-    /// Blocks per cluster, along x. More than 1 needs Hopper code.
-    pub cluster: usize,
     /// All blocks run at once, so they may wait for each other.
     pub cooperative: bool,
     /// The kernel may start before the previous one ends, because it calls `wait_for_previous_kernel()`.
@@ -61,7 +59,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(blocks: usize, threads: usize) -> Self {
-        Self { blocks: [blocks, 1, 1], threads, shared_bytes: 0, cluster: 1, cooperative: false, early: false }
+        Self { blocks: [blocks, 1, 1], threads, shared_bytes: 0, cooperative: false, early: false }
     }
 
     /// At least one thread for each of `count` elements, starting early.
@@ -105,13 +103,6 @@ impl LoadedModule {
             let dynamic = shared_limit as i32 - attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
             driver::function::set_function_attribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)?;
             let hopper = attribute(CU_FUNC_ATTRIBUTE_PTX_VERSION)? >= 90;
-            if hopper {
-                driver::function::set_function_attribute(
-                    handle,
-                    CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
-                    1,
-                )?;
-            }
             Ok(Function { handle, hopper })
         }
     }
@@ -132,12 +123,10 @@ impl Kernel {
             return Ok(());
         }
         let wanted = [
-            (launch.early && self.is_hopper(), CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0]),
-            (launch.cooperative, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, [1, 0, 0]),
-            (launch.cluster > 1, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, [launch.cluster as u32, 1, 1]),
+            (launch.early && self.is_hopper(), CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION),
+            (launch.cooperative, CU_LAUNCH_ATTRIBUTE_COOPERATIVE),
         ];
-        let mut attributes: Vec<_> =
-            wanted.iter().filter(|(on, ..)| *on).map(|&(_, id, words)| attribute(id, words)).collect();
+        let mut attributes: Vec<_> = wanted.iter().filter(|(on, ..)| *on).map(|&(_, id)| switched_on(id)).collect();
         let [x, y, z] = launch.blocks.map(|count| count as u32);
         let config = sys::CUlaunchConfig {
             gridDimX: x,
@@ -160,9 +149,9 @@ impl Kernel {
     }
 }
 
-/// Each attribute used here is a union member of up to three 32-bit words.
-fn attribute(id: sys::CUlaunchAttributeID, words: [u32; 3]) -> sys::CUlaunchAttribute {
+/// Each attribute used here is a union member of one `int`.
+fn switched_on(id: sys::CUlaunchAttributeID) -> sys::CUlaunchAttribute {
     let mut pad = [0; 64];
-    pad[..12].copy_from_slice(bytemuck::cast_slice(&words));
+    pad[..4].copy_from_slice(bytemuck::cast_slice(&[1_i32]));
     sys::CUlaunchAttribute { id, pad: [0; 4], value: sys::CUlaunchAttributeValue { pad } }
 }

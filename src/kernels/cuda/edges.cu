@@ -44,15 +44,17 @@ template <class T> DEVICE void edge_gradient(Matrix<T> out, const Edge *edges, c
     if (channel >= channels) return;
     Edge edge = edges[blockIdx.x];
     auto read = [&](int frame, int piece) {
-        return frame < 0 ? make_float4(0, 0, 0, 0) : *reinterpret_cast<const float4 *>(moments + (size_t(frame) * pieces + piece) * channels + channel);
+        float4 value = *reinterpret_cast<const float4 *>(moments + (size_t(max(frame, 0)) * pieces + min(piece, pieces - 1)) * channels + channel);
+        return frame < 0 || piece >= pieces ? make_float4(0, 0, 0, 0) : value;
     };
-    float first = 0, second = 0, step = 1.0f / hop;
-#pragma unroll 4
-    for (int piece = 0; piece < pieces; piece++) {
-        float4 before = read(edge.frame_before, piece), after = read(edge.frame_after, piece);
-        float start = float(piece) / pieces;
-        first += after.x + start * (before.x - after.x) + step * (before.y - after.y);
-        second += after.z + start * (before.z - after.z) + step * (before.w - after.w);
+    float first = 0, second = 0, step = 1.0f / hop, share = 1.0f / pieces;
+    for (int batch = 0; batch < pieces; batch += 4) {
+#pragma unroll
+        for (int piece = batch; piece < batch + 4; piece++) {
+            float4 before = read(edge.frame_before, piece), after = read(edge.frame_after, piece);
+            first += after.x + piece * share * (before.x - after.x) + step * (before.y - after.y);
+            second += after.z + piece * share * (before.z - after.z) + step * (before.w - after.w);
+        }
     }
     store_pair(out.at(blockIdx.x, channel / 8) + channel % 8, first, second);
 }

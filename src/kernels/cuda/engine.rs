@@ -70,13 +70,14 @@ impl Tiling {
     }
 
     pub fn launch(self, kernel: &Kernel, blocks: [usize; 3]) -> Launch {
-        let stages = match self.0 {
-            128 => 3,
-            256 if !kernel.is_hopper() => 2,
-            _ => 4,
+        let (stages, right_stages) = match (self.0, kernel.is_hopper()) {
+            (128, true) => (3, 4),
+            (128, false) => (3, 3),
+            (256, false) => (2, 2),
+            _ => (4, 4),
         };
-        // The last 1024 bytes are the column of ones in `outer.cu`.
-        let shared_bytes = stages * (BLOCK_ROWS + self.0) * 128 + 1024;
+        // The 1024 bytes are the column of ones in `outer.cu`.
+        let shared_bytes = 128 * stages * BLOCK_ROWS + (128 * right_stages * self.0).max(128 * stages * self.0 + 1024);
         Launch { blocks, shared_bytes, early: true, ..Launch::new(0, BLOCK_THREADS) }
     }
 }

@@ -26,10 +26,13 @@ extern "C" __global__ void sum_into(float *target, const float *source, unsigned
     __shared__ bool is_last;
     wait_for_previous_kernel();
     double sum = 0;
-#pragma unroll 8
-    for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += SUM_BLOCKS * blockDim.x) {
-        double value = source[i];
-        sum += squares ? value * value : value;
+    const unsigned stride = SUM_BLOCKS * blockDim.x;
+    for (unsigned first = blockIdx.x * blockDim.x + threadIdx.x; first < count; first += 8 * stride) {
+        float values[8];
+#pragma unroll
+        for (int i = 0; i < 8; i++) values[i] = first + i * stride < count ? source[first + i * stride] : 0;
+#pragma unroll
+        for (double value : values) sum += squares ? value * value : value;
     }
     sum = block_sum(sum);
     if (threadIdx.x == 0) {

@@ -103,6 +103,8 @@ pub struct Input<'a> {
     shift: i32,
 }
 
+impl Argument for Input<'_> {}
+
 impl<'a> From<Matrix<'a>> for Input<'a> {
     fn from(matrix: Matrix<'a>) -> Self {
         Self { matrix, time: Timeline::ABSENT, shift: 0 }

@@ -1,4 +1,6 @@
 // The gradient of a layer's weights, output_gradientᵀ × input, and of its bias, the sum of output_gradient's rows.
+#include <type_traits>
+
 #include "partials.cuh"
 #include "product.cuh"
 
@@ -11,18 +13,19 @@ template <class T> struct Outer {
 };
 
 template <class T, int ROWS> DEVICE void write_one_hot(Tile<T, ROWS> tile, int hot) {
-    for (int plane = threadIdx.x / ROWS; plane < 16; plane += PRODUCT_THREADS / ROWS) {
-        Eight values;
+    Eight values;
 #pragma unroll
-        for (int i = 0; i < 8; i++) values.at[i] = hot == plane * 8 + i;
-        store_eight(tile.at(threadIdx.x % ROWS, plane), values);
-    }
+    for (int i = 0; i < 8; i++) values.at[i] = (hot & 7) == i;
+#pragma unroll
+    for (int step = 0; step < 16; step += PRODUCT_THREADS / ROWS) store_eight(tile.at(threadIdx.x % ROWS, step + threadIdx.x / ROWS), Eight{});
+    if (hot >= 0 && hot < 128 && hot / 8 % (PRODUCT_THREADS / ROWS) == threadIdx.x / ROWS) store_eight(tile.at(threadIdx.x % ROWS, hot / 8), values);
+    publish_tiles();
 }
 
 // Block (x, y, z) sums a 128 × WIDTH tile over every gridDim.z-th group of rows.
 template <int WIDTH, class T> DEVICE void run_outer(const Outer<T> &outer) {
     using Stages = Ring<T, WIDTH>;
-    constexpr int DEPTH = Stages::DEPTH;
+    constexpr int DEPTH = Stages::DEPTH, STAGES = Stages::STAGES;
     using Rows = Tile<T, DEPTH>;
     const int first_output = blockIdx.y * 128, first_plane = blockIdx.x * (WIDTH / 8), group = warpgroup();
     const unsigned steps = outer.input.matrix.rows / DEPTH;
@@ -32,38 +35,50 @@ template <int WIDTH, class T> DEVICE void run_outer(const Outer<T> &outer) {
         return outer.classes && step < steps && row < outer.class_count ? int(outer.classes[row]) : -1;
     };
 
-    Rows ones{Stages::end()};
+    Rows ones{Stages::right(STAGES)};
     if (threadIdx.x < DEPTH) store_eight(ones.at(threadIdx.x, 0), Eight{{1, 1}});
+    // With two blocks on a multiprocessor, the engine's many short copies are the slower way.
+    std::conditional_t<WIDTH == 256, Feed<STAGES, PRODUCT_THREADS>, ThreadFeed<STAGES, PRODUCT_THREADS>> feed;
     wait_for_previous_kernel();
 
     unsigned loaded = 0, used = 0, next = blockIdx.z;
-    int next_class = class_of(next);
+    int next_class;
+    bool has_shifted;
+    auto look_ahead = [&] {
+        next_class = class_of(next);
+        has_shifted = ThreadCopies<PRODUCT_THREADS>::has_shifted<DEPTH>(outer.input, row_of(next));
+    };
     auto load_next = [&] {
+        auto copies = feed.start(loaded);
         if (next < steps) {
-            Rows left{Stages::left(loaded)};
+            Rows left{Stages::left(loaded % STAGES)};
             if (outer.classes) write_one_hot(left, next_class - first_output);
-            else load_tile<16, PRODUCT_THREADS>(left, outer.output_gradient, row_of(next), first_output / 8);
-            load_tile<WIDTH / 8, PRODUCT_THREADS>(Rows{Stages::right(loaded)}, outer.input, row_of(next), first_plane);
+            else copies.template tile<16>(left, outer.output_gradient, row_of(next), first_output / 8);
+            copy_input<WIDTH / 8>(copies, Rows{Stages::right(loaded % STAGES)}, outer.input, row_of(next), first_plane, has_shifted);
         }
         loaded++, next += gridDim.z;
-        next_class = class_of(next);
-        commit_copies();
+        look_ahead();
+        copies.commit();
     };
 
+    look_ahead();
 #pragma unroll 1
-    for (int stage = 1; stage < Stages::STAGES; stage++) load_next();
+    for (int stage = 1; stage < STAGES; stage++) load_next();
+    __syncthreads();
     Sums<WIDTH> weights;
     Sums<8> bias;
     weights.clear(), bias.clear();
 #pragma unroll 1
     for (unsigned step = blockIdx.z; step < steps; step += gridDim.z, used++) {
-        Stages::advance();
-        auto gradient = Rows{Stages::left(used)}.from(0, group * 8).flipped();
-        multiply<DEPTH>(weights, gradient, Rows{Stages::right(used)}.flipped());
-        multiply<DEPTH>(bias, gradient, ones.flipped());
-        load_next();
-        wait_for_products(weights, bias);
+        feed.wait(used, outer.input.shift);
+        auto gradient = Rows{Stages::left(used % STAGES)}.from(0, group * 8).flipped();
+        auto both = [&] {
+            multiply<DEPTH>(weights, gradient, Rows{Stages::right(used % STAGES)}.flipped());
+            multiply<DEPTH>(bias, gradient, ones.flipped());
+        };
+        overlap<2>(both, load_next);
     }
+    wait_for_products(weights, bias);
     outer.partials.store(blockIdx.z, first_output + group * 64, first_plane, weights);
     if (blockIdx.x == 0) outer.partials.store_bias(blockIdx.z, first_output + group * 64, bias);
 }

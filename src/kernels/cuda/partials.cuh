@@ -19,7 +19,16 @@ template <class T> struct Partials {
         int output = first_output + own_row();
         if (output >= outputs) return;
         T *first = data + ((size_t(part) * (input_planes + 1) + first_plane) * outputs + output) * 8 + own_channel();
-        FOR_PAIRS(N / 8) if (first_plane + plane < end_plane)
-            store_pair(first + plane * outputs * 8 + half * HALF, sums.pair(plane, half)[0], sums.pair(plane, half)[1]);
+        auto store_planes = [&](int planes) {
+#pragma unroll
+            for (int plane = 0; plane < N / 8; plane++, first += outputs * 8) {
+                if (plane >= planes) continue;
+                store_pair(first, sums.pair(plane, 0)[0], sums.pair(plane, 0)[1]);
+                store_pair(first + HALF, sums.pair(plane, 1)[0], sums.pair(plane, 1)[1]);
+            }
+        };
+        // The usual case is compiled without its tests.
+        if (first_plane + N / 8 <= end_plane) store_planes(N / 8);
+        else store_planes(end_plane - first_plane);
     }
 };

@@ -14,15 +14,17 @@ template <class T> struct Finish {
         uint32_t words[WIDTH / 64];
     };
 
-    template <int WIDTH> DEVICE uint32_t &sign_word(Place place, int word) const {
-        return signs[(size_t(place.tile) * (WIDTH / 64) + word) * PRODUCT_THREADS + threadIdx.x];
+    // A word covers 64 channels, so that tiles of any width agree.
+    DEVICE uint32_t &sign_word(Place place, int word) const {
+        int words = (place.plane + place.planes + 31) / 32 * 4;
+        return signs[(size_t(place.row / BLOCK_ROWS) * words + place.plane / 8 + word) * PRODUCT_THREADS + threadIdx.x];
     }
 
     template <int WIDTH> DEVICE Signs<WIDTH> start(Sums<WIDTH> &sums, Place place) const {
         Signs<WIDTH> kept{};
         if (activation == RELU_GRADIENT) {
 #pragma unroll
-            for (int word = 0; word < WIDTH / 64; word++) kept.words[word] = sign_word<WIDTH>(place, word);
+            for (int word = 0; word < WIDTH / 64; word++) kept.words[word] = sign_word(place, word);
         }
         start_from_bias(sums, bias, place);
         if (addend.planes) {
@@ -43,7 +45,7 @@ template <class T> struct Finish {
                 else kept.words[i / 32] |= 1u << i % 32;
             }
 #pragma unroll
-            for (int word = 0; word < WIDTH / 64; word++) sign_word<WIDTH>(place, word) = kept.words[word];
+            for (int word = 0; word < WIDTH / 64; word++) sign_word(place, word) = kept.words[word];
         } else if (activation == RELU_GRADIENT) {
 #pragma unroll
             for (int i = 0; i < WIDTH / 2; i++)

@@ -10,6 +10,8 @@ use crate::device::cuda::{Argument, GpuBuffer, Kernel, Launch, Module, Ptr};
 static MODULE: Module = module!("product");
 /// Up to here narrow tiles are quicker, because there are more of them to share among the multiprocessors.
 const FEW_ROWS: usize = 1024;
+/// Up to here storing a tile takes as long as its sums, and two blocks on a multiprocessor do both at once.
+const SHORT_SUM: usize = 256;
 
 /// Which sums of a product were positive, one bit each.
 pub struct Signs(GpuBuffer<u32>);
@@ -119,7 +121,11 @@ impl Engine {
         let bias = finish.bias.map_or(Ptr::NULL, |bias| bias.covering(outputs));
         let finish =
             RawFinish { bias, addend, tanh_output, out, plain_out, signs, activation, plain_width: outputs as u32 };
-        let tiling = if has_tanh || rows <= FEW_ROWS { Tiling::NARROW } else { self.tiling(outputs) };
+        let tiling = match self.tiling(outputs) {
+            _ if has_tanh || rows <= FEW_ROWS => Tiling::NARROW,
+            Tiling(256) if input.channels() <= SHORT_SUM => Tiling(128),
+            tiling => tiling,
+        };
         let kernel = self.kernel(&MODULE, &format!("product_{}", tiling.0))?;
         let (launch, product) = self.plan_product(&kernel, tiling, input, weights, outputs);
         // SAFETY: every operand's shape was checked against `rows` and `outputs`.

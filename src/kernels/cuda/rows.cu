@@ -32,11 +32,10 @@ template <class T> DEVICE void embed(Matrix<T> out, Matrix<T> table, const uint3
     for (int plane = 0; plane < 4; plane++) store_eight(out.at(row, blockIdx.y * 4 + plane), values[plane]);
 }
 
-// sum[t] += later[t + shift]
-template <class T> DEVICE void add_shifted(Matrix<T> sum, Matrix<T> later, int shift) {
+// sum[t] += other[(t + rotation) % rows]
+template <class T> DEVICE void add_rotated(Matrix<T> sum, Matrix<T> other, int rotation) {
     int row = thread_row();
-    if (row + shift >= later.rows) return;
-    Eight values = load_eight(sum.at(row, blockIdx.y)), more = load_eight(later.at(row + shift, blockIdx.y));
+    Eight values = load_eight(sum.at(row, blockIdx.y)), more = load_eight(other.at((row + rotation) % other.rows, blockIdx.y));
 #pragma unroll
     for (int i = 0; i < 8; i++) values.at[i] += more.at[i];
     store_eight(sum.at(row, blockIdx.y), values);
@@ -52,7 +51,7 @@ template <class T> DEVICE void add_shifted(Matrix<T> sum, Matrix<T> later, int s
     extern "C" __global__ void embed_##SUFFIX(Matrix<T> out, Matrix<T> table, const uint32_t *classes, int rows) { \
         wait_for_previous_kernel(), embed(out, table, classes, rows);                                              \
     }                                                                                                              \
-    extern "C" __global__ void add_shifted_##SUFFIX(Matrix<T> sum, Matrix<T> later, int shift) {                   \
-        wait_for_previous_kernel(), add_shifted(sum, later, shift);                                                \
+    extern "C" __global__ void add_rotated_##SUFFIX(Matrix<T> sum, Matrix<T> other, int rotation) {                \
+        wait_for_previous_kernel(), add_rotated(sum, other, rotation);                                             \
     }
 FOR_EACH_PRECISION(ROWS)

@@ -58,10 +58,10 @@ impl Engine {
         unsafe { self.kernel(&MODULE, "embed")?.launch(over_rows(out, 32), &[&out, &table, &first, &rows]) }
     }
 
-    /// `sum[t] += later[t + shift]`.
-    pub fn add_shifted(&self, sum: Matrix, later: Matrix, shift: usize) -> Result<()> {
-        assert!(later.has_shape(sum.rows(), sum.channels()));
-        // SAFETY: the shapes are equal, and the kernel skips rows past the end.
-        unsafe { self.kernel(&MODULE, "add_shifted")?.launch(over_rows(sum, 8), &[&sum, &later, &(shift as u32)]) }
+    /// `sum[t] += other[(t + rotation) % rows]`.
+    pub fn add_rotated(&self, sum: Matrix, other: Matrix, rotation: u32) -> Result<()> {
+        assert!(other.has_shape(sum.rows(), sum.channels()) && (rotation as usize) < sum.rows());
+        // SAFETY: the shapes are equal.
+        unsafe { self.kernel(&MODULE, "add_rotated")?.launch(over_rows(sum, 8), &[&sum, &other, &rotation]) }
     }
 }

@@ -36,6 +36,8 @@ template <int N> struct Sums {
     DEVICE float *pair(int plane, int half) { return values + 4 * plane + 2 * half; }
     DEVICE void set(int plane, int half, float2 value) { pair(plane, half)[0] = value.x, pair(plane, half)[1] = value.y; }
 
+    template <int WIDTH> DEVICE Sums<WIDTH> &part(int first_plane) { return reinterpret_cast<Sums<WIDTH> &>(*pair(first_plane, 0)); }
+
     DEVICE void clear() {
 #pragma unroll
         for (int i = 0; i < N / 2; i++) values[i] = 0;
@@ -159,41 +161,4 @@ template <int PENDING = 0, class... Finished> DEVICE void wait_for_products(Fini
     wgmma_wait<PENDING>();
     (pin_all(sums), ...);
 #endif
-}
-
-// How THREADS threads share the copying of a tile: each has 16 bytes of one row, in every STEP-th plane.
-template <class T, int ROWS, int THREADS> struct CopyShare {
-    static constexpr int PARTS = sizeof(T) / 2, STEP = THREADS / (ROWS * PARTS);
-    int row = threadIdx.x % (ROWS * PARTS) / PARTS, offset = threadIdx.x % PARTS * 4;
-    int plane = threadIdx.x % THREADS / (ROWS * PARTS);
-};
-
-// Starts copying PLANES planes from (first_row, first_plane) on. What lies outside the matrix, or in rows before
-// `first_real_row`, becomes zeros.
-template <int PLANES, int THREADS, class T, int ROWS>
-DEVICE void load_tile(Tile<T, ROWS> tile, const Matrix<T> &matrix, int first_row, int first_plane, int first_real_row = 0) {
-    CopyShare<T, ROWS, THREADS> own;
-    int row = first_row + own.row;
-    bool is_real = row >= first_real_row && row < matrix.rows;
-    int planes = is_real ? matrix.planes - first_plane - own.plane : 0;
-    const T *source = matrix.at(is_real ? row : 0, first_plane + own.plane) + own.offset;
-    T *target = tile.at(own.row, own.plane) + own.offset;
-#pragma unroll
-    for (int plane = 0; plane < PLANES; plane += own.STEP)
-        copy_async(target + plane * tile.PLANE_SIZE, source + plane * PLANE, plane < planes);
-}
-
-template <int PLANES, int THREADS, class T, int ROWS>
-DEVICE void load_tile(Tile<T, ROWS> tile, const Input<T> &input, int first_row, int first_plane) {
-    if (!input.shift) return load_tile<PLANES, THREADS>(tile, input.matrix, first_row, first_plane);
-    CopyShare<T, ROWS, THREADS> own;
-    int row = first_row + own.row, planes = input.matrix.planes;
-    bool has_shifted = input.has_shifted(row);
-    const T *shifted = input.matrix.at(has_shifted ? row + input.shift : row), *current = input.matrix.at(row, -planes);
-#pragma unroll
-    for (int step = 0; step < PLANES; step += own.STEP) {
-        int plane = first_plane + own.plane + step;
-        copy_async(tile.at(own.row, own.plane + step) + own.offset, (plane < planes ? shifted : current) + plane * PLANE + own.offset,
-                   plane < planes ? has_shifted : plane < 2 * planes);
-    }
 }

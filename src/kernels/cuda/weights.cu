@@ -37,26 +37,32 @@ template <class T> DEVICE void gather_gradient(float *flat, const T *partials, c
     Strip strip = strips[blockIdx.x];
     unsigned eight = threadIdx.x / 32 * 8 + threadIdx.x % 8, share = threadIdx.x % 32 / 8;
     unsigned parts = eight < strip.eights ? strip.parts : 0;
+    uint2 indices = parts ? reinterpret_cast<const uint2 *>(map + strip.first_index + eight)[share] : make_uint2(NOWHERE, NOWHERE);
     Eight sums{};
-#pragma unroll 4
-    for (unsigned part = share; part < parts; part += 4) {
-        Eight values = load_eight(partials + (strip.first_partial + size_t(part) * strip.stride + eight) * 8);
+    // Loads go in batches, past the end as repeats that count for nothing, so that many are in flight at once.
+    constexpr int BATCH = 16 / sizeof(T);
+    for (unsigned first = share; first < parts; first += 4 * BATCH) {
+        Eight values[BATCH];
 #pragma unroll
-        for (int i = 0; i < 8; i++) sums.at[i] += values.at[i];
+        for (int j = 0; j < BATCH; j++)
+            values[j] = load_eight(partials + (strip.first_partial + size_t(min(first + 4 * j, parts - 1)) * strip.stride + eight) * 8);
+#pragma unroll
+        for (int j = 0; j < BATCH; j++) {
+#pragma unroll
+            for (int i = 0; i < 8; i++) sums.at[i] = fmaf(values[j].at[i], first + 4 * j < parts, sums.at[i]);
+        }
     }
 #pragma unroll
     for (int i = 0; i < 8; i++) {
         for (int lanes = 8; lanes < 32; lanes *= 2) sums.at[i] += __shfl_xor_sync(~0u, sums.at[i], lanes);
     }
-    if (!parts) return;
     float first = 0, second = 0;
 #pragma unroll
     for (unsigned i = 0; i < 4; i++)
         if (i == share) first = sums.at[2 * i], second = sums.at[2 * i + 1];
-    uint2 indices = reinterpret_cast<const uint2 *>(map + strip.first_index + eight)[share];
-    if (indices.x != NOWHERE) first += flat[indices.x];
-    if (indices.y != NOWHERE) flat[indices.y] += second;
-    if (indices.x != NOWHERE) flat[indices.x] = first;
+    // No other thread has these indices, so the order is fixed; unlike +=, this does not wait for a load.
+    if (indices.x != NOWHERE) atomicAdd(flat + indices.x, first);
+    if (indices.y != NOWHERE) atomicAdd(flat + indices.y, second);
 }
 
 #define WEIGHTS(SUFFIX, T)                                                                                               \

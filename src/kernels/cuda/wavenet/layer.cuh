@@ -1,5 +1,6 @@
 // What the whole-layer kernels share. They need bf16 and a hop that is a multiple of 64, so that 64 rows lie in one frame.
 #pragma once
+#include "feed.cuh"
 #include "wavenet/gate.cuh"
 
 struct Layer {
@@ -19,16 +20,29 @@ struct Piece {
     DEVICE int item_start() const { return row - offset - frame.position; }
 };
 
-// Starts copying x[t - dilation] and x[t], side by side. With 128 rows, each thread passes the piece that its row is in.
-template <int R, int THREADS, int ROWS> DEVICE void load_taps(Tile<bf16, ROWS> taps, const Layer &layer, int first_row, Piece piece) {
-    load_tile<R / 8, THREADS>(taps, layer.x, first_row - layer.dilation, 0, piece.item_start());
-    load_tile<R / 8, THREADS>(taps.from(0, R / 8), layer.x, first_row, 0);
+// The pieces in the order that this launch takes them. Past the last it repeats, so that a kernel may look ahead.
+DEVICE int row_at(const Layer &layer, int index) {
+    int last = layer.x.rows / 64 - 1;
+    return (layer.backwards ? max(last - index, 0) : min(index, last)) * 64;
 }
 
-// Starts copying ROWS rows of a weight matrix, with all threads of the block.
-template <int ROWS> DEVICE void load_weights(Tile<bf16, ROWS> tile, const Matrix<bf16> &weights, int first_row, int first_plane, int planes) {
-    for (int i = threadIdx.x; i < ROWS * planes; i += blockDim.x)
-        copy_async(tile.at(i % ROWS, i / ROWS), weights.at(first_row + i % ROWS, first_plane + i / ROWS));
+DEVICE Piece piece_at(const Layer &layer, int index) { return Piece(layer, row_at(layer, index)); }
+
+// Starts copying x[t - dilation] and x[t], side by side. Each thread passes the start of its own row's item.
+template <int R, int THREADS, int ROWS> DEVICE void copy_taps(Tile<bf16, ROWS> taps, const Layer &layer, int first_row, int item_start) {
+    ThreadCopies<THREADS> copies;
+    copies.template rows<R / 8>(taps, layer.x, first_row - layer.dilation, item_start);
+    copies.template tile<R / 8>(taps.from(0, R / 8), layer.x, first_row);
+}
+
+// Starts copying both edges of a piece, with the threads numbered `lane`.
+template <int R> DEVICE void copy_edges(float *target, const Layer &layer, Piece piece, int lane) {
+    if (lane < R) copy_async(target + lane * 4, layer.edges.row(piece.frame.edge + lane / (R / 2)) + lane % (R / 2) * 4);
+}
+
+// Starts copying a tile of a weight matrix, with the first two warpgroups.
+template <int PLANES, int ROWS> DEVICE void load_weights(Tile<bf16, ROWS> tile, const Matrix<bf16> &weights, int first_row = 0, int first_plane = 0) {
+    if (threadIdx.x < 2 * GROUP) ThreadCopies<2 * GROUP>().tile<PLANES>(tile, weights, first_row, first_plane);
 }
 
 // Hands out the block's dynamic shared memory from its start.

@@ -1,16 +1,17 @@
-//! Whole layers in one kernel, launched from `forward.cu` and `backward.cu`.
+//! Whole layers in one kernel, launched from `forward.cu` and the three `backward_*.cu`.
 
 use anyhow::Result;
 
 use crate::device::cuda::{Argument, Kernel, Launch, Module, Ptr};
 use crate::kernels::Precision;
-use crate::kernels::cuda::engine::BLOCK_THREADS;
 use crate::kernels::cuda::timetable::Timeline;
 use crate::kernels::cuda::weights::RawPartials;
 use crate::kernels::cuda::{Bias, Edges, Engine, Input, Matrix, Moments, Partials};
 
 static FORWARD: Module = module!("wavenet/forward");
-static BACKWARD: Module = module!("wavenet/backward");
+static BACKWARD_32: Module = module!("wavenet/backward_32");
+static BACKWARD_64: Module = module!("wavenet/backward_64");
+static BACKWARD_128: Module = module!("wavenet/backward_128");
 
 /// The rows that one warpgroup takes at a time. They must lie in one frame.
 pub const PIECE_ROWS: usize = 64;
@@ -55,13 +56,13 @@ impl<'a> Layer<'a> {
     }
 }
 
-/// The gradient of x at row `t` is `now[t] + earlier[t + shift]`. A matrix without columns counts as zeros.
+/// The gradient of x at row `t` is `now[t] + earlier[(t + rotation) % rows]`. A matrix without columns counts as zeros.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct SplitGradient<'a> {
     pub now: Matrix<'a>,
     pub earlier: Matrix<'a>,
-    pub shift: u32,
+    pub rotation: u32,
 }
 
 /// Where a layer's backward kernel leaves the gradients of its weights and its conditioning.
@@ -72,7 +73,7 @@ pub struct LayerGradients<'a> {
     pub first_moment: usize,
 }
 
-/// `LayerGradients` in `backward.cu`.
+/// `LayerGradients` in `backward.cuh`.
 #[repr(C)]
 struct RawGradients {
     gate: RawPartials,
@@ -95,37 +96,45 @@ pub struct LayerKernels {
 }
 
 impl LayerKernels {
-    /// `None` if there are none for this precision, width and hop, or the card's shared memory is too small for them.
+    /// `None` if there are none for this precision, width and hop on this card.
     pub fn find(engine: &Engine, width: usize, hop: usize) -> Result<Option<Self>> {
         let (gpu, processors) = (&engine.gpu, engine.gpu.multiprocessors());
-        // The byte counts follow what the kernels take from `SharedMemory`.
-        let weight_bytes = 10 * width * width;
-        let narrow_bytes = weight_bytes + 2048 + 2 * (1280 + 32) * width + 256 * width;
-        let (groups, backward_name, backward_bytes, blocks, parts) = match width {
-            32 => (6, "layer_backward_32", narrow_bytes, 2 * processors, 2 * processors),
-            64 => (4, "layer_backward_64", narrow_bytes, processors, processors),
-            128 => (2, "gate_backward_128", 216_064, processors / 2 * 2, processors / 2),
-            _ => return Ok(None),
-        };
-        let forward_bytes = weight_bytes + groups * 256 * width;
-        let fits = forward_bytes.max(backward_bytes) <= gpu.shared_memory_limit() && parts > 0;
-        if engine.precision != Precision::Bf16 || !hop.is_multiple_of(PIECE_ROWS) || !fits {
+        if engine.precision != Precision::Bf16 || !hop.is_multiple_of(PIECE_ROWS) {
             return Ok(None);
         }
-        let launch =
-            |blocks, threads, shared_bytes| Launch { shared_bytes, early: true, ..Launch::new(blocks, threads) };
-        Ok(Some(Self {
-            width,
-            forward: (
-                gpu.kernel(&FORWARD, &format!("layer_forward_{width}"))?,
-                launch(processors, groups * 128, forward_bytes),
+        let is_hopper = gpu.kernel(&FORWARD, "layer_forward_32")?.is_hopper();
+        // The byte counts follow what the kernels take from `SharedMemory`.
+        let launch = |blocks, groups: usize, shared_bytes| Launch {
+            shared_bytes,
+            early: true,
+            ..Launch::new(blocks, groups * 128)
+        };
+        let (forward, (module, name), backward, parts) = match width {
+            32 if gpu.shared_memory_limit() >= 104_448 => (
+                launch(processors, 6, 62_592),
+                (&BACKWARD_32, "layer_backward_32"),
+                launch(2 * processors, 2, 104_448),
+                2 * processors,
             ),
-            backward: (gpu.kernel(&BACKWARD, backward_name)?, launch(blocks, BLOCK_THREADS, backward_bytes)),
-            parts,
-        }))
+            64 if is_hopper => (
+                launch(processors, 4, 110_848),
+                (&BACKWARD_64, "layer_backward_64"),
+                launch(processors, 4, 229_376),
+                processors,
+            ),
+            128 if is_hopper => (
+                launch(processors, 2, 229_888),
+                (&BACKWARD_128, "gate_backward_128"),
+                launch(processors / 2 * 2, 3, 216_064),
+                processors / 2,
+            ),
+            _ => return Ok(None),
+        };
+        let forward = (gpu.kernel(&FORWARD, &format!("layer_forward_{width}"))?, forward);
+        Ok(Some(Self { width, forward, backward: (gpu.kernel(module, name)?, backward), parts }))
     }
 
-    /// Whether [`backward`](Self::backward) applies, rather than [`backward_to_sums`](Self::backward_to_sums).
+    /// Whether [`backward`](Self::backward) applies, rather than [`backward_through_sums`](Self::backward_through_sums).
     pub fn reaches_x(&self) -> bool {
         self.width <= 64
     }
@@ -138,7 +147,7 @@ impl LayerKernels {
         unsafe { self.forward.0.launch(self.forward.1, &[&raw, &next_x]) }
     }
 
-    /// From the gradient of the next layer's x to that of this layer's, whose shift is the dilation.
+    /// From the gradient of the next layer's x to that of this layer's, in the same memory and rotated by the dilation.
     pub fn backward(
         &self,
         engine: &Engine,
@@ -149,26 +158,35 @@ impl LayerKernels {
     ) -> Result<()> {
         let fits = |matrix: Matrix| matrix.has_shape(layer.x.rows(), self.width);
         assert!(self.reaches_x() && fits(to_previous.now) && fits(to_previous.earlier));
+        assert!((from_next.rotation as usize) < layer.x.rows());
         assert!([from_next.now, from_next.earlier].into_iter().all(|matrix| matrix.is_absent() || fits(matrix)));
         let (raw, out) = (self.raw_layer(engine, layer), self.raw_gradients(layer, out));
         // SAFETY: the shapes were checked above.
         unsafe { self.backward.0.launch(self.backward.1, &[&raw, &from_next, &to_previous, &out]) }
     }
 
-    /// From the gradient of the next layer's x to that of this layer's sums.
-    pub fn backward_to_sums(
+    /// The same by way of the sums' gradient, with `x_gradient` in place. Without `has_next` it is not read.
+    pub fn backward_through_sums(
         &self,
         engine: &Engine,
         layer: &Layer,
-        from_next: Matrix,
+        going_back: Matrix,
+        (x_gradient, has_next): (Matrix, bool),
         sums_gradient: Matrix,
         out: LayerGradients,
     ) -> Result<()> {
-        assert!(!self.reaches_x() && sums_gradient.has_shape(layer.x.rows(), 2 * self.width));
-        assert!(from_next.is_absent() || from_next.has_shape(layer.x.rows(), self.width));
+        let (rows, width) = (layer.x.rows(), self.width);
+        assert!(!self.reaches_x() && sums_gradient.has_shape(rows, 2 * width) && x_gradient.has_shape(rows, width));
+        assert!(going_back.has_shape(width, 4 * width));
+        let from_next = if has_next { x_gradient } else { x_gradient.columns(0..0) };
         let (raw, out) = (self.raw_layer(engine, layer), self.raw_gradients(layer, out));
         // SAFETY: the shapes were checked above.
-        unsafe { self.backward.0.launch(self.backward.1, &[&raw, &from_next, &sums_gradient, &out]) }
+        unsafe { self.backward.0.launch(self.backward.1, &[&raw, &from_next, &sums_gradient, &out])? };
+        let (raw, taps) = (self.raw_layer(engine, layer), sums_gradient.with_tap(layer.time, layer.dilation as isize));
+        let kernel = engine.gpu.kernel(&BACKWARD_128, "taps_backward_128")?;
+        let launch = Launch { shared_bytes: 229_376, ..self.backward.1 };
+        // SAFETY: as above.
+        unsafe { kernel.launch(launch, &[&raw, &taps, &going_back, &from_next, &x_gradient]) }
     }
 
     fn raw_layer<'a>(&self, engine: &Engine, layer: &Layer<'a>) -> RawLayer<'a> {

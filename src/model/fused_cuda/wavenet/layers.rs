@@ -157,23 +157,20 @@ impl Layers {
         from_next: Option<PlainRows>,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let both_turns = scratch.x_gradients.reshape(kept.xs.rows(), 4 * self.width)?;
-        let turn = |index: usize, shift: usize| {
-            let [now, earlier] = [0, 1].map(|part| both_turns.group(index % 2 * 2 + part, self.width));
-            SplitGradient { now, earlier, shift: shift as u32 }
-        };
-        let zeros = both_turns.columns(0..0);
-        let mut gradient = SplitGradient { now: zeros, earlier: zeros, shift: 0 };
+        let both = scratch.x_gradients.reshape(kept.xs.rows(), 2 * self.width)?;
+        let ([now, earlier], zeros) = ([0, 1].map(|part| both.group(part, self.width)), both.columns(0..0));
+        let mut gradient = SplitGradient { now: zeros, earlier: zeros, rotation: 0 };
         if let Some(plain) = from_next {
-            gradient.now = turn(self.slots.len(), 0).now;
-            on.engine.import(plain, gradient.now)?;
+            gradient.now = now;
+            on.engine.import(plain, now)?;
         }
         for (index, slots) in self.slots.iter().enumerate().rev() {
-            let (layer, to_previous) = (self.layer(on, kept, index), turn(index, slots.dilation));
+            let rotation = ((gradient.rotation as usize + slots.dilation) % both.rows()) as u32;
+            let (layer, to_previous) = (self.layer(on, kept, index), SplitGradient { now, earlier, rotation });
             kernels.backward(&on.engine, &layer, gradient, to_previous, self.gradients(on, &scratch.moments, index))?;
             gradient = to_previous;
         }
-        on.engine.add_shifted(gradient.now, gradient.earlier, gradient.shift as usize)
+        on.engine.add_rotated(now, earlier, gradient.rotation)
     }
 
     fn backward_through_sums(
@@ -192,39 +189,24 @@ impl Layers {
         for (index, slots) in self.slots.iter().enumerate().rev() {
             let (layer, out) = (self.layer(on, kept, index), self.gradients(on, &scratch.moments, index));
             let from_next = slots.has_residual.then_some(x_gradient);
+            let going_back = weights.matrix(slots.gate_going_back.expect("planned for this path"));
             if let Some(kernels) = &self.kernels {
-                kernels.backward_to_sums(
-                    engine,
-                    &layer,
-                    from_next.unwrap_or(x_gradient.columns(0..0)),
-                    sums_gradient,
-                    out,
-                )?;
-            } else {
-                if let Some((from_next, matrix)) = from_next.zip(slots.residual_going_back) {
-                    engine.product(
-                        from_next,
-                        weights.matrix(matrix),
-                        Finish { addend: Some(layer.z), ..Finish::default() },
-                        layer.z,
-                    )?;
-                }
-                engine.gate(&layer, Some(sums_gradient))?;
-                if let Some(from_next) = from_next {
-                    engine.outer(from_next, layer.z, out.residual)?;
-                }
-                engine.outer(sums_gradient, layer.taps(), out.gate)?;
-                engine.frame_moments(&kept.conditioning.time, sums_gradient, out.moments, out.first_moment)?;
+                let x_gradient = (x_gradient, slots.has_residual);
+                kernels.backward_through_sums(engine, &layer, going_back, x_gradient, sums_gradient, out)?;
+                continue;
             }
-            if let Some(matrix) = slots.gate_going_back {
-                let taps = sums_gradient.with_tap(layer.time, slots.dilation as isize);
-                engine.product(
-                    taps,
-                    weights.matrix(matrix),
-                    Finish { addend: from_next, ..Finish::default() },
-                    x_gradient,
-                )?;
+            let adding = |addend| Finish { addend, ..Finish::default() };
+            if let Some((from_next, matrix)) = from_next.zip(slots.residual_going_back) {
+                engine.product(from_next, weights.matrix(matrix), adding(Some(layer.z)), layer.z)?;
             }
+            engine.gate(&layer, Some(sums_gradient))?;
+            if let Some(from_next) = from_next {
+                engine.outer(from_next, layer.z, out.residual)?;
+            }
+            engine.outer(sums_gradient, layer.taps(), out.gate)?;
+            engine.frame_moments(&kept.conditioning.time, sums_gradient, out.moments, out.first_moment)?;
+            let taps = sums_gradient.with_tap(layer.time, slots.dilation as isize);
+            engine.product(taps, going_back, adding(from_next), x_gradient)?;
         }
         Ok(())
     }

@@ -37,7 +37,10 @@ fn odd_shapes_match_the_reference() -> Result<()> {
 #[test]
 fn dilations_longer_than_an_item_see_only_zeros() -> Result<()> {
     check(wavenet(10, 10, 8, 16, 8).with_bits(6), F32, &[], RAGGED)?;
-    check(wavenet(10, 10, 32, 128, 64).with_hop(64), Bf16, &[], RAGGED)
+    for residual in [32, 64, 128] {
+        check(wavenet(12, 12, residual, 128, 64).with_hop(64), Bf16, &[], RAGGED)?;
+    }
+    Ok(())
 }
 
 #[test]

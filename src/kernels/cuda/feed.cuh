@@ -1,0 +1,138 @@
+// Filling a ring of stages in shared memory ahead of their use: by the copy engine on Hopper, by all threads elsewhere.
+#pragma once
+#include "tile.cuh"
+#if HAS_WGMMA
+#include "ptx_bulk.cuh"
+#endif
+
+// For copies, a matrix's rows form a circle, and planes past its last are zeros.
+template <class T> DEVICE int wrapped(const Matrix<T> &matrix, int row) { return row < matrix.rows ? row : row - matrix.rows; }
+
+// One stage's copies, shared among THREADS threads. Each has 16 bytes of one row, in every few planes.
+template <int THREADS> struct ThreadCopies {
+    template <class T, int ROWS> struct Share {
+        static constexpr int PARTS = sizeof(T) / 2, STEP = THREADS / (ROWS * PARTS);
+        int row = threadIdx.x % (ROWS * PARTS) / PARTS, offset = threadIdx.x % PARTS * 4;
+        int plane = threadIdx.x % THREADS / (ROWS * PARTS);
+    };
+
+    // A tile from any `first_row` on. Those before `first_real_row` become zeros.
+    template <int PLANES, class T, int ROWS>
+    DEVICE void rows(Tile<T, ROWS> tile, const Matrix<T> &matrix, int first_row, int first_real_row = 0, int first_plane = 0) {
+        Share<T, ROWS> own;
+        int row = first_row + own.row, planes = row < first_real_row ? 0 : matrix.planes - first_plane - own.plane;
+        const T *source = matrix.at(wrapped(matrix, max(row, 0)), first_plane + own.plane) + own.offset;
+        T *target = tile.at(own.row, own.plane) + own.offset;
+#pragma unroll
+        for (int plane = 0; plane < PLANES; plane += own.STEP)
+            if (PLANES >= own.STEP || own.plane < PLANES) copy_async(target + plane * tile.PLANE_SIZE, source + plane * PLANE, plane < planes);
+    }
+
+    // A whole tile. `first_row` is a multiple of its rows.
+    template <int PLANES, class T, int ROWS>
+    DEVICE void tile(Tile<T, ROWS> tile, const Matrix<T> &matrix, int first_row, int first_plane = 0) {
+        rows<PLANES>(tile, matrix, first_row, 0, first_plane);
+    }
+
+    // Whether this thread's row of a tile has a shifted one. It reads the timetable, so it is best asked a step ahead.
+    template <int ROWS, class T> DEVICE static bool has_shifted(const Input<T> &input, unsigned first_row) {
+        return input.shift && first_row < input.matrix.rows && input.has_shifted(first_row + Share<T, ROWS>().row);
+    }
+
+    // A tile of an input with a shift, where any row may lie at an item's end.
+    template <int PLANES, class T, int ROWS>
+    DEVICE void taps(Tile<T, ROWS> tile, const Input<T> &input, int first_row, int first_plane, bool has_shifted) {
+        Share<T, ROWS> own;
+        int row = first_row + own.row, planes = input.matrix.planes;
+        const T *shifted = input.matrix.at(has_shifted ? row + input.shift : row), *current = input.matrix.at(row, -planes);
+#pragma unroll
+        for (int step = 0; step < PLANES; step += own.STEP) {
+            int plane = first_plane + own.plane + step;
+            copy_async(tile.at(own.row, own.plane + step) + own.offset, (plane < planes ? shifted : current) + plane * PLANE + own.offset,
+                       plane < planes ? has_shifted : plane < 2 * planes);
+        }
+    }
+
+    DEVICE void commit() { commit_copies(); }
+};
+
+// Every step `start`s one stage's copies and commits them, even if there are none, STAGES - 1 steps before it uses them.
+template <int STAGES, int THREADS> struct ThreadFeed {
+    DEVICE ThreadCopies<THREADS> start(unsigned) const { return {}; }
+
+    // After this the step's stage is whole. `has_taps` says whether `taps` filled any of it.
+    DEVICE void wait(unsigned, bool has_taps = true) const {
+        wait_for_copies<STAGES - 2>();
+        publish_tiles();
+        __syncthreads();
+    }
+};
+
+#if HAS_WGMMA
+__device__ const uint4 ZEROS[4 * PLANE * sizeof(float) / 16] = {};
+
+// The same copies by the engine. Working out an address takes a while, so the warps take turns, four planes at a time.
+template <int THREADS> struct BulkCopies : ThreadCopies<THREADS> {
+    static constexpr unsigned WARPS = THREADS / 32;
+    Signal done;
+    unsigned warp = __shfl_sync(~0u, threadIdx.x / 32, 0), turn = 0;
+    int bytes = 0;
+
+    template <int PLANES, class T, int ROWS> DEVICE void tile(Tile<T, ROWS> tile, const Matrix<T> &matrix, int first_row, int first_plane) {
+        constexpr int RUN = ROWS < BLOCK_ROWS ? ROWS : BLOCK_ROWS, ACROSS = PLANES / 4, TURNS = ROWS / RUN * ACROSS;
+        constexpr int JOINED = ROWS == BLOCK_ROWS ? 4 : 1;  // planes that are contiguous on both sides
+        static_assert(TURNS <= WARPS);
+        const unsigned own = (warp - turn) % WARPS;
+        turn += TURNS, bytes += PLANES * ROWS * 8 * sizeof(T);
+        if (own >= TURNS || !is_elected()) return;
+        int row = own / ACROSS * RUN, plane = own % ACROSS * 4;
+        const T *source = first_plane + plane < matrix.planes ? matrix.at(wrapped(matrix, first_row + row), first_plane + plane)
+                                                              : reinterpret_cast<const T *>(ZEROS);
+        uint32_t target = shared_address(tile.at(row, plane));
+#pragma unroll
+        for (int i = 0; i < 4; i += JOINED) copy_bulk(target + i * tile.PLANE_SIZE * sizeof(T), source + i * PLANE, JOINED * RUN * 8 * sizeof(T), done);
+    }
+
+    DEVICE void commit() {
+        if (warp == WARPS - 1 && is_elected()) done.expect(bytes);
+        commit_copies();
+    }
+};
+
+// One for each stage of a ring.
+template <int STAGES> struct Signals {
+    uint64_t words[STAGES];
+
+    DEVICE Signal of(unsigned step) { return {shared_address(words) + step % STAGES * 8}; }
+    DEVICE void wait(int step) { of(step).wait((step + STAGES) / unsigned(STAGES) - 1); }
+
+    // A barrier among all threads must follow.
+    DEVICE void init(int arrivals) {
+        if (threadIdx.x < STAGES) of(threadIdx.x).init(arrivals);
+        publish_tiles();
+    }
+};
+
+template <int STAGES, int THREADS> struct Feed {
+    DEVICE static Signals<STAGES> &filled() {
+        __shared__ Signals<STAGES> signals;
+        return signals;
+    }
+
+    DEVICE Feed() { filled().init(1), __syncthreads(); }
+    DEVICE BulkCopies<THREADS> start(unsigned step) const { return {{}, filled().of(step)}; }
+
+    DEVICE void wait(unsigned step, bool has_taps) const {
+        if (has_taps) ThreadFeed<STAGES, THREADS>().wait(step);
+        filled().wait(step);
+    }
+};
+#else
+template <int STAGES, int THREADS> using Feed = ThreadFeed<STAGES, THREADS>;
+#endif
+
+template <int PLANES, class Copies, class T, int ROWS>
+DEVICE void copy_input(Copies &copies, Tile<T, ROWS> tile, const Input<T> &input, int first_row, int first_plane, bool has_shifted) {
+    if (input.shift) copies.template taps<PLANES>(tile, input, first_row, first_plane, has_shifted);
+    else copies.template tile<PLANES>(tile, input.matrix, first_row, first_plane);
+}

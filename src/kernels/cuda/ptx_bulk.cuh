@@ -1,0 +1,44 @@
+// Hopper's copy engine, the barriers in shared memory that go with it, and its trade of registers among warpgroups.
+#pragma once
+#include "ptx.cuh"
+
+// A barrier that threads arrive at and wait for separately. It is used round after round.
+struct Signal {
+    uint32_t address;
+
+    DEVICE void init(int arrivals) const { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory"); }
+    DEVICE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+
+    // Arrives, and makes the round wait for copies of this many bytes too. Some of them may have come already.
+    DEVICE void expect(int bytes) const {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+    }
+
+    // For the end of the current round or the one before it. Round -1 has always ended.
+    DEVICE void wait(int round) const {
+        asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
+                     ::"r"(address), "r"(round & 1)
+                     : "memory");
+    }
+};
+
+// True in one lane of the warp, in a way that lets the compiler keep to uniform registers.
+DEVICE bool is_elected() {
+    uint32_t elected;
+    asm volatile("{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff; selp.u32 %0, 1, 0, chosen; }" : "=r"(elected));
+    return elected;
+}
+
+// Starts a copy of a multiple of 16 bytes to an address in shared memory.
+DEVICE void copy_bulk(uint32_t target, const void *source, int bytes, Signal done) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 ::"r"(target), "l"(source), "r"(bytes), "r"(done.address)
+                 : "memory");
+}
+
+// Counts towards `named_barrier(id, threads)` without waiting.
+DEVICE void pass_named_barrier(int id, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+// Set the registers of each thread of the warpgroup.
+template <int COUNT> DEVICE void keep_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }

@@ -1,0 +1,162 @@
+// A layer of 128 channels going back, on Hopper, in two kernels: as far as its sums, and from there to x.
+#include "wavenet/backward.cuh"
+#if HAS_WGMMA
+#include "wavenet/supplier.cuh"
+
+constexpr int R = 128, STAGES = 2, STAGE_BYTES = 64 * (3 * R + R / 2) * 2 + 2 * R * 4;
+
+struct Stage {
+    Tile<bf16, 64> taps, x_gradient, z;
+    float *edges;
+
+    DEVICE Stage(char *ring, unsigned step) {
+        SharedMemory memory{ring + step % STAGES * STAGE_BYTES};
+        taps = memory.tile<64>(2 * R), x_gradient = memory.tile<64>(R), z = memory.tile<64>(R / 2), edges = memory.take<float>(2 * R);
+    }
+};
+
+// Two warpgroups take turns on the tensor cores, so that each does its gate while the other multiplies. Taking a turn
+// is also a barrier within the warpgroup.
+DEVICE void take_turn(int group) { named_barrier(2 + group, 2 * GROUP); }
+DEVICE void give_turn(int group) { pass_named_barrier(3 - group, 2 * GROUP); }
+
+// The weights' gradients outgrow one block's registers, so two blocks take the same pieces, and each of their four
+// working warpgroups 32 channels of z.
+extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Layer layer, Matrix<bf16> from_next, Matrix<bf16> sums_gradient_out,
+                                                                             LayerGradients out) {
+    __shared__ Signals<STAGES> filled, freed;
+    const int group = warpgroup(), side = blockIdx.x % 2, part = blockIdx.x / 2, parts = gridDim.x / 2;
+    SharedMemory shared;
+    auto gate_weights = shared.tile<R>(2 * R);
+    auto residual_weights = shared.tile<R>(R / 2);
+    Tile<bf16, 64> ramps = shared.tile<64>(8), sums_gradient = shared.tile<64>(R).from(0, group * 8);
+    char *ring = shared.next;
+
+    load_weights<2 * R / 8>(gate_weights, layer.gate_weights, side * R);
+    load_weights<R / 16>(residual_weights, layer.residual_weights, 0, side * (R / 16));
+    commit_copies();
+    write_ramps(ramps);
+    filled.init(1), freed.init(8);
+    __syncthreads();
+
+    if (group == 2) {
+        keep_registers<24>();
+        Stage first(ring, 0);
+        Supplier supplier;
+        supplier.taps(first.taps, layer, R / 8);
+        supplier.rows(first.x_gradient, from_next, 0, R / 8);
+        supplier.rows(first.z, layer.z, side * (R / 16), R / 16);
+        supplier.edges(first.edges, layer, side * R, R);
+        wait_for_previous_kernel();
+        supplier.run(layer, part, parts, STAGE_BYTES, filled, freed);
+    } else {
+        take_registers<240>();
+        const int quarter = 2 * side + group;
+        wait_for_copies<0>();
+        publish_tiles();
+        named_barrier(1, 2 * GROUP);
+        wait_for_previous_kernel();
+        if (group == 1) give_turn(group);
+
+        Sums<2 * R> gate_gradient;
+        Sums<32> residual_gradient[2];
+        Sums<8> bias_gradient;
+        gate_gradient.clear(), residual_gradient[0].clear(), residual_gradient[1].clear(), bias_gradient.clear();
+        for (int step = 0, index = part; index < layer.x.rows / 64; step++, index += parts) {
+            Stage stage(ring, step);
+            Tile<bf16, 64> z = stage.z.from(0, group * 4);
+            const int row = row_at(layer, index);
+            Sums<64> sums;
+            Sums<32> z_gradient;
+            filled.wait(step);
+            load_edges(sums, stage.edges + group * 64, stage.edges + R + group * 64);
+            interpolate(sums, row % layer.time.hop, layer.time.hop);
+            FOR_PAIRS(4) z_gradient.set(plane, half, unpack(own_pair(z, plane, half)));
+            take_turn(group);
+            multiply<2 * R>(sums, stage.taps, gate_weights.from(group * 64, 0));
+            multiply<R>(z_gradient, stage.x_gradient, residual_weights.from(0, group * 4).flipped());
+            give_turn(group);
+            wait_for_products(sums, z_gradient);
+
+            Packed<64> gradient;
+            through_gate(sums, z_gradient, gradient.values, sums_gradient, z);
+            publish_tiles();
+            Sums<8> moments;
+            moments.clear();
+            take_turn(group);
+            multiply<64>(gate_gradient, sums_gradient.flipped(), stage.taps.flipped());
+            multiply<64>(residual_gradient[0], stage.x_gradient.flipped(), z.flipped());
+            multiply<64>(residual_gradient[1], stage.x_gradient.from(0, 8).flipped(), z.flipped());
+            multiply<64>(bias_gradient, stage.x_gradient.from(0, group * 8).flipped(), ramps.flipped());
+            multiply<64>(moments, sums_gradient.flipped(), ramps.flipped());
+            give_turn(group);
+            wait_for_products(gate_gradient, residual_gradient[0], residual_gradient[1], bias_gradient, moments);
+            arrive_as_warp(freed.of(step));
+            bf16 *own_out = sums_gradient_out.at(row + own_row(), quarter * 8) + own_channel();
+            FOR_PAIRS(8) packed_at(own_out + plane * PLANE + half * HALF) = gradient.pair(plane, half);
+            store_moments(out, moments, row, 1, quarter * 64);
+        }
+        if (group == 0) take_turn(group);
+        out.gate.store(part, quarter * 64, 0, gate_gradient);
+        out.residual.store(part, 0, quarter * 4, residual_gradient[0]);
+        out.residual.store(part, 64, quarter * 4, residual_gradient[1]);
+        if (side == 0) out.residual.store_bias(part, group * 64, bias_gradient);
+    }
+}
+
+// out = both taps of the sums' gradient × weightsᵀ + from_next, which may be `out` itself. Each warpgroup works on its
+// own, a tap at a time, and waits for its copies while the others multiply.
+extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void taps_backward_128(Layer layer, Input<bf16> taps, Matrix<bf16> weights,
+                                                                             Matrix<bf16> from_next, Matrix<bf16> out) {
+    const int group = warpgroup(), pieces = layer.x.rows / 64, stride = 3 * gridDim.x;
+    SharedMemory shared;
+    auto both_weights = shared.tile<R>(4 * R);
+    auto tap = shared.tile<64>(3 * 2 * R).from(0, group * (2 * R / 8));
+    ThreadCopies<GROUP> copies;
+    auto has_later = [&](int index) { return copies.has_shifted<64>(taps, row_at(layer, index)); };
+    auto load_later = [&](int index, bool is_real) {
+        if (index < pieces) copies.rows<2 * R / 8>(tap, taps.matrix, row_at(layer, index) + (is_real ? taps.shift : 0), is_real ? 0 : taps.matrix.rows);
+        commit_copies();
+    };
+    auto add_tap = [&](Sums<R> &sums, int first_plane) {
+        wait_for_copies<0>();
+        publish_tiles();
+        named_barrier(1 + group, GROUP);
+        multiply<2 * R>(sums, tap, both_weights.from(0, first_plane));
+        wait_for_products(sums);
+        named_barrier(1 + group, GROUP);
+    };
+
+    load_weights<4 * R / 8>(both_weights, weights);
+    commit_copies();
+    int index = group * gridDim.x + blockIdx.x;
+    bool is_real = has_later(index);
+    wait_for_previous_kernel();
+    load_later(index, is_real);
+    wait_for_copies<1>();
+    publish_tiles();
+    __syncthreads();
+
+    for (; index < pieces; index += stride) {
+        const int row = row_at(layer, index);
+        is_real = has_later(index + stride);
+        Sums<R> sums;
+        sums.clear();
+        add_tap(sums, 0);
+        copies.tile<2 * R / 8>(tap, taps.matrix, row);
+        commit_copies();
+        Packed<R> addend{};
+        if (from_next.planes) {
+            bf16 *own = from_next.at(row + own_row()) + own_channel();
+            FOR_PAIRS(R / 8) addend.pair(plane, half) = packed_at(own + plane * PLANE + half * HALF);
+        }
+        add_tap(sums, 2 * R / 8);
+        load_later(index + stride, is_real);
+        bf16 *own = out.at(row + own_row()) + own_channel();
+        FOR_PAIRS(R / 8) {
+            float2 more = unpack(addend.pair(plane, half));
+            store_pair(own + plane * PLANE + half * HALF, sums.pair(plane, half)[0] + more.x, sums.pair(plane, half)[1] + more.y);
+        }
+    }
+}
+#endif
