@@ -32,10 +32,6 @@ impl<T> Ptr<T> {
     pub fn add(self, elements: usize) -> Self {
         Self(self.0 + (elements * size_of::<T>()) as u64, PhantomData)
     }
-
-    pub fn cast<U>(self) -> Ptr<U> {
-        Ptr(self.0, PhantomData)
-    }
 }
 
 pub struct GpuBuffer<T: Pod> {

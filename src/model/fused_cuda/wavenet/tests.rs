@@ -19,6 +19,13 @@ fn check(spec: Spec, precision: Precision, cuts: &[usize], passes: &[&[usize]]) 
 
 const RAGGED: &[&[usize]] = &[&[3, 1, 11, 2, 8], &[2, 5, 1, 7]];
 
+/// Small enough for the emulator.
+#[test]
+fn tiny_shapes_match_the_reference() -> Result<()> {
+    check(wavenet(2, 2, 20, 24, 12).with_bits(6), F32, &[], &[&[3, 1, 4]])?;
+    check(wavenet(3, 3, 24, 40, 16).with_hop(64), Bf16, &[1], RAGGED)
+}
+
 #[test]
 fn odd_shapes_match_the_reference() -> Result<()> {
     for precision in [F32, Bf16] {
@@ -45,7 +52,6 @@ fn dilations_longer_than_an_item_see_only_zeros() -> Result<()> {
 
 #[test]
 fn whole_layer_kernels_match_the_reference() -> Result<()> {
-    check(wavenet(3, 3, 24, 40, 16).with_hop(64), Bf16, &[1], RAGGED)?;
     check(wavenet(4, 4, 64, 256, 32).with_hop(192), Bf16, &[3], &[&[3, 1, 5], &[1, 4]])?;
     check(wavenet(3, 2, 128, 64, 32).with_hop(64), Bf16, &[2], RAGGED)
 }
