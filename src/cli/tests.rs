@@ -8,10 +8,13 @@ use clap::{CommandFactory, Parser};
 use super::Cli;
 use crate::config::{Config, Layer};
 
-fn pages() -> Vec<String> {
+fn page_paths() -> impl Iterator<Item = PathBuf> {
     let docs = Path::new("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let paths = docs.chain([PathBuf::from("README.md")]).filter(|path| path.extension().is_some_and(|end| end == "md"));
-    paths.filter_map(|path| fs::read_to_string(path).ok()).collect()
+    docs.chain([PathBuf::from("README.md")]).filter(|path| path.extension().is_some_and(|end| end == "md"))
+}
+
+fn pages() -> Vec<String> {
+    page_paths().map(|path| fs::read_to_string(path).unwrap()).collect()
 }
 
 fn examples_in_help(command: &clap::Command) -> String {
@@ -52,6 +55,17 @@ fn every_command_in_the_manual_and_the_help_is_understood() {
 
 fn keys_of(config: &str) -> Vec<String> {
     Config::resolve(&[Layer::open(Path::new(config)).unwrap()]).unwrap().keys()
+}
+
+#[test]
+fn every_link_in_the_manual_leads_to_a_file() {
+    for path in page_paths() {
+        let page = fs::read_to_string(&path).unwrap();
+        let targets = page.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
+        for target in targets.filter(|target| !target.is_empty() && !target.contains("://")) {
+            assert!(path.with_file_name(target).exists(), "{} links to {target}", path.display());
+        }
+    }
 }
 
 #[test]
