@@ -104,7 +104,9 @@ def start_peer(case: Training, form: str, device: str) -> Connection:
 
 def time_peer(line: Connection) -> Result:
     line.send("go")
-    return dict(line.recv())
+    result = dict(line.recv())
+    time.sleep(0.5)  # The worker's exit should not fall into the next timing.
+    return result
 
 
 def compare_training(args: argparse.Namespace, cases: list[Training]) -> Iterator[Row]:
@@ -183,4 +185,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    finally:
+        for worker in multiprocessing.active_children():
+            worker.kill()
