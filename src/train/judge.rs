@@ -12,7 +12,7 @@ use crate::model::{Kernels, Model, open_stepper};
 use crate::synth::speak;
 
 /// A sample is a held-out clip if one is as long as the first of these, and is cut to the second.
-const SAMPLE_SECONDS: (f64, f64) = (1.0, 4.0);
+const SAMPLE_SECONDS: (f64, f64) = (3.0, 4.0);
 
 pub struct Sample {
     pub step: u64,

@@ -37,7 +37,7 @@ fn ranks_give_the_bits_of_threads_and_only_the_primary_speaks_and_writes() {
             if rank == 1 {
                 assert_eq!(serde_json::from_str::<Value>(&stdout).unwrap()["primary"], "cpu:1");
             } else {
-                assert!(stdout + &stderr == "" && !scene.path(&format!("rank-{rank}")).exists());
+                assert!(stdout.is_empty() && stderr.is_empty() && !scene.path(&format!("rank-{rank}")).exists());
             }
         }
         scene.assert_identical("rank-1", "threads");
