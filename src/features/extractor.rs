@@ -26,7 +26,7 @@ pub struct Extractor {
 }
 
 enum Engine {
-    Cpu(Arc<ThreadPool>, Analyzer, Quantizer),
+    Cpu(Arc<ThreadPool>, Box<Analyzer>, Quantizer),
     #[cfg(feature = "cuda")]
     Gpu(Box<GpuFeatures>),
 }
@@ -50,7 +50,7 @@ impl Extractor {
         let identity = upload(&ones)?;
         let engine = match device {
             Device::Cpu(pool) => {
-                Engine::Cpu(pool.clone(), Analyzer::with_basis(mel, bands, weights), Quantizer::new(audio))
+                Engine::Cpu(pool.clone(), Box::new(Analyzer::with_basis(mel, bands, weights)), Quantizer::new(audio))
             }
             #[cfg(feature = "cuda")]
             Device::Gpu(gpu) => Engine::Gpu(Box::new(GpuFeatures::new(gpu, mel, audio, &bands, weights)?)),

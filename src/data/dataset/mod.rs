@@ -86,7 +86,11 @@ impl Dataset {
                 shown(&self.folder),
                 differences.join("; ")
             ),
-            format!("use its values, starting with --set mel.recipe={recipe}, or preprocess the audio again"),
+            format!(
+                "preprocess the audio again with the recipe in use ({}), or train with the dataset's values, \
+                 starting with --set mel.recipe={recipe}",
+                wanted.recipe.escape_debug()
+            ),
         ))
     }
 
