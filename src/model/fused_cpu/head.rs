@@ -32,7 +32,7 @@ impl<E: Element> Head<E> {
     /// Gives each row's negative log-likelihood. `fill` writes a tile of the head's inputs.
     pub fn forward(
         &self,
-        Sweep { team, tiles, pass }: &mut Sweep<E>,
+        Sweep { team, tiles, pass, .. }: &mut Sweep<E>,
         tape: &mut HeadTape<E>,
         nll: &mut [f32],
         fill: impl Fn(&mut Worker<E>, &Tile, ViewMut<E>) + Sync,

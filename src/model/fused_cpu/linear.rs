@@ -65,14 +65,15 @@ impl<E: Element> Linear<E> {
         out
     }
 
-    /// The shape of a sum for [`Self::learn`]: the weights' gradient, then that of the bias in rows of its own.
+    /// The shape of a sum for [`Self::learn`]: the weights' gradient, then that of any bias in rows of its own.
     pub fn sum_shape(&self) -> Shape {
-        (self.outputs() + self.outputs().div_ceil(self.inputs()), self.inputs())
+        let bias_rows = if self.bias_places.is_empty() { 0 } else { self.outputs().div_ceil(self.inputs()) };
+        (self.outputs() + bias_rows, self.inputs())
     }
 
     /// Adds one tile's gradient to `sum`.
     pub fn learn(&self, multiplier: &mut Multiplier, slopes: View<E>, inputs: View<E>, mut sum: ViewMut<f32>) {
-        multiplier.add_gradient(slopes, inputs, sum.take_rows(self.outputs()));
+        multiplier.add_gradients(slopes, [(inputs, sum.take_rows(self.outputs()))]);
         if !self.bias_places.is_empty() {
             for (row, first) in (0..self.outputs()).step_by(self.inputs()).enumerate() {
                 let slopes = slopes.columns(first..self.outputs().min(first + self.inputs()));
@@ -106,7 +107,7 @@ impl<E: Element> Linear<E> {
                 multiplier.forget_prefetches();
                 multiplier.prefetch_after(tile.of(slopes));
                 multiplier.prefetch_after(tile.of(inputs));
-                multiplier.add_gradient(tile.of(slopes), tile.of(inputs), sum.reborrow());
+                multiplier.add_gradients(tile.of(slopes), [(tile.of(inputs), sum.reborrow())]);
                 elementwise::add_rows(*isa, tile.of(slopes), bias);
             }
         });

@@ -58,6 +58,7 @@ fn stage_on(isa: Isa, spec: &Spec, layout: &Layout, pool: Arc<ThreadPool>, preci
 /// A pass, its tiles, and the threads that work through them.
 struct Sweep<'a, E> {
     pass: Pass<'a>,
+    hop: usize,
     tiles: &'a [Tile],
     team: &'a mut Team<E>,
 }
@@ -108,7 +109,8 @@ impl<N: Network> Fused<N> {
 
     fn sweep(&mut self, pass: Pass, work: impl FnOnce(&mut N, &mut Sweep<N::Element>, &mut N::Tape) + Send) {
         self.tapes.resize_with(self.tapes.len().max(pass.lane + 1), Default::default);
-        let mut sweep = Sweep { pass, tiles: &Tile::cover(&pass.features.items, self.hop), team: &mut self.team };
+        let tiles = Tile::cover(&pass.features.items, self.hop);
+        let mut sweep = Sweep { pass, hop: self.hop, tiles: &tiles, team: &mut self.team };
         let (network, tape) = (&mut self.network, &mut self.tapes[pass.lane]);
         self.pool.install(|| work(network, &mut sweep, tape));
     }

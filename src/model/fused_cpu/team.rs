@@ -127,7 +127,7 @@ impl<E: Element> Team<E> {
         let earlier = std::mem::take(&mut self.totals);
         self.recycle(earlier);
         // Every branch costs a sum of its own, so a larger batch gets both more branches and longer ones.
-        let branch = tiles.len().isqrt().div_ceil(2);
+        let branch = if N == 0 { 1 } else { tiles.len().isqrt().div_ceil(2) };
         self.totals = Tree { team: self, shapes: &shapes, branch, work: &work }.sum(tiles, outputs);
         std::array::from_fn(|index| self.totals.matrices[index].view())
     }

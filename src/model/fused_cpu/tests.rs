@@ -44,6 +44,17 @@ fn lstm_matches_the_reference_on_every_instruction_set() -> Result<()> {
     check_every_form(lstm(32, 64, 2, 0.25, 96, 32).with_hop(20), |check| check)
 }
 
+/// The built-in shapes have several panels of columns and several blocks along a sum.
+#[test]
+fn built_in_widths_match_the_reference() -> Result<()> {
+    for spec in [wavenet(3, 8, 64, 256, 128), lstm(128, 256, 1, 0.0, 256, 128)] {
+        for precision in [F32, Bf16] {
+            check(Isa::best(), 2, precision, spec.clone().with_mels(80), |check| check.passes(&[&[6, 1, 3]]))?;
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn odd_widths_match_in_stages() -> Result<()> {
     for (spec, cuts) in [(wavenet(4, 4, 40, 70, 9), [1, 3]), (lstm(21, 45, 4, 0.5, 50, 9), [1, 3])] {

@@ -103,22 +103,25 @@ impl Multiplier {
         terms.iter().take(together).for_each(|term| self.prefetch_after(term.0));
     }
 
-    /// `sum += slopesᵀ × inputs`: the gradient of `[outputs, inputs]` weights.
-    pub fn add_gradient<E: Element>(&mut self, slopes: View<E>, inputs: View<E>, mut sum: ViewMut<f32>) {
-        assert_eq!(slopes.height(), inputs.height());
-        assert_eq!((sum.view().height(), sum.view().width()), (slopes.width(), inputs.width()));
+    /// `sum += slopesᵀ × inputs` for each of `terms`: the gradient of `[outputs, inputs]` weights.
+    pub fn add_gradients<E: Element, const N: usize>(&mut self, slopes: View<E>, terms: [(View<E>, ViewMut<f32>); N]) {
         let mut scratch = std::mem::take(&mut self.scratch);
         let [left, turned, right] = &mut scratch;
-        let (slopes, inputs) = (stacked(self.isa, slopes, left), stacked(self.isa, inputs, right));
-        let (left, row_stride, left_step) = match transposed::<E>(self.isa, slopes, turned) {
+        let words = stacked(self.isa, slopes, left);
+        let (left, row_stride, left_step) = match transposed::<E>(self.isa, words, turned) {
             Some(turned) => (turned.at(0, 0), turned.stride(), 1),
-            None => (slopes.at(0, 0), 1, slopes.stride()),
+            None => (words.at(0, 0), 1, words.stride()),
         };
-        for panel in panels(inputs.width(), self.panel_width) {
-            let (right, right_step) = (inputs.at(0, panel.start), inputs.stride());
-            let run = Run { left, row_stride, left_step, right, right_step, depth: inputs.height() };
-            // SAFETY: the assertions above hold the run to `slopes` and to one panel of `inputs`.
-            unsafe { self.sum_runs::<E>([run].into_iter(), Start::Output, &mut sum, panel) };
+        for (inputs, mut sum) in terms {
+            assert_eq!(slopes.height(), inputs.height());
+            assert_eq!((sum.view().height(), sum.view().width()), (slopes.width(), inputs.width()));
+            let inputs = stacked(self.isa, inputs, right);
+            for panel in panels(inputs.width(), self.panel_width) {
+                let (right, right_step) = (inputs.at(0, panel.start), inputs.stride());
+                let run = Run { left, row_stride, left_step, right, right_step, depth: inputs.height() };
+                // SAFETY: the assertions above hold the run to `slopes` and to one panel of `inputs`.
+                unsafe { self.sum_runs::<E>([run].into_iter(), Start::Output, &mut sum, panel) };
+            }
         }
         self.scratch = scratch;
     }
@@ -237,7 +240,7 @@ mod tests {
         let expected: Vec<f32> =
             (0..got.len()).map(|index| (0..rows).fold(got[index], |sum, row| sum + term(index, row))).collect();
         let (slopes, inputs) = (operand::<E>(isa, &slopes, outputs), operand::<E>(isa, &inputs, columns));
-        Multiplier::new(isa).add_gradient(slopes.view(), inputs.view(), ViewMut::new(&mut got, columns));
+        Multiplier::new(isa).add_gradients(slopes.view(), [(inputs.view(), ViewMut::new(&mut got, columns))]);
         assert!(got == expected, "{isa:?}: {outputs} × {rows} × {columns}");
     }
 

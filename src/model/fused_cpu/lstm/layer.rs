@@ -100,13 +100,12 @@ impl<E: Element> Layer<E> {
     /// Deals the items, longest first, each to the group that has the fewest rows so far.
     fn groups<'a>(
         &self,
-        Sweep { team, pass, .. }: &Sweep<E>,
+        Sweep { team, pass, hop, .. }: &Sweep<E>,
         tape: &'a mut LayerTape<E>,
         mut stream: ViewMut<'a, E>,
         mut states: impl Iterator<Item = &'a mut [f32]>,
     ) -> Vec<Vec<Strand<'a, E>>> {
         let items = &pass.features.items;
-        let hop = pass.features.rows() / items.iter().map(|item| item.frames).sum::<usize>();
         let [mut gates, mut hidden, mut memory] =
             [&mut tape.gates, &mut tape.hidden, &mut tape.memory].map(Matrix::view_mut);
         let LstmConfig { dropout: probability, hidden: units, .. } = self.shape;

@@ -46,7 +46,7 @@ impl Source {
 
     pub fn forward<E: Element>(
         &self,
-        Sweep { team, tiles, pass }: &mut Sweep<E>,
+        Sweep { team, tiles, pass, .. }: &mut Sweep<E>,
         tape: &mut SourceTape,
         gates: ViewMut<E>,
     ) {
@@ -68,7 +68,7 @@ impl Source {
     /// From the `slopes` of the first layer's gates.
     pub fn backward<E: Element>(
         &mut self,
-        Sweep { team, tiles, pass }: &mut Sweep<E>,
+        Sweep { team, tiles, pass, .. }: &mut Sweep<E>,
         tape: &mut SourceTape,
         slopes: View<E>,
         gradient: &mut [f32],

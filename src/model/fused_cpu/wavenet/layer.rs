@@ -128,13 +128,8 @@ impl<E: Element> Layer<E> {
             }
             elementwise::gate_backward(*isa, gated_slopes.view(), gated, opening, sums.reborrow());
             tile.upsample_backward(*isa, sums.view(), edge_part.0);
-            self.current.learn(multiplier, sums.view(), inputs, current_sum);
-            self.earlier.learn(
-                multiplier,
-                sums.view(),
-                tile.shifted(kept.inputs, -self.dilation, operands),
-                earlier_sum,
-            );
+            let earlier = tile.shifted(kept.inputs, -self.dilation, operands);
+            multiplier.add_gradients(sums.view(), [(inputs, current_sum), (earlier, earlier_sum)]);
         });
         for (linear, total) in linears.into_iter().zip(totals) {
             linear.inspect(|linear| linear.add_gradient(total, gradient));
