@@ -71,7 +71,7 @@ template <int STAGES, int THREADS> struct ThreadFeed {
 #if HAS_WGMMA
 __device__ const uint4 ZEROS[4 * PLANE * sizeof(float) / 16] = {};
 
-// The same copies by the engine. Working out an address takes a while, so the warps take turns, four planes at a time.
+// The same copies by the engine. Working out an address takes a while, so the warps take turns.
 template <int THREADS> struct BulkCopies : ThreadCopies<THREADS> {
     static constexpr unsigned WARPS = THREADS / 32;
     Signal done;
@@ -79,18 +79,19 @@ template <int THREADS> struct BulkCopies : ThreadCopies<THREADS> {
     int bytes = 0;
 
     template <int PLANES, class T, int ROWS> DEVICE void tile(Tile<T, ROWS> tile, const Matrix<T> &matrix, int first_row, int first_plane) {
-        constexpr int RUN = ROWS < BLOCK_ROWS ? ROWS : BLOCK_ROWS, ACROSS = PLANES / 4, TURNS = ROWS / RUN * ACROSS;
+        constexpr int RUN = ROWS < BLOCK_ROWS ? ROWS : BLOCK_ROWS, RUNS = ROWS / RUN * PLANES;
         constexpr int JOINED = ROWS == BLOCK_ROWS ? 4 : 1;  // planes that are contiguous on both sides
-        static_assert(TURNS <= WARPS);
+        constexpr int AT_ONCE = JOINED > 1 ? JOINED : (RUNS + WARPS - 1) / WARPS, ACROSS = PLANES / AT_ONCE, TURNS = RUNS / AT_ONCE;
+        static_assert(TURNS <= WARPS && 4 % AT_ONCE == 0);
         const unsigned own = (warp - turn) % WARPS;
         turn += TURNS, bytes += PLANES * ROWS * 8 * sizeof(T);
         if (own >= TURNS || !is_elected()) return;
-        int row = own / ACROSS * RUN, plane = own % ACROSS * 4;
+        int row = own / ACROSS * RUN, plane = own % ACROSS * AT_ONCE;
         const T *source = first_plane + plane < matrix.planes ? matrix.at(wrapped(matrix, first_row + row), first_plane + plane)
                                                               : reinterpret_cast<const T *>(ZEROS);
         uint32_t target = shared_address(tile.at(row, plane));
 #pragma unroll
-        for (int i = 0; i < 4; i += JOINED) copy_bulk(target + i * tile.PLANE_SIZE * sizeof(T), source + i * PLANE, JOINED * RUN * 8 * sizeof(T), done);
+        for (int i = 0; i < AT_ONCE; i += JOINED) copy_bulk(target + i * tile.PLANE_SIZE * sizeof(T), source + i * PLANE, JOINED * RUN * 8 * sizeof(T), done);
     }
 
     DEVICE void commit() {

@@ -25,7 +25,11 @@ impl Engine {
     /// How many parts of this gradient keep every multiprocessor busy.
     pub fn outer_parts(&self, source: &Source) -> usize {
         let tiling = self.tiling(source.inputs);
-        (tiling.resident_blocks(&self.gpu) / (source.outputs.div_ceil(128) * source.inputs.div_ceil(tiling.0))).max(1)
+        let (tiles, resident) =
+            (source.outputs.div_ceil(128) * source.inputs.div_ceil(tiling.0), tiling.resident_blocks(&self.gpu));
+        // Two waves of blocks, where one would leave more than a twentieth of the card idle.
+        let waves = if 20 * (resident % tiles) > resident && 2 * (resident % tiles) >= tiles { 2 } else { 1 };
+        (waves * resident / tiles).max(1)
     }
 
     /// Overwrites `partials` with the parts of `output_gradientᵀ × input`, and of the sum of `output_gradient`'s rows.

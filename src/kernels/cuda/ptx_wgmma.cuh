@@ -26,6 +26,7 @@ DEVICE void pin(uint32_t &value) { asm volatile("" : "+r"(value)::"memory"); }
     "%85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, " \
     "%105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, " \
     "%123, %124, %125, %126, %127 "
+#define NAMES_20 NAMES_16 ", %16, %17, %18, %19 "
 #define NAMES_36 NAMES_32 ", %32, %33, %34, %35 "
 #define NAMES_68 NAMES_64 ", %64, %65, %66, %67 "
 #define SUMS_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
@@ -34,6 +35,7 @@ DEVICE void pin(uint32_t &value) { asm volatile("" : "+r"(value)::"memory"); }
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
 #define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
+#define SUMS_20(i) SUMS_16(i), SUMS_4(i + 16)
 #define SUMS_36(i) SUMS_32(i), SUMS_4(i + 32)
 #define SUMS_68(i) SUMS_64(i), SUMS_4(i + 64)
 
@@ -55,6 +57,7 @@ DEVICE void pin(uint32_t &value) { asm volatile("" : "+r"(value)::"memory"); }
 WGMMA(8, 4, 4, 5, 6, 7, 8, 9)
 WGMMA(16, 8, 8, 9, 10, 11, 12, 13)
 WGMMA(32, 16, 16, 17, 18, 19, 20, 21)
+WGMMA(40, 20, 20, 21, 22, 23, 24, 25)
 WGMMA(64, 32, 32, 33, 34, 35, 36, 37)
 WGMMA(72, 36, 36, 37, 38, 39, 40, 41)
 WGMMA(128, 64, 64, 65, 66, 67, 68, 69)

@@ -59,9 +59,8 @@ DEVICE void up_to_gate(const Layer &layer, Piece piece, PieceTiles<ROWS> tiles, 
                        Sums<2 * R> &sums, Sums<R> &z_gradient, Packed<R> &x_gradient) {
     FOR_PAIRS(R / 8) x_gradient.pair(plane, half) = add_pairs(own_pair(tiles.now, plane, half), own_pair(tiles.earlier, plane, half));
     FOR_PAIRS(R / 8) z_gradient.set(plane, half, unpack(own_pair(tiles.z, plane, half)));
-    load_edges(sums, tiles.edges, tiles.edges + 2 * R);
+    interpolate(sums, tiles.edges, tiles.edges + 2 * R, piece.offset, layer.time.hop);
     FOR_PAIRS(R / 8) own_pair(tiles.now, plane, half) = x_gradient.pair(plane, half);
-    interpolate(sums, piece.offset, layer.time.hop);
     multiply<2 * R>(sums, tiles.taps, gate_weights);
     multiply(z_gradient, x_gradient, residual_weights.flipped());
     wait_for_products(sums, z_gradient);

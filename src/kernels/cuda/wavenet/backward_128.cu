@@ -3,16 +3,20 @@
 #if HAS_WGMMA
 #include "wavenet/supplier.cuh"
 
-constexpr int R = 128, STAGES = 2, STAGE_BYTES = 64 * (3 * R + R / 2) * 2 + 2 * R * 4;
+constexpr int R = 128, STAGES = 2, STAGE_BYTES = 64 * (3 * R + R / 2 + 16) * 2 + 2 * R * 4;
 
+// A plane of ramps precedes each warpgroup's z, so that a product with both gives the bias as well.
 struct Stage {
-    Tile<bf16, 64> taps, x_gradient, z;
+    Tile<bf16, 64> x_gradient, taps, ramps_and_z;
     float *edges;
 
     DEVICE Stage(char *ring, unsigned step) {
         SharedMemory memory{ring + step % STAGES * STAGE_BYTES};
-        taps = memory.tile<64>(2 * R), x_gradient = memory.tile<64>(R), z = memory.tile<64>(R / 2), edges = memory.take<float>(2 * R);
+        x_gradient = memory.tile<64>(R), taps = memory.tile<64>(2 * R), ramps_and_z = memory.tile<64>(2 * 40), edges = memory.take<float>(2 * R);
     }
+
+    DEVICE Tile<bf16, 64> ramps(int group) const { return ramps_and_z.from(0, 5 * group); }
+    DEVICE Tile<bf16, 64> z(int group) const { return ramps(group).from(0, 1); }
 };
 
 // Two warpgroups take turns on the tensor cores, so that each does its gate while the other multiplies. Taking a turn
@@ -29,13 +33,13 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
     SharedMemory shared;
     auto gate_weights = shared.tile<R>(2 * R);
     auto residual_weights = shared.tile<R>(R / 2);
-    Tile<bf16, 64> ramps = shared.tile<64>(8), sums_gradient = shared.tile<64>(R).from(0, group * 8);
+    auto sums_gradient = shared.tile<64>(R).from(0, group * 8);
     char *ring = shared.next;
 
     load_weights<2 * R / 8>(gate_weights, layer.gate_weights, side * R);
     load_weights<R / 16>(residual_weights, layer.residual_weights, 0, side * (R / 16));
     commit_copies();
-    write_ramps(ramps);
+    for (int i = 0; i < 2 * STAGES; i++) write_ramps(Stage(ring, i / 2).ramps(i % 2));
     filled.init(1), freed.init(8);
     __syncthreads();
 
@@ -45,7 +49,7 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
         Supplier supplier;
         supplier.taps(first.taps, layer, R / 8);
         supplier.rows(first.x_gradient, from_next, 0, R / 8);
-        supplier.rows(first.z, layer.z, side * (R / 16), R / 16);
+        for (int i = 0; i < 2; i++) supplier.rows(first.z(i), layer.z, (2 * side + i) * 4, 4);
         supplier.edges(first.edges, layer, side * R, R);
         wait_for_previous_kernel();
         supplier.run(layer, part, parts, STAGE_BYTES, filled, freed);
@@ -59,18 +63,17 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
         if (group == 1) give_turn(group);
 
         Sums<2 * R> gate_gradient;
-        Sums<32> residual_gradient[2];
-        Sums<8> bias_gradient;
-        gate_gradient.clear(), residual_gradient[0].clear(), residual_gradient[1].clear(), bias_gradient.clear();
+        Sums<8 + 32> own_outputs;  // of the residual matrix: the half whose bias this warpgroup sums
+        Sums<32> other_outputs;
+        gate_gradient.clear(), own_outputs.clear(), other_outputs.clear();
         for (int step = 0, index = part; index < layer.x.rows / 64; step++, index += parts) {
             Stage stage(ring, step);
-            Tile<bf16, 64> z = stage.z.from(0, group * 4);
+            Tile<bf16, 64> z = stage.z(group);
             const int row = row_at(layer, index);
             Sums<64> sums;
             Sums<32> z_gradient;
             filled.wait(step);
-            load_edges(sums, stage.edges + group * 64, stage.edges + R + group * 64);
-            interpolate(sums, row % layer.time.hop, layer.time.hop);
+            interpolate(sums, stage.edges + group * 64, stage.edges + R + group * 64, row % layer.time.hop, layer.time.hop);
             FOR_PAIRS(4) z_gradient.set(plane, half, unpack(own_pair(z, plane, half)));
             take_turn(group);
             multiply<2 * R>(sums, stage.taps, gate_weights.from(group * 64, 0));
@@ -84,13 +87,12 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
             Sums<8> moments;
             moments.clear();
             take_turn(group);
+            multiply<64>(own_outputs, stage.x_gradient.from(0, 8 * group).flipped(), stage.ramps(group).flipped());
+            multiply<64>(other_outputs, stage.x_gradient.from(0, 8 - 8 * group).flipped(), z.flipped());
+            multiply<64>(moments, sums_gradient.flipped(), stage.ramps(group).flipped());
             multiply<64>(gate_gradient, sums_gradient.flipped(), stage.taps.flipped());
-            multiply<64>(residual_gradient[0], stage.x_gradient.flipped(), z.flipped());
-            multiply<64>(residual_gradient[1], stage.x_gradient.from(0, 8).flipped(), z.flipped());
-            multiply<64>(bias_gradient, stage.x_gradient.from(0, group * 8).flipped(), ramps.flipped());
-            multiply<64>(moments, sums_gradient.flipped(), ramps.flipped());
             give_turn(group);
-            wait_for_products(gate_gradient, residual_gradient[0], residual_gradient[1], bias_gradient, moments);
+            wait_for_products(own_outputs, other_outputs, moments, gate_gradient);
             arrive_as_warp(freed.of(step));
             bf16 *own_out = sums_gradient_out.at(row + own_row(), quarter * 8) + own_channel();
             FOR_PAIRS(8) packed_at(own_out + plane * PLANE + half * HALF) = gradient.pair(plane, half);
@@ -98,9 +100,9 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
         }
         if (group == 0) take_turn(group);
         out.gate.store(part, quarter * 64, 0, gate_gradient);
-        out.residual.store(part, 0, quarter * 4, residual_gradient[0]);
-        out.residual.store(part, 64, quarter * 4, residual_gradient[1]);
-        if (side == 0) out.residual.store_bias(part, group * 64, bias_gradient);
+        out.residual.store(part, 64 * group, quarter * 4, own_outputs.part<32>(1));
+        out.residual.store(part, 64 - 64 * group, quarter * 4, other_outputs);
+        if (side == 0) out.residual.store_bias(part, 64 * group, own_outputs.part<8>(0));
     }
 }
 

@@ -25,7 +25,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void layer_backward_32(Layer
         PieceTiles<128> stage = stage_at(odd, 0);
         ThreadCopies<THREADS> copies;
         int row = piece.row - 64 * half_to_load;
-        copy_taps<R, THREADS>(stage.taps, layer, row, piece.item_start());
+        copies.rows<R / 8>(stage.taps, layer.x, row - layer.dilation, piece.item_start());
+        copies.tile<R / 8>(stage.taps.from(0, R / 8), layer.x, row);
         copies.tile<R / 8>(stage.z, layer.z, row);
         copies.tile<R / 8>(stage.now, from_next.now, row);
         copies.rows<R / 8>(stage.earlier, from_next.earlier, row + from_next.rotation);

@@ -3,21 +3,22 @@
 #include "wavenet/layer.cuh"
 
 template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const Matrix<bf16> &next_x) {
-    // With 128 channels shared memory is full, and a piece's edges wait in the registers of its sums.
-    constexpr bool SHARES_EDGES = R < 128;
+    constexpr int WIDTH = R < 64 ? R : 64;  // channels of z at a time
     const int group = warpgroup(), pieces = layer.x.rows / 64, stride = gridDim.x * GROUPS;
     SharedMemory shared;
     auto gate_weights = shared.tile<2 * R>(2 * R);
     auto residual_weights = shared.tile<R>(R);
-    auto taps = shared.tile<64>(GROUPS * 2 * R).from(0, group * (2 * R / 8));
+    auto earlier_x = shared.tile<64>(GROUPS * R).from(0, group * (R / 8));
     float *bias = shared.take<float>(R), *edges = shared.take<float>(GROUPS * 4 * R) + group * 4 * R;
-    Sums<2 * R> sums;
-    auto load = [&](Piece piece) {
-        copy_taps<R, GROUP>(taps, layer, piece.row, piece.item_start());
-        if constexpr (SHARES_EDGES) copy_edges<R>(edges, layer, piece, threadIdx.x % GROUP);
+    Packed<R> x, z;
+    auto copy_piece = [&](Piece piece) {
+        ThreadCopies<GROUP>().rows<R / 8>(earlier_x, layer.x, piece.row - layer.dilation, piece.item_start());
+        copy_edges<R>(edges, layer, piece, threadIdx.x % GROUP);
     };
-    auto keep_edges = [&](Piece piece) {
-        if constexpr (!SHARES_EDGES) load_edges(sums, layer.edges.row(piece.frame.edge), layer.edges.row(piece.frame.edge + 1));
+    auto own_pairs = [&](const Matrix<bf16> &matrix, Piece piece) { return &packed_at(matrix.at(piece.row + own_row())) + own_channel() / 2; };
+    auto load_x = [&](Piece piece) {
+        const uint32_t *own = own_pairs(layer.x, piece);
+        FOR_PAIRS(R / 8) x.pair(plane, half) = own[(plane * PLANE + half * HALF) / 2];
     };
 
     // The weights and the timetable were written several kernels ago.
@@ -28,7 +29,7 @@ template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const
     int index = group * gridDim.x + blockIdx.x;
     Piece piece = piece_at(layer, index);
     wait_for_previous_kernel();
-    load(piece), keep_edges(piece);
+    copy_piece(piece), load_x(piece);
     commit_copies();
     wait_for_copies<1>();
     publish_tiles();
@@ -39,34 +40,39 @@ template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const
         wait_for_copies<0>();
         publish_tiles();
         named_barrier(1 + group, GROUP);
-        if constexpr (SHARES_EDGES) load_edges(sums, edges, edges + 2 * R);
-        interpolate(sums, piece.offset, layer.time.hop);
-        multiply<2 * R>(sums, taps, gate_weights);
-        Packed<R> x, z;
-        FOR_PAIRS(R / 8) x.pair(plane, half) = packed_at(taps.at(own_row() + 8 * half, R / 8 + plane) + own_channel());
-        wait_for_products(sums);
-        named_barrier(1 + group, GROUP);
-        if (index + stride < pieces) load(next);
-        commit_copies();
-
-        uint32_t *own_z = &packed_at(layer.z.at(piece.row + own_row())) + own_channel() / 2;
-        FOR_PAIRS(R / 8) {
-            Gates<bf16> gates(sums, plane, half);
-            z.pair(plane, half) = pack(gates.first.z(), gates.second.z());
-            // Not needed again before the skip connections, so it should not push x out of the L2 cache.
-            __stcs(own_z + (plane * PLANE + half * HALF) / 2, z.pair(plane, half));
+#pragma unroll
+        for (int first = 0; first < R; first += WIDTH) {
+            Sums<2 * WIDTH> sums;
+            interpolate(sums, edges + 2 * first, edges + 2 * R + 2 * first, piece.offset, layer.time.hop);
+            multiply<R>(sums, earlier_x, gate_weights.from(2 * first, 0));
+            multiply(sums, x, gate_weights.from(2 * first, R / 8));
+            wait_for_products(sums);
+            if (first + WIDTH == R) {
+                named_barrier(1 + group, GROUP);
+                if (index + stride < pieces) copy_piece(next);
+                commit_copies();
+            }
+            uint32_t *own_z = own_pairs(layer.z, piece);
+            FOR_PAIRS(WIDTH / 8) {
+                Gates<bf16> gates(sums, plane, half);
+                uint32_t pair = z.pair(first / 8 + plane, half) = pack(gates.first.z(), gates.second.z());
+                // Not needed again before the skip connections, so it should not push x out of the L2 cache.
+                __stcs(own_z + ((first / 8 + plane) * PLANE + half * HALF) / 2, pair);
+            }
+            // Or the compiler would put off these gates, and hold two sets of sums.
+            if (first + WIDTH < R) named_barrier(1 + group, GROUP);
         }
         Sums<R> out;
         FOR_PAIRS(R / 8) {
             float2 value = unpack(x.pair(plane, half)), addend = load_pair(bias + plane * 8 + own_channel());
             out.set(plane, half, make_float2(value.x + addend.x, value.y + addend.y));
         }
+        load_x(next);
         multiply(out, z, residual_weights);
-        keep_edges(next);
         wait_for_products(out);
-        bf16 *own_x = next_x.at(piece.row + own_row()) + own_channel();
         if (next_x.planes) {
-            FOR_PAIRS(R / 8) store_pair(own_x + plane * PLANE + half * HALF, out.pair(plane, half)[0], out.pair(plane, half)[1]);
+            uint32_t *own_next_x = own_pairs(next_x, piece);
+            FOR_PAIRS(R / 8) own_next_x[(plane * PLANE + half * HALF) / 2] = pack(out.pair(plane, half)[0], out.pair(plane, half)[1]);
         }
         piece = next;
     }
@@ -81,5 +87,5 @@ template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const
 FORWARD(32, 6)
 #if HAS_WGMMA
 FORWARD(64, 4)
-FORWARD(128, 2)
+FORWARD(128, 3)
 #endif

@@ -33,17 +33,12 @@ struct Edges {
     DEVICE const float *row(int edge) const { return values + size_t(edge) * pitch; }
 };
 
-// Puts one edge in the first half of a thread's sums, and the next edge in the second.
-template <int N> DEVICE void load_edges(Sums<N> &sums, const float *from, const float *to) {
-    FOR_PAIRS(N / 8) sums.set(plane, half, load_pair((half ? to : from) + plane * 8 + own_channel()));
-}
-
-// Then moves them onto the line between the two, for 64 rows that begin `offset` samples into their frame.
-template <int N> DEVICE void interpolate(Sums<N> &sums, int offset, int hop) {
-    const float per_sample = __fdividef(1, hop), first = (offset + own_row()) * per_sample, second = first + 8 * per_sample;
-#pragma unroll
-    for (int i = 0; i < N / 4; i++) {
-        float &start = sums.pair(i / 2, 0)[i % 2], &end = sums.pair(i / 2, 1)[i % 2], rise = end - start;
-        end = fmaf(second, rise, start), start = fmaf(first, rise, start);
+// Starts the sums on the line between two edges, for 64 rows that begin `offset` samples into their frame.
+template <int N> DEVICE void interpolate(Sums<N> &sums, const float *from, const float *to, int offset, int hop) {
+    const float per_sample = __fdividef(1, hop), first_row = (offset + own_row()) * per_sample;
+    FOR_PAIRS(N / 8) {
+        float part = first_row + 8 * half * per_sample;
+        float2 start = load_pair(from + plane * 8 + own_channel()), end = load_pair(to + plane * 8 + own_channel());
+        sums.set(plane, half, make_float2(fmaf(part, end.x - start.x, start.x), fmaf(part, end.y - start.y, start.y)));
     }
 }

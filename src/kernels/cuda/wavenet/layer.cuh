@@ -28,13 +28,6 @@ DEVICE int row_at(const Layer &layer, int index) {
 
 DEVICE Piece piece_at(const Layer &layer, int index) { return Piece(layer, row_at(layer, index)); }
 
-// Starts copying x[t - dilation] and x[t], side by side. Each thread passes the start of its own row's item.
-template <int R, int THREADS, int ROWS> DEVICE void copy_taps(Tile<bf16, ROWS> taps, const Layer &layer, int first_row, int item_start) {
-    ThreadCopies<THREADS> copies;
-    copies.template rows<R / 8>(taps, layer.x, first_row - layer.dilation, item_start);
-    copies.template tile<R / 8>(taps.from(0, R / 8), layer.x, first_row);
-}
-
 // Starts copying both edges of a piece, with the threads numbered `lane`.
 template <int R> DEVICE void copy_edges(float *target, const Layer &layer, Piece piece, int lane) {
     if (lane < R) copy_async(target + lane * 4, layer.edges.row(piece.frame.edge + lane / (R / 2)) + lane % (R / 2) * 4);

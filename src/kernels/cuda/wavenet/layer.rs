@@ -111,21 +111,21 @@ impl LayerKernels {
         };
         let (forward, (module, name), backward, parts) = match width {
             32 if gpu.shared_memory_limit() >= 104_448 => (
-                launch(processors, 6, 62_592),
+                launch(processors, 6, 38_016),
                 (&BACKWARD_32, "layer_backward_32"),
                 launch(2 * processors, 2, 104_448),
                 2 * processors,
             ),
             64 if is_hopper => (
-                launch(processors, 4, 110_848),
+                launch(processors, 4, 78_080),
                 (&BACKWARD_64, "layer_backward_64"),
                 launch(processors, 4, 229_376),
                 processors,
             ),
             128 if is_hopper => (
-                launch(processors, 2, 229_888),
+                launch(processors, 3, 219_648),
                 (&BACKWARD_128, "gate_backward_128"),
-                launch(processors / 2 * 2, 3, 216_064),
+                launch(processors / 2 * 2, 3, 219_136),
                 processors / 2,
             ),
             _ => return Ok(None),
