@@ -73,26 +73,26 @@ def json_lines(*command: object) -> list[Result]:
 
 def melwave(args: argparse.Namespace, *words: object) -> Result:
     device = "0" if args.device == "cuda" else "cpu"
-    return json_lines(args.melwave, *words, "--device-ids", device, "--json")[0]
+    return json_lines(args.melwave, *words, "--device-ids", device, "--json", "--quiet")[0]
 
 
 def serve_peer_step(case: Training, form: str, device: str, line: Connection) -> None:
     """Compiles and warms up at once, beside the other forms, and times the step alone when it is told to."""
     sys.path.insert(0, str(PEER))
+    import torch
+
     import bench_train
     import models
-    import torch
 
     torch.backends.cudnn.benchmark = True
     signal = {key: case.sizes[key] for key in SECTION_OF_KEY if key in case.sizes}
     step, _ = bench_train.make_step(models.SHAPES[case.config] | case.sizes, device, form, **signal)
     bench_train.warm_up(step, device)
     line.send("ready")
-    line.recv()
-    step_ms = bench_train.time_step(step, device) * 1e3
-    line.send(
-        dict(form=form, step_ms=step_ms, peak_mib=torch.cuda.max_memory_allocated() >> 20 if device == "cuda" else 0)
-    )
+    while line.recv():
+        step_ms = bench_train.time_step(step, device) * 1e3
+        peak_mib = torch.cuda.max_memory_allocated() >> 20 if device == "cuda" else 0
+        line.send(dict(form=form, step_ms=step_ms, peak_mib=peak_mib))
 
 
 def start_peer(case: Training, form: str, device: str) -> Connection:
@@ -103,10 +103,12 @@ def start_peer(case: Training, form: str, device: str) -> Connection:
 
 
 def time_peer(line: Connection) -> Result:
-    line.send("go")
-    result = dict(line.recv())
-    time.sleep(0.5)  # The worker's exit should not fall into the next timing.
-    return result
+    line.send(True)
+    return dict(line.recv())
+
+
+def fastest(results: list[Result]) -> Result:
+    return min(results, key=lambda result: result["step_ms"])
 
 
 def compare_training(args: argparse.Namespace, cases: list[Training]) -> Iterator[Row]:
@@ -116,11 +118,14 @@ def compare_training(args: argparse.Namespace, cases: list[Training]) -> Iterato
             line.recv()
     yield ["Training step", "melwave, ms", "Peer, ms", "Peer's form", "Ratio", "melwave, MiB", "Peer, MiB"]
     for case, lines in zip(cases, peers, strict=True):
-        peer = min(map(time_peer, lines), key=lambda result: result["step_ms"])
         sizes = [f"--set={SECTION_OF_KEY.get(key, 'model')}.{key}={value}" for key, value in case.sizes.items()]
-        own = melwave(
-            args, "bench", "train", "--config", case.config, "--kernels=fused", "--precision", case.precision, *sizes
-        )
+        bench = ["bench", "train", "--config", case.config, "--kernels=fused", "--precision", case.precision, *sizes]
+        theirs: list[Result] = []
+        ours: list[Result] = []
+        for _ in range(args.rounds):
+            theirs += map(time_peer, lines)
+            ours.append(melwave(args, *bench))
+        peer, own = fastest(theirs), fastest(ours)
         times = [
             f"{own['step_ms']:.2f}",
             f"{peer['step_ms']:.2f}",
@@ -174,10 +179,15 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--melwave", type=Path, default=ROOT / "target/release/melwave")
     parser.add_argument("--speech", type=Path, default=ROOT / "data/demo", help="22,050 Hz clips, for the features")
+    parser.add_argument("--rounds", type=int, default=3, help="each training step is the best of this many timings")
     args = parser.parse_args()
     cases = (BUILT_IN[args.device] if "train" in args.only else []) + (OWN_SHAPES if "shapes" in args.only else [])
     if cases:
-        print_table(compare_training(args, cases))
+        try:
+            print_table(compare_training(args, cases))
+        finally:
+            for worker in multiprocessing.active_children():
+                worker.kill()
     if "synth" in args.only:
         print_table(compare_generation(args))
     if "features" in args.only and args.device == "cpu":
@@ -185,8 +195,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    finally:
-        for worker in multiprocessing.active_children():
-            worker.kill()
+    main()

@@ -136,10 +136,10 @@ impl<T: TensorElement> Buffer<T> {
 }
 
 impl<T: Pod> Pending<T> {
+    #[cfg(feature = "cuda")]
     pub fn is_ready(&self) -> bool {
         match self {
             Self::Ready(_) => true,
-            #[cfg(feature = "cuda")]
             Self::Gpu(download) => download.is_ready(),
         }
     }
