@@ -8,12 +8,15 @@ struct Edge {
 
 // Row e is the `span` normalized values from edge e's first column on. `statistics` has each band's mean, then its std.
 template <class T>
-DEVICE void mel_windows(Matrix<T> out, const Edge *edges, const float *mel, const float *statistics, int mels, int span) {
+DEVICE void mel_windows(Matrix<T> out, const Edge *edges, const float *mel, const float *statistics, int mels,
+                        int span) {
     int row = blockIdx.x * BLOCK_ROWS + threadIdx.x, column = edges[row].column;
     Eight values;
 #pragma unroll
     for (int i = 0, at = blockIdx.y * 8; i < 8; i++, at++)
-        values.at[i] = column >= 0 && at < span ? (mel[size_t(column) * mels + at] - statistics[at % mels]) / statistics[mels + at % mels] : 0;
+        values.at[i] = column >= 0 && at < span
+                           ? (mel[size_t(column) * mels + at] - statistics[at % mels]) / statistics[mels + at % mels]
+                           : 0;
     store_eight(out.at(row, blockIdx.y), values);
 }
 
@@ -39,12 +42,14 @@ template <class T> DEVICE void frame_moments(float2 *moments, int pitch, Matrix<
 }
 
 // Block (x, y) has edge x, and each thread two channels. `moments` is [frame][piece][channel].
-template <class T> DEVICE void edge_gradient(Matrix<T> out, const Edge *edges, const float2 *moments, int pieces, int hop) {
+template <class T>
+DEVICE void edge_gradient(Matrix<T> out, const Edge *edges, const float2 *moments, int pieces, int hop) {
     int channel = (blockIdx.y * blockDim.x + threadIdx.x) * 2, channels = out.planes * 8;
     if (channel >= channels) return;
     Edge edge = edges[blockIdx.x];
     auto read = [&](int frame, int piece) {
-        float4 value = *reinterpret_cast<const float4 *>(moments + (size_t(max(frame, 0)) * pieces + min(piece, pieces - 1)) * channels + channel);
+        float4 value = *reinterpret_cast<const float4 *>(
+            moments + (size_t(max(frame, 0)) * pieces + min(piece, pieces - 1)) * channels + channel);
         return frame < 0 || piece >= pieces ? make_float4(0, 0, 0, 0) : value;
     };
     float first = 0, second = 0, step = 1.0f / hop, share = 1.0f / pieces;
@@ -59,16 +64,16 @@ template <class T> DEVICE void edge_gradient(Matrix<T> out, const Edge *edges, c
     store_pair(out.at(blockIdx.x, channel / 8) + channel % 8, first, second);
 }
 
-#define EDGES(SUFFIX, T)                                                                                                \
-    extern "C" __global__ void mel_windows_##SUFFIX(Matrix<T> out, const Edge *edges, const float *mel,                 \
-                                                    const float *statistics, int mels, int span) {                      \
-        wait_for_previous_kernel(), mel_windows(out, edges, mel, statistics, mels, span);                               \
-    }                                                                                                                   \
-    extern "C" __global__ void frame_moments_##SUFFIX(float2 *moments, int pitch, Matrix<T> gradient, int hop) {        \
-        wait_for_previous_kernel(), frame_moments(moments, pitch, gradient, hop);                                       \
-    }                                                                                                                   \
-    extern "C" __global__ void edge_gradient_##SUFFIX(Matrix<T> out, const Edge *edges, const float2 *moments,          \
-                                                      int pieces, int hop) {                                            \
-        wait_for_previous_kernel(), edge_gradient(out, edges, moments, pieces, hop);                                    \
+#define EDGES(SUFFIX, T)                                                                                         \
+    extern "C" __global__ void mel_windows_##SUFFIX(Matrix<T> out, const Edge *edges, const float *mel,          \
+                                                    const float *statistics, int mels, int span) {               \
+        wait_for_previous_kernel(), mel_windows(out, edges, mel, statistics, mels, span);                        \
+    }                                                                                                            \
+    extern "C" __global__ void frame_moments_##SUFFIX(float2 *moments, int pitch, Matrix<T> gradient, int hop) { \
+        wait_for_previous_kernel(), frame_moments(moments, pitch, gradient, hop);                                \
+    }                                                                                                            \
+    extern "C" __global__ void edge_gradient_##SUFFIX(Matrix<T> out, const Edge *edges, const float2 *moments,   \
+                                                      int pieces, int hop) {                                     \
+        wait_for_previous_kernel(), edge_gradient(out, edges, moments, pieces, hop);                             \
     }
 FOR_EACH_PRECISION(EDGES)

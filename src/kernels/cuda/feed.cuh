@@ -6,7 +6,9 @@
 #endif
 
 // For copies, a matrix's rows form a circle, and planes past its last are zeros.
-template <class T> DEVICE int wrapped(const Matrix<T> &matrix, int row) { return row < matrix.rows ? row : row - matrix.rows; }
+template <class T> DEVICE int wrapped(const Matrix<T> &matrix, int row) {
+    return row < matrix.rows ? row : row - matrix.rows;
+}
 
 // One stage's copies, shared among THREADS threads. Each has 16 bytes of one row, in every few planes.
 template <int THREADS> struct ThreadCopies {
@@ -18,14 +20,16 @@ template <int THREADS> struct ThreadCopies {
 
     // A tile from any `first_row` on. Those before `first_real_row` become zeros.
     template <int PLANES, class T, int ROWS>
-    DEVICE void rows(Tile<T, ROWS> tile, const Matrix<T> &matrix, int first_row, int first_real_row = 0, int first_plane = 0) {
+    DEVICE void rows(Tile<T, ROWS> tile, const Matrix<T> &matrix, int first_row, int first_real_row = 0,
+                     int first_plane = 0) {
         Share<T, ROWS> own;
         int row = first_row + own.row, planes = row < first_real_row ? 0 : matrix.planes - first_plane - own.plane;
         const T *source = matrix.at(wrapped(matrix, max(row, 0)), first_plane + own.plane) + own.offset;
         T *target = tile.at(own.row, own.plane) + own.offset;
 #pragma unroll
         for (int plane = 0; plane < PLANES; plane += own.STEP)
-            if (PLANES >= own.STEP || own.plane < PLANES) copy_async(target + plane * tile.PLANE_SIZE, source + plane * PLANE, plane < planes);
+            if (PLANES >= own.STEP || own.plane < PLANES)
+                copy_async(target + plane * tile.PLANE_SIZE, source + plane * PLANE, plane < planes);
     }
 
     // A whole tile. `first_row` is a multiple of its rows.
@@ -44,11 +48,13 @@ template <int THREADS> struct ThreadCopies {
     DEVICE void taps(Tile<T, ROWS> tile, const Input<T> &input, int first_row, int first_plane, bool has_shifted) {
         Share<T, ROWS> own;
         int row = first_row + own.row, planes = input.matrix.planes;
-        const T *shifted = input.matrix.at(has_shifted ? row + input.shift : row), *current = input.matrix.at(row, -planes);
+        const T *shifted = input.matrix.at(has_shifted ? row + input.shift : row),
+                *current = input.matrix.at(row, -planes);
 #pragma unroll
         for (int step = 0; step < PLANES; step += own.STEP) {
             int plane = first_plane + own.plane + step;
-            copy_async(tile.at(own.row, own.plane + step) + own.offset, (plane < planes ? shifted : current) + plane * PLANE + own.offset,
+            copy_async(tile.at(own.row, own.plane + step) + own.offset,
+                       (plane < planes ? shifted : current) + plane * PLANE + own.offset,
                        plane < planes ? has_shifted : plane < 2 * planes);
         }
     }
@@ -56,7 +62,7 @@ template <int THREADS> struct ThreadCopies {
     DEVICE void commit() { commit_copies(); }
 };
 
-// Every step `start`s one stage's copies and commits them, even if there are none, STAGES - 1 steps before it uses them.
+// A step's copies are `start`ed and committed, even if there are none, STAGES - 1 steps before their use.
 template <int STAGES, int THREADS> struct ThreadFeed {
     DEVICE ThreadCopies<THREADS> start(unsigned) const { return {}; }
 
@@ -78,20 +84,24 @@ template <int THREADS> struct BulkCopies : ThreadCopies<THREADS> {
     unsigned warp = __shfl_sync(~0u, threadIdx.x / 32, 0), turn = 0;
     int bytes = 0;
 
-    template <int PLANES, class T, int ROWS> DEVICE void tile(Tile<T, ROWS> tile, const Matrix<T> &matrix, int first_row, int first_plane) {
+    template <int PLANES, class T, int ROWS>
+    DEVICE void tile(Tile<T, ROWS> tile, const Matrix<T> &matrix, int first_row, int first_plane) {
         constexpr int RUN = ROWS < BLOCK_ROWS ? ROWS : BLOCK_ROWS, RUNS = ROWS / RUN * PLANES;
         constexpr int JOINED = ROWS == BLOCK_ROWS ? 4 : 1;  // planes that are contiguous on both sides
-        constexpr int AT_ONCE = JOINED > 1 ? JOINED : (RUNS + WARPS - 1) / WARPS, ACROSS = PLANES / AT_ONCE, TURNS = RUNS / AT_ONCE;
+        constexpr int AT_ONCE = JOINED > 1 ? JOINED : (RUNS + WARPS - 1) / WARPS, ACROSS = PLANES / AT_ONCE,
+                      TURNS = RUNS / AT_ONCE;
         static_assert(TURNS <= WARPS && 4 % AT_ONCE == 0);
         const unsigned own = (warp - turn) % WARPS;
         turn += TURNS, bytes += PLANES * ROWS * 8 * sizeof(T);
         if (own >= TURNS || !is_elected()) return;
         int row = own / ACROSS * RUN, plane = own % ACROSS * AT_ONCE;
-        const T *source = first_plane + plane < matrix.planes ? matrix.at(wrapped(matrix, first_row + row), first_plane + plane)
-                                                              : reinterpret_cast<const T *>(ZEROS);
+        const T *source = first_plane + plane < matrix.planes
+                              ? matrix.at(wrapped(matrix, first_row + row), first_plane + plane)
+                              : reinterpret_cast<const T *>(ZEROS);
         uint32_t target = shared_address(tile.at(row, plane));
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i += JOINED) copy_bulk(target + i * tile.PLANE_SIZE * sizeof(T), source + i * PLANE, JOINED * RUN * 8 * sizeof(T), done);
+        for (int i = 0; i < AT_ONCE; i += JOINED)
+            copy_bulk(target + i * tile.PLANE_SIZE * sizeof(T), source + i * PLANE, JOINED * RUN * 8 * sizeof(T), done);
     }
 
     DEVICE void commit() {
@@ -133,7 +143,8 @@ template <int STAGES, int THREADS> using Feed = ThreadFeed<STAGES, THREADS>;
 #endif
 
 template <int PLANES, class Copies, class T, int ROWS>
-DEVICE void copy_input(Copies &copies, Tile<T, ROWS> tile, const Input<T> &input, int first_row, int first_plane, bool has_shifted) {
+DEVICE void copy_input(Copies &copies, Tile<T, ROWS> tile, const Input<T> &input, int first_row, int first_plane,
+                       bool has_shifted) {
     if (input.shift) copies.template taps<PLANES>(tile, input, first_row, first_plane, has_shifted);
     else copies.template tile<PLANES>(tile, input.matrix, first_row, first_plane);
 }

@@ -22,7 +22,8 @@ __device__ double block_sum(double value) {
 }
 
 // Whichever block ends last adds up the blocks' sums, always in the same order.
-extern "C" __global__ void sum_into(float *target, const float *source, unsigned count, unsigned squares, double *scratch) {
+extern "C" __global__ void sum_into(float *target, const float *source, unsigned count, unsigned squares,
+                                    double *scratch) {
     __shared__ bool is_last;
     wait_for_previous_kernel();
     double sum = 0;
@@ -48,7 +49,8 @@ extern "C" __global__ void sum_into(float *target, const float *source, unsigned
 }
 
 struct AdamW {
-    float learning_rate, beta1, beta2, epsilon, weight_decay, first_correction, second_correction, clip_norm, average_decay;
+    float learning_rate, beta1, beta2, epsilon, weight_decay, first_correction, second_correction, clip_norm,
+        average_decay;
 };
 
 extern "C" __global__ void adamw(float *weights, float *first_moment, float *second_moment, float *average,

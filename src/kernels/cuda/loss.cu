@@ -80,11 +80,14 @@ template <class T> DEVICE void loss_from_logits(const float *all_logits, int cla
     for (int start = first; start < classes; start += 64) {
         Eight values = load_eight(logits + start);
 #pragma unroll
-        for (int i = 0; i < 8; i++) values.at[i] = expf(values.at[i] - largest) * share - (start + i == target ? scale : 0);
+        for (int i = 0; i < 8; i++)
+            values.at[i] = expf(values.at[i] - largest) * share - (start + i == target ? scale : 0);
         store_eight(loss.gradient.at(row, start / 8), values);
     }
 }
 
-#define LOSS(SUFFIX, T) \
-    extern "C" __global__ void loss_##SUFFIX(const float *logits, int classes, Loss<T> loss) { loss_from_logits(logits, classes, loss); }
+#define LOSS(SUFFIX, T)                                                                        \
+    extern "C" __global__ void loss_##SUFFIX(const float *logits, int classes, Loss<T> loss) { \
+        loss_from_logits(logits, classes, loss);                                               \
+    }
 FOR_EACH_PRECISION(LOSS)

@@ -41,7 +41,8 @@ template <class T> struct Input {
     DEVICE int planes() const { return shift ? 2 * matrix.planes : matrix.planes; }
 
     DEVICE bool has_shifted(int row) const {
-        return shift < 0 ? time.position(row) >= -shift : row + shift < matrix.rows && time.position(row + shift) >= shift;
+        return shift < 0 ? time.position(row) >= -shift
+                         : row + shift < matrix.rows && time.position(row + shift) >= shift;
     }
 };
 
@@ -50,7 +51,9 @@ DEVICE uint32_t pack(float first, float second) {
     return reinterpret_cast<uint32_t &>(pair);
 }
 
-DEVICE float2 unpack(uint32_t pair) { return make_float2(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)); }
+DEVICE float2 unpack(uint32_t pair) {
+    return make_float2(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u));
+}
 
 DEVICE uint32_t add_pairs(uint32_t first, uint32_t second) {
     __nv_bfloat162 sum = __hadd2(reinterpret_cast<__nv_bfloat162 &>(first), reinterpret_cast<__nv_bfloat162 &>(second));
@@ -61,7 +64,9 @@ DEVICE uint32_t &packed_at(bf16 *pair) { return *reinterpret_cast<uint32_t *>(pa
 
 DEVICE float2 load_pair(const float *pair) { return *reinterpret_cast<const float2 *>(pair); }
 DEVICE float2 load_pair(const bf16 *pair) { return unpack(*reinterpret_cast<const uint32_t *>(pair)); }
-DEVICE void store_pair(float *pair, float first, float second) { *reinterpret_cast<float2 *>(pair) = make_float2(first, second); }
+DEVICE void store_pair(float *pair, float first, float second) {
+    *reinterpret_cast<float2 *>(pair) = make_float2(first, second);
+}
 DEVICE void store_pair(bf16 *pair, float first, float second) { packed_at(pair) = pack(first, second); }
 
 // One row of one plane.

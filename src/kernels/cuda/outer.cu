@@ -17,8 +17,10 @@ template <class T, int ROWS> DEVICE void write_one_hot(Tile<T, ROWS> tile, int h
 #pragma unroll
     for (int i = 0; i < 8; i++) values.at[i] = (hot & 7) == i;
 #pragma unroll
-    for (int step = 0; step < 16; step += PRODUCT_THREADS / ROWS) store_eight(tile.at(threadIdx.x % ROWS, step + threadIdx.x / ROWS), Eight{});
-    if (hot >= 0 && hot < 128 && hot / 8 % (PRODUCT_THREADS / ROWS) == threadIdx.x / ROWS) store_eight(tile.at(threadIdx.x % ROWS, hot / 8), values);
+    for (int step = 0; step < 16; step += PRODUCT_THREADS / ROWS)
+        store_eight(tile.at(threadIdx.x % ROWS, step + threadIdx.x / ROWS), Eight{});
+    if (hot >= 0 && hot < 128 && hot / 8 % (PRODUCT_THREADS / ROWS) == threadIdx.x / ROWS)
+        store_eight(tile.at(threadIdx.x % ROWS, hot / 8), values);
     publish_tiles();
 }
 
@@ -54,7 +56,8 @@ template <int WIDTH, class T> DEVICE void run_outer(const Outer<T> &outer) {
             Rows left{Stages::left(loaded % STAGES)};
             if (outer.classes) write_one_hot(left, next_class - first_output);
             else copies.template tile<16>(left, outer.output_gradient, row_of(next), first_output / 8);
-            copy_input<WIDTH / 8>(copies, Rows{Stages::right(loaded % STAGES)}, outer.input, row_of(next), first_plane, has_shifted);
+            copy_input<WIDTH / 8>(copies, Rows{Stages::right(loaded % STAGES)}, outer.input, row_of(next), first_plane,
+                                  has_shifted);
         }
         loaded++, next += gridDim.z;
         look_ahead();

@@ -15,7 +15,8 @@ template <class T> struct Partials {
         store_before(input_planes + 1, part, first_output, input_planes, sums);
     }
 
-    template <int N> DEVICE void store_before(int end_plane, int part, int first_output, int first_plane, Sums<N> &sums) const {
+    template <int N>
+    DEVICE void store_before(int end_plane, int part, int first_output, int first_plane, Sums<N> &sums) const {
         int output = first_output + own_row();
         if (output >= outputs) return;
         T *first = data + ((size_t(part) * (input_planes + 1) + first_plane) * outputs + output) * 8 + own_channel();

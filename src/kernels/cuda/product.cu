@@ -30,7 +30,8 @@ template <class T> struct Finish {
         if (addend.planes) {
             const T *first = addend.at(place.row, place.plane) + own_channel();
             FOR_PAIRS(WIDTH / 8) {
-                float2 value = plane < place.planes ? load_pair(first + plane * PLANE + half * HALF) : make_float2(0, 0);
+                float2 value =
+                    plane < place.planes ? load_pair(first + plane * PLANE + half * HALF) : make_float2(0, 0);
                 sums.pair(plane, half)[0] += value.x, sums.pair(plane, half)[1] += value.y;
             }
         }
@@ -59,7 +60,8 @@ template <class T> struct Finish {
             } else if (activation == TANH_GRADIENT) {
                 const T *first = tanh_output.at(place.row, place.plane) + own_channel();
                 FOR_PAIRS(WIDTH / 8) {
-                    float2 y = plane < place.planes ? load_pair(first + plane * PLANE + half * HALF) : make_float2(0, 0);
+                    float2 y =
+                        plane < place.planes ? load_pair(first + plane * PLANE + half * HALF) : make_float2(0, 0);
                     sums.pair(plane, half)[0] *= 1 - y.x * y.x, sums.pair(plane, half)[1] *= 1 - y.y * y.y;
                 }
             }
@@ -71,7 +73,8 @@ template <class T> struct Finish {
         if (plain_out) {
             float *first = plain_out + size_t(place.row) * plain_width + place.plane * 8 + own_channel();
             FOR_PAIRS(WIDTH / 8) if (plane < place.planes)
-                store_pair(first + half * 8 * plain_width + plane * 8, sums.pair(plane, half)[0], sums.pair(plane, half)[1]);
+                    store_pair(first + half * 8 * plain_width + plane * 8, sums.pair(plane, half)[0],
+                               sums.pair(plane, half)[1]);
         } else {
             T *first = out.at(place.row, place.plane) + own_channel();
             FOR_PAIRS(WIDTH / 8) if (plane < place.planes)
@@ -80,8 +83,10 @@ template <class T> struct Finish {
     }
 };
 
-#define PRODUCT(SUFFIX, T, WIDTH) \
-    PRODUCT_KERNEL(WIDTH) product_##WIDTH##_##SUFFIX(Product<T> product, Finish<T> finish) { run_product<WIDTH>(product, finish); }
+#define PRODUCT(SUFFIX, T, WIDTH)                                                            \
+    PRODUCT_KERNEL(WIDTH) product_##WIDTH##_##SUFFIX(Product<T> product, Finish<T> finish) { \
+        run_product<WIDTH>(product, finish);                                                 \
+    }
 
 PRODUCT(f32, float, 64)
 PRODUCT(bf16, bf16, 64)

@@ -12,7 +12,9 @@ template <class T, int WIDTH> struct Ring {
     // Weights that fit in this many stages are loaded only once.
     static constexpr int RIGHT_STAGES = HAS_WGMMA ? 4 : STAGES;
 
-    DEVICE static T *left(unsigned stage) { return reinterpret_cast<T *>(dynamic_shared_memory()) + stage * 128 * DEPTH; }
+    DEVICE static T *left(unsigned stage) {
+        return reinterpret_cast<T *>(dynamic_shared_memory()) + stage * 128 * DEPTH;
+    }
     DEVICE static T *right(unsigned stage) { return left(STAGES) + stage * WIDTH * DEPTH; }
 };
 
@@ -43,15 +45,21 @@ template <int WIDTH> DEVICE void start_from_bias(Sums<WIDTH> &sums, const float 
 }
 
 // Each block walks through tiles of 128 × WIDTH, and loads the next while it finishes this one.
-template <int WIDTH, class T, class Epilogue> DEVICE void run_product(const Product<T> &product, const Epilogue &epilogue) {
+template <int WIDTH, class T, class Epilogue>
+DEVICE void run_product(const Product<T> &product, const Epilogue &epilogue) {
     using Stages = Ring<T, WIDTH>;
     constexpr int DEPTH = Stages::DEPTH, PLANES = DEPTH / 8, STAGES = Stages::STAGES;
-    const unsigned across = (product.output_planes * 8 + WIDTH - 1) / WIDTH, down = product.input.matrix.rows / BLOCK_ROWS;
+    const unsigned across = (product.output_planes * 8 + WIDTH - 1) / WIDTH,
+                   down = product.input.matrix.rows / BLOCK_ROWS;
     const int steps = (product.input.planes() + PLANES - 1) / PLANES, group = warpgroup();
     const bool weights_stay = steps <= Stages::RIGHT_STAGES && gridDim.x % across == 0;
-    auto row_of = [&](unsigned tile) { return (product.backwards ? down - 1 - tile / across : tile / across) * BLOCK_ROWS; };
+    auto row_of = [&](unsigned tile) {
+        return (product.backwards ? down - 1 - tile / across : tile / across) * BLOCK_ROWS;
+    };
     auto input_at = [&](unsigned count) { return Tile<T, 128>{Stages::left(count % STAGES)}; };
-    auto weights_at = [&](unsigned count, int step) { return Tile<T, WIDTH>{Stages::right(weights_stay ? step : count % STAGES)}; };
+    auto weights_at = [&](unsigned count, int step) {
+        return Tile<T, WIDTH>{Stages::right(weights_stay ? step : count % STAGES)};
+    };
 
     Feed<STAGES, PRODUCT_THREADS> feed;
     unsigned loaded = 0, used = 0, next_tile = blockIdx.x;
@@ -63,7 +71,8 @@ template <int WIDTH, class T, class Epilogue> DEVICE void run_product(const Prod
         if (next_tile < across * down) {
             copy_input<PLANES>(copies, input_at(loaded), product.input, next_row, next_step * PLANES, has_shifted);
             if (!weights_stay || loaded < steps)
-                copies.template tile<PLANES>(weights_at(loaded, next_step), product.weights, next_output, next_step * PLANES);
+                copies.template tile<PLANES>(weights_at(loaded, next_step), product.weights, next_output,
+                                             next_step * PLANES);
             if (++next_step == steps) {
                 next_step = 0, next_tile += gridDim.x;
                 next_row = row_of(next_tile), next_output = next_tile % across * WIDTH;
@@ -87,7 +96,8 @@ template <int WIDTH, class T, class Epilogue> DEVICE void run_product(const Prod
 #pragma unroll 1
         do {  // With a path around this loop, ptxas would wait for each product in turn.
             feed.wait(used, product.input.shift);
-            overlap<1>([&] { multiply<DEPTH>(sums, input_at(used).from(group * 64, 0), weights_at(used, step)); }, load_next);
+            overlap<1>([&] { multiply<DEPTH>(sums, input_at(used).from(group * 64, 0), weights_at(used, step)); },
+                       load_next);
             used++;
         } while (++step < steps);
         wait_for_products(sums);

@@ -6,7 +6,9 @@
 struct Signal {
     uint32_t address;
 
-    DEVICE void init(int arrivals) const { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory"); }
+    DEVICE void init(int arrivals) const {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+    }
     DEVICE void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
 
     // Arrives, and makes the round wait for copies of this many bytes too. Some of them may have come already.
@@ -16,8 +18,8 @@ struct Signal {
 
     // For the end of the current round or the one before it. Round -1 has always ended.
     DEVICE void wait(int round) const {
-        asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
-                     ::"r"(address), "r"(round & 1)
+        asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
+                     "@!done bra again; }" ::"r"(address), "r"(round & 1)
                      : "memory");
     }
 };
@@ -37,7 +39,9 @@ DEVICE void copy_bulk(uint32_t target, const void *source, int bytes, Signal don
 }
 
 // Counts towards `named_barrier(id, threads)` without waiting.
-DEVICE void pass_named_barrier(int id, int threads) { asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+DEVICE void pass_named_barrier(int id, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
 
 // Set the registers of each thread of the warpgroup.
 template <int COUNT> DEVICE void keep_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }

@@ -21,7 +21,8 @@ DEVICE void load_relaxed(uint32_t *words, const uint4 *source) {
 }
 
 DEVICE void store_relaxed(uint4 *target, uint4 words) {
-    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(target), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(target), "r"(words.x), "r"(words.y),
+                 "r"(words.z), "r"(words.w)
                  : "memory");
 }
 

@@ -35,7 +35,8 @@ template <class T> DEVICE void embed(Matrix<T> out, Matrix<T> table, const uint3
 // sum[t] += other[(t + rotation) % rows]
 template <class T> DEVICE void add_rotated(Matrix<T> sum, Matrix<T> other, int rotation) {
     int row = thread_row();
-    Eight values = load_eight(sum.at(row, blockIdx.y)), more = load_eight(other.at((row + rotation) % other.rows, blockIdx.y));
+    Eight values = load_eight(sum.at(row, blockIdx.y)),
+          more = load_eight(other.at((row + rotation) % other.rows, blockIdx.y));
 #pragma unroll
     for (int i = 0; i < 8; i++) values.at[i] += more.at[i];
     store_eight(sum.at(row, blockIdx.y), values);

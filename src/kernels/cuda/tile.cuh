@@ -10,7 +10,7 @@
 
 constexpr int GROUP = 128;
 
-// Broadcast from lane 0, so that the compiler knows it to be uniform and keeps what follows from it in uniform registers.
+// Broadcast from lane 0, so that the compiler keeps it, and what follows from it, in uniform registers.
 DEVICE int warpgroup() { return __shfl_sync(~0u, int(threadIdx.x / GROUP), 0); }
 
 // [plane][ROWS][8] in shared memory. A product sums over its channels, or over its rows when FLIPPED.
@@ -34,9 +34,13 @@ template <int N> struct Sums {
     float values[N / 2];
 
     DEVICE float *pair(int plane, int half) { return values + 4 * plane + 2 * half; }
-    DEVICE void set(int plane, int half, float2 value) { pair(plane, half)[0] = value.x, pair(plane, half)[1] = value.y; }
+    DEVICE void set(int plane, int half, float2 value) {
+        pair(plane, half)[0] = value.x, pair(plane, half)[1] = value.y;
+    }
 
-    template <int WIDTH> DEVICE Sums<WIDTH> &part(int first_plane) { return reinterpret_cast<Sums<WIDTH> &>(*pair(first_plane, 0)); }
+    template <int WIDTH> DEVICE Sums<WIDTH> &part(int first_plane) {
+        return reinterpret_cast<Sums<WIDTH> &>(*pair(first_plane, 0));
+    }
 
     DEVICE void clear() {
 #pragma unroll
@@ -80,7 +84,8 @@ template <class Registers> DEVICE void pin_all(Registers &registers) {
     for (auto &value : registers.values) pin(value);
 }
 #else
-template <int N, int ROWS, bool FLIPPED> DEVICE void multiply_16(Sums<N> &sums, const uint32_t *a, Tile<bf16, ROWS, FLIPPED> b, int k) {
+template <int N, int ROWS, bool FLIPPED>
+DEVICE void multiply_16(Sums<N> &sums, const uint32_t *a, Tile<bf16, ROWS, FLIPPED> b, int k) {
     int lane = threadIdx.x % 32, inner = k + lane / 8 % 2 * 8, outer = N > 8 ? lane / 16 * 8 : 0;
     const bf16 *row = b.element(outer, inner) + lane % 8 * 8;
 #pragma unroll
@@ -113,7 +118,8 @@ DEVICE void multiply(Sums<N> &sums, Tile<bf16, A_ROWS, FLIP_A> a, Tile<bf16, B_R
 #endif
 }
 
-template <int K, int N, int B_ROWS, bool FLIP_B> DEVICE void multiply(Sums<N> &sums, Packed<K> &a, Tile<bf16, B_ROWS, FLIP_B> b) {
+template <int K, int N, int B_ROWS, bool FLIP_B>
+DEVICE void multiply(Sums<N> &sums, Packed<K> &a, Tile<bf16, B_ROWS, FLIP_B> b) {
 #if HAS_WGMMA
     pin_all(sums);
     pin_all(a);

@@ -32,12 +32,14 @@ struct Strip {
 };
 
 // Four lanes share the parts of each eight.
-template <class T> DEVICE void gather_gradient(float *flat, const T *partials, const Indices *map, const Strip *strips) {
+template <class T>
+DEVICE void gather_gradient(float *flat, const T *partials, const Indices *map, const Strip *strips) {
     wait_for_previous_kernel();
     Strip strip = strips[blockIdx.x];
     unsigned eight = threadIdx.x / 32 * 8 + threadIdx.x % 8, share = threadIdx.x % 32 / 8;
     unsigned parts = eight < strip.eights ? strip.parts : 0;
-    uint2 indices = parts ? reinterpret_cast<const uint2 *>(map + strip.first_index + eight)[share] : make_uint2(NOWHERE, NOWHERE);
+    uint2 indices =
+        parts ? reinterpret_cast<const uint2 *>(map + strip.first_index + eight)[share] : make_uint2(NOWHERE, NOWHERE);
     Eight sums{};
     // Loads go in batches, past the end as repeats that count for nothing, so that many are in flight at once.
     constexpr int BATCH = 16 / sizeof(T);
@@ -45,7 +47,8 @@ template <class T> DEVICE void gather_gradient(float *flat, const T *partials, c
         Eight values[BATCH];
 #pragma unroll
         for (int j = 0; j < BATCH; j++)
-            values[j] = load_eight(partials + (strip.first_partial + size_t(min(first + 4 * j, parts - 1)) * strip.stride + eight) * 8);
+            values[j] = load_eight(
+                partials + (strip.first_partial + size_t(min(first + 4 * j, parts - 1)) * strip.stride + eight) * 8);
 #pragma unroll
         for (int j = 0; j < BATCH; j++) {
 #pragma unroll
@@ -65,14 +68,14 @@ template <class T> DEVICE void gather_gradient(float *flat, const T *partials, c
     if (indices.y != NOWHERE) atomicAdd(flat + indices.y, second);
 }
 
-#define WEIGHTS(SUFFIX, T)                                                                                               \
-    extern "C" __global__ void pack_weights_##SUFFIX(const float *flat, T *matrices, const Indices *matrix_map,          \
-                                                     unsigned eights, float *biases, const uint2 *bias_map,              \
-                                                     unsigned bias_count) {                                              \
-        pack_weights(flat, matrices, matrix_map, eights, biases, bias_map, bias_count);                                  \
-    }                                                                                                                    \
-    extern "C" __global__ void gather_gradient_##SUFFIX(float *flat, const T *partials, const Indices *map,              \
-                                                        const Strip *strips) {                                           \
-        gather_gradient(flat, partials, map, strips);                                                                    \
+#define WEIGHTS(SUFFIX, T)                                                                                      \
+    extern "C" __global__ void pack_weights_##SUFFIX(const float *flat, T *matrices, const Indices *matrix_map, \
+                                                     unsigned eights, float *biases, const uint2 *bias_map,     \
+                                                     unsigned bias_count) {                                     \
+        pack_weights(flat, matrices, matrix_map, eights, biases, bias_map, bias_count);                         \
+    }                                                                                                           \
+    extern "C" __global__ void gather_gradient_##SUFFIX(float *flat, const T *partials, const Indices *map,     \
+                                                        const Strip *strips) {                                  \
+        gather_gradient(flat, partials, map, strips);                                                           \
     }
 FOR_EACH_PRECISION(WEIGHTS)

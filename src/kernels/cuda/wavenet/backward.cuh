@@ -5,8 +5,8 @@
 #include "wavenet/layer.cuh"
 
 // The gradient of x at row t is now[t] + earlier[(t + rotation) % rows]. The part through the earlier tap is stored
-// where it was computed, so no block waits for another. Each layer overwrites just what it has read, which keeps both in
-// the L2 cache; the rows that come round from the start are zeros. What has not been written yet is an absent matrix.
+// where it was computed, so no block waits for another. Each layer overwrites just what it has read, which keeps both
+// in the L2 cache; the rows that come round from the start are zeros. A part not yet written is an absent matrix.
 struct SplitGradient {
     Matrix<bf16> now, earlier;
     int rotation;
@@ -21,7 +21,9 @@ struct LayerGradients {
 // A product with this gives sums over rows: channels 0 and 1 the plain sum, and channels 2 to 5 each piece's moments.
 template <int ROWS> DEVICE void write_ramps(Tile<bf16, ROWS> ramps) {
     float offset = threadIdx.x % 64;
-    if (threadIdx.x < ROWS) store_eight(ramps.at(threadIdx.x, 0), threadIdx.x < 64 ? Eight{{1, 1, 1, offset}} : Eight{{1, 1, 0, 0, 1, offset}});
+    if (threadIdx.x < ROWS)
+        store_eight(ramps.at(threadIdx.x, 0),
+                    threadIdx.x < 64 ? Eight{{1, 1, 1, offset}} : Eight{{1, 1, 0, 0, 1, offset}});
 }
 
 DEVICE void store_moments(const LayerGradients &out, Sums<8> &sums, int first_row, int pieces, int first_channel) {
@@ -37,12 +39,15 @@ template <int ROWS> DEVICE uint32_t &own_pair(Tile<bf16, ROWS> tile, int plane, 
 
 // From the sums and z's gradient to the sums' gradient, in `gradient` and its tile, and to z, in its tile.
 template <int R, int ROWS>
-DEVICE void through_gate(Sums<2 * R> &sums, Sums<R> &z_gradient, uint32_t *gradient, Tile<bf16, ROWS> gradient_tile, Tile<bf16, ROWS> z) {
+DEVICE void through_gate(Sums<2 * R> &sums, Sums<R> &z_gradient, uint32_t *gradient, Tile<bf16, ROWS> gradient_tile,
+                         Tile<bf16, ROWS> z) {
     FOR_PAIRS(R / 8) {
         Gates<bf16> gates(sums, plane, half);
         const float *slope = z_gradient.pair(plane, half);
-        own_pair(gradient_tile, 2 * plane, half) = gradient[4 * plane + half] = pack(slope[0] * gates.first.by_a(), slope[1] * gates.second.by_a());
-        own_pair(gradient_tile, 2 * plane + 1, half) = gradient[4 * plane + 2 + half] = pack(slope[0] * gates.first.by_b(), slope[1] * gates.second.by_b());
+        own_pair(gradient_tile, 2 * plane, half) = gradient[4 * plane + half] =
+            pack(slope[0] * gates.first.by_a(), slope[1] * gates.second.by_a());
+        own_pair(gradient_tile, 2 * plane + 1, half) = gradient[4 * plane + 2 + half] =
+            pack(slope[0] * gates.first.by_b(), slope[1] * gates.second.by_b());
         own_pair(z, plane, half) = pack(gates.first.z(), gates.second.z());
     }
 }
@@ -55,9 +60,11 @@ template <int ROWS> struct PieceTiles {
 
 // Computes the sums again, and z's whole gradient. The whole gradient of the next x also takes the place of `now`.
 template <int R, int ROWS>
-DEVICE void up_to_gate(const Layer &layer, Piece piece, PieceTiles<ROWS> tiles, Tile<bf16, 2 * R> gate_weights, Tile<bf16, R> residual_weights,
-                       Sums<2 * R> &sums, Sums<R> &z_gradient, Packed<R> &x_gradient) {
-    FOR_PAIRS(R / 8) x_gradient.pair(plane, half) = add_pairs(own_pair(tiles.now, plane, half), own_pair(tiles.earlier, plane, half));
+DEVICE void up_to_gate(const Layer &layer, Piece piece, PieceTiles<ROWS> tiles, Tile<bf16, 2 * R> gate_weights,
+                       Tile<bf16, R> residual_weights, Sums<2 * R> &sums, Sums<R> &z_gradient, Packed<R> &x_gradient) {
+    FOR_PAIRS(R / 8)
+        x_gradient.pair(plane, half) =
+            add_pairs(own_pair(tiles.now, plane, half), own_pair(tiles.earlier, plane, half));
     FOR_PAIRS(R / 8) z_gradient.set(plane, half, unpack(own_pair(tiles.z, plane, half)));
     interpolate(sums, tiles.edges, tiles.edges + 2 * R, piece.offset, layer.time.hop);
     FOR_PAIRS(R / 8) own_pair(tiles.now, plane, half) = x_gradient.pair(plane, half);
@@ -68,8 +75,8 @@ DEVICE void up_to_gate(const Layer &layer, Piece piece, PieceTiles<ROWS> tiles, 
 
 // From the sums' gradient to this layer's part of `to_previous`, whose memory was read with `rotation`.
 template <int R>
-DEVICE void down_to_x(const Layer &layer, Piece piece, Packed<2 * R> &gradient, Packed<R> &x_gradient, Tile<bf16, 2 * R> gate_weights,
-                      const SplitGradient &to_previous, int rotation) {
+DEVICE void down_to_x(const Layer &layer, Piece piece, Packed<2 * R> &gradient, Packed<R> &x_gradient,
+                      Tile<bf16, 2 * R> gate_weights, const SplitGradient &to_previous, int rotation) {
     Sums<2 * R> taps;
     taps.clear();
     FOR_PAIRS(R / 8) taps.set(R / 8 + plane, half, unpack(x_gradient.pair(plane, half)));

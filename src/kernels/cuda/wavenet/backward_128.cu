@@ -12,7 +12,8 @@ struct Stage {
 
     DEVICE Stage(char *ring, unsigned step) {
         SharedMemory memory{ring + step % STAGES * STAGE_BYTES};
-        x_gradient = memory.tile<64>(R), taps = memory.tile<64>(2 * R), ramps_and_z = memory.tile<64>(2 * 40), edges = memory.take<float>(2 * R);
+        x_gradient = memory.tile<64>(R), taps = memory.tile<64>(2 * R), ramps_and_z = memory.tile<64>(2 * 40),
+        edges = memory.take<float>(2 * R);
     }
 
     DEVICE Tile<bf16, 64> ramps(int group) const { return ramps_and_z.from(0, 5 * group); }
@@ -26,7 +27,8 @@ DEVICE void give_turn(int group) { pass_named_barrier(3 - group, 2 * GROUP); }
 
 // The weights' gradients outgrow one block's registers, so two blocks take the same pieces, and each of their four
 // working warpgroups 32 channels of z.
-extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Layer layer, Matrix<bf16> from_next, Matrix<bf16> sums_gradient_out,
+extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Layer layer, Matrix<bf16> from_next,
+                                                                             Matrix<bf16> sums_gradient_out,
                                                                              LayerGradients out) {
     __shared__ Signals<STAGES> filled, freed;
     const int group = warpgroup(), side = blockIdx.x % 2, part = blockIdx.x / 2, parts = gridDim.x / 2;
@@ -73,7 +75,8 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
             Sums<64> sums;
             Sums<32> z_gradient;
             filled.wait(step);
-            interpolate(sums, stage.edges + group * 64, stage.edges + R + group * 64, row % layer.time.hop, layer.time.hop);
+            interpolate(sums, stage.edges + group * 64, stage.edges + R + group * 64, row % layer.time.hop,
+                        layer.time.hop);
             FOR_PAIRS(4) z_gradient.set(plane, half, unpack(own_pair(z, plane, half)));
             take_turn(group);
             multiply<2 * R>(sums, stage.taps, gate_weights.from(group * 64, 0));
@@ -108,7 +111,8 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
 
 // out = both taps of the sums' gradient × weightsᵀ + from_next, which may be `out` itself. Each warpgroup works on its
 // own, a tap at a time, and waits for its copies while the others multiply.
-extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void taps_backward_128(Layer layer, Input<bf16> taps, Matrix<bf16> weights,
+extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void taps_backward_128(Layer layer, Input<bf16> taps,
+                                                                             Matrix<bf16> weights,
                                                                              Matrix<bf16> from_next, Matrix<bf16> out) {
     const int group = warpgroup(), pieces = layer.x.rows / 64, stride = 3 * gridDim.x;
     SharedMemory shared;
@@ -117,7 +121,9 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void taps_backward_128(Lay
     ThreadCopies<GROUP> copies;
     auto has_later = [&](int index) { return copies.has_shifted<64>(taps, row_at(layer, index)); };
     auto load_later = [&](int index, bool is_real) {
-        if (index < pieces) copies.rows<2 * R / 8>(tap, taps.matrix, row_at(layer, index) + (is_real ? taps.shift : 0), is_real ? 0 : taps.matrix.rows);
+        if (index < pieces)
+            copies.rows<2 * R / 8>(tap, taps.matrix, row_at(layer, index) + (is_real ? taps.shift : 0),
+                                   is_real ? 0 : taps.matrix.rows);
         commit_copies();
     };
     auto add_tap = [&](Sums<R> &sums, int first_plane) {
@@ -157,7 +163,8 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void taps_backward_128(Lay
         bf16 *own = out.at(row + own_row()) + own_channel();
         FOR_PAIRS(R / 8) {
             float2 more = unpack(addend.pair(plane, half));
-            store_pair(own + plane * PLANE + half * HALF, sums.pair(plane, half)[0] + more.x, sums.pair(plane, half)[1] + more.y);
+            store_pair(own + plane * PLANE + half * HALF, sums.pair(plane, half)[0] + more.x,
+                       sums.pair(plane, half)[1] + more.y);
         }
     }
 }

@@ -4,7 +4,8 @@
 
 constexpr int R = 32, THREADS = 2 * GROUP;
 
-extern "C" __global__ __launch_bounds__(THREADS, 2) void layer_backward_32(Layer layer, SplitGradient from_next, SplitGradient to_previous,
+extern "C" __global__ __launch_bounds__(THREADS, 2) void layer_backward_32(Layer layer, SplitGradient from_next,
+                                                                           SplitGradient to_previous,
                                                                            LayerGradients out) {
     const int group = warpgroup(), tiles = layer.x.rows / 128;
     SharedMemory shared;
@@ -17,9 +18,12 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void layer_backward_32(Layer
         SharedMemory memory{shared.next + odd * (128 * 4 * R * 2 + 2 * 4 * R * 4)};
         auto rows = [&](int channels) { return memory.tile<128>(channels).from(64 * half, 0); };
         Tile<bf16, 128> taps = rows(2 * R), now = rows(R), z = rows(R);
-        return PieceTiles<128>{taps, z, now, spare.from(64 * half, odd ? R / 8 : -R / 8), memory.take<float>(2 * 4 * R) + half * 4 * R};
+        return PieceTiles<128>{taps, z, now, spare.from(64 * half, odd ? R / 8 : -R / 8),
+                               memory.take<float>(2 * 4 * R) + half * 4 * R};
     };
-    auto piece_of = [&](int tile, int half) { return piece_at(layer, 2 * min(tile, tiles - 1) + (half ^ layer.backwards)); };
+    auto piece_of = [&](int tile, int half) {
+        return piece_at(layer, 2 * min(tile, tiles - 1) + (half ^ layer.backwards));
+    };
     const int half_to_load = threadIdx.x % 128 / 64;
     auto load = [&](int odd, Piece piece) {
         PieceTiles<128> stage = stage_at(odd, 0);
@@ -67,7 +71,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 2) void layer_backward_32(Layer
         Sums<8> moments;
         moments.clear();
         multiply<128>(gate_gradient, sums_gradient.flipped(), stage.taps.from(0, group * (R / 8)).flipped());
-        // `now` is read on into `z`, for rows of the result that are never stored. The second warpgroup sums it for the bias.
+        // `now` is read on into `z`, for rows of the result that are never stored.
+        // The second warpgroup sums it for the bias.
         multiply<128>(residual_gradient, stage.now.flipped(), stage.z.from(0, group * (R / 16)).flipped());
         multiply<128>(moments, (group ? stage.now : sums_gradient).flipped(), ramps.flipped());
         wait_for_products(gate_gradient, residual_gradient, moments);

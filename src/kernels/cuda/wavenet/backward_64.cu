@@ -1,6 +1,6 @@
 // A layer of 64 channels going back, on Hopper. A warp cannot run ahead of its products, so only warpgroups with
-// different jobs keep the tensor cores busy. Each piece passes from the supplier to one of two warpgroups that carry the
-// gradient through the gate, and from there to one that sums the weights' gradients.
+// different jobs keep the tensor cores busy. Each piece passes from the supplier to one of two warpgroups that carry
+// the gradient through the gate, and from there to one that sums the weights' gradients.
 #include "wavenet/backward.cuh"
 #if HAS_WGMMA
 #include "wavenet/supplier.cuh"
@@ -18,7 +18,8 @@ struct Stage : PieceTiles<64> {
     }
 };
 
-extern "C" __global__ __launch_bounds__(4 * GROUP, 1) void layer_backward_64(Layer layer, SplitGradient from_next, SplitGradient to_previous,
+extern "C" __global__ __launch_bounds__(4 * GROUP, 1) void layer_backward_64(Layer layer, SplitGradient from_next,
+                                                                             SplitGradient to_previous,
                                                                              LayerGradients out) {
     __shared__ Signals<STAGES> filled, gated, freed;
     const int group = warpgroup(), pieces = layer.x.rows / 64;
@@ -76,7 +77,8 @@ extern "C" __global__ __launch_bounds__(4 * GROUP, 1) void layer_backward_64(Lay
         publish_tiles();
         named_barrier(1, 2 * GROUP);
         wait_for_previous_kernel();
-        for (int step = group, index = blockIdx.x + group * gridDim.x; index < pieces; step += 2, index += 2 * gridDim.x) {
+        for (int step = group, index = blockIdx.x + group * gridDim.x; index < pieces;
+             step += 2, index += 2 * gridDim.x) {
             Stage stage(ring, step);
             Piece piece = piece_at(layer, index);
             Sums<2 * R> sums;
@@ -87,7 +89,8 @@ extern "C" __global__ __launch_bounds__(4 * GROUP, 1) void layer_backward_64(Lay
             up_to_gate<R, 64>(layer, piece, stage, gate_weights, residual_weights, sums, z_gradient, x_gradient);
             freed.wait(step - 2);
             through_gate(sums.part<R>(0), z_gradient.part<R / 2>(0), gradient.values, stage.earlier, stage.z);
-            through_gate(sums.part<R>(R / 8), z_gradient.part<R / 2>(R / 16), gradient.values + R / 4, spare_of(step), stage.z.from(0, R / 16));
+            through_gate(sums.part<R>(R / 8), z_gradient.part<R / 2>(R / 16), gradient.values + R / 4, spare_of(step),
+                         stage.z.from(0, R / 16));
             publish_tiles();
             arrive_as_warp(gated.of(step));
             down_to_x(layer, piece, gradient, x_gradient, gate_weights, to_previous, from_next.rotation);

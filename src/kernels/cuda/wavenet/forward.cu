@@ -1,4 +1,5 @@
-// A whole layer going forward: z = gate(taps × gate_weightsᵀ + conditioning), next_x = x + z × residual_weightsᵀ + bias.
+// A whole layer going forward:
+//     z = gate(taps × gate_weightsᵀ + conditioning), next_x = x + z × residual_weightsᵀ + bias.
 // It reads x and writes only z and next_x. The weights stay in shared memory, and each warpgroup works on its own.
 #include "wavenet/layer.cuh"
 
@@ -15,7 +16,9 @@ template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const
         ThreadCopies<GROUP>().rows<R / 8>(earlier_x, layer.x, piece.row - layer.dilation, piece.item_start());
         copy_edges<R>(edges, layer, piece, threadIdx.x % GROUP);
     };
-    auto own_pairs = [&](const Matrix<bf16> &matrix, Piece piece) { return &packed_at(matrix.at(piece.row + own_row())) + own_channel() / 2; };
+    auto own_pairs = [&](const Matrix<bf16> &matrix, Piece piece) {
+        return &packed_at(matrix.at(piece.row + own_row())) + own_channel() / 2;
+    };
     auto load_x = [&](Piece piece) {
         const uint32_t *own = own_pairs(layer.x, piece);
         FOR_PAIRS(R / 8) x.pair(plane, half) = own[(plane * PLANE + half * HALF) / 2];
@@ -72,16 +75,19 @@ template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const
         wait_for_products(out);
         if (next_x.planes) {
             uint32_t *own_next_x = own_pairs(next_x, piece);
-            FOR_PAIRS(R / 8) own_next_x[(plane * PLANE + half * HALF) / 2] = pack(out.pair(plane, half)[0], out.pair(plane, half)[1]);
+            FOR_PAIRS(R / 8)
+                own_next_x[(plane * PLANE + half * HALF) / 2] =
+                    pack(out.pair(plane, half)[0], out.pair(plane, half)[1]);
         }
         piece = next;
     }
     wait_for_copies<0>();
 }
 
-#define FORWARD(R, GROUPS)                                                                                          \
-    extern "C" __global__ __launch_bounds__(GROUPS *GROUP, 1) void layer_forward_##R(Layer layer, Matrix<bf16> next_x) { \
-        layer_forward<R, GROUPS>(layer, next_x);                                                                    \
+#define FORWARD(R, GROUPS)                                                                                  \
+    extern "C" __global__ __launch_bounds__(GROUPS *GROUP, 1) void layer_forward_##R(Layer layer,           \
+                                                                                     Matrix<bf16> next_x) { \
+        layer_forward<R, GROUPS>(layer, next_x);                                                            \
     }
 
 FORWARD(32, 6)

@@ -12,13 +12,15 @@ template <class T> struct GateFinish {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             unsigned row = place.row + 8 * half;
-            const float *from = edges.row(time.frames[row / time.hop].edge) + place.plane * 8 + own_channel(), *to = from + edges.pitch;
+            const float *from = edges.row(time.frames[row / time.hop].edge) + place.plane * 8 + own_channel(),
+                        *to = from + edges.pitch;
             float part = float(row % time.hop) / time.hop;
 #pragma unroll
             for (int plane = 0; plane < WIDTH / 8; plane++) {
                 float2 start = make_float2(0, 0), end = start;
                 if (plane < place.planes) start = load_pair(from + plane * 8), end = load_pair(to + plane * 8);
-                sums.set(plane, half, make_float2(fmaf(part, end.x - start.x, start.x), fmaf(part, end.y - start.y, start.y)));
+                sums.set(plane, half,
+                         make_float2(fmaf(part, end.x - start.x, start.x), fmaf(part, end.y - start.y, start.y)));
             }
         }
         return 0;
@@ -29,7 +31,9 @@ template <class T> struct GateFinish {
         T *own_gradient = sums_gradient.at(place.row, place.plane) + own_channel();
         float2 slopes[WIDTH / 16][2];
         FOR_PAIRS(WIDTH / 16)
-            slopes[plane][half] = sums_gradient.planes && 2 * plane < place.planes ? load_pair(own_z + plane * PLANE + half * HALF) : make_float2(0, 0);
+            slopes[plane][half] = sums_gradient.planes && 2 * plane < place.planes
+                                      ? load_pair(own_z + plane * PLANE + half * HALF)
+                                      : make_float2(0, 0);
         FOR_PAIRS(WIDTH / 16) {
             if (2 * plane >= place.planes) continue;
             Gates<T> gates(sums, plane, half);

@@ -7,7 +7,8 @@ template <class T> struct Gate {
     float filter, opening;
 
     DEVICE Gate(float a, float b) {
-        if constexpr (sizeof(T) == 2) filter = tanh_approximate(a), opening = fmaf(tanh_approximate(0.5f * b), 0.5f, 0.5f);
+        if constexpr (sizeof(T) == 2)
+            filter = tanh_approximate(a), opening = fmaf(tanh_approximate(0.5f * b), 0.5f, 0.5f);
         else filter = tanhf(a), opening = 1 / (1 + expf(-b));
     }
 

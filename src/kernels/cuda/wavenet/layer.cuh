@@ -1,4 +1,4 @@
-// What the whole-layer kernels share. They need bf16 and a hop that is a multiple of 64, so that 64 rows lie in one frame.
+// What the whole-layer kernels share. They need bf16, and a hop that keeps each 64 rows inside one frame.
 #pragma once
 #include "feed.cuh"
 #include "wavenet/gate.cuh"
@@ -16,7 +16,8 @@ struct Piece {
     int row, offset;
     Frame frame;
 
-    DEVICE Piece(const Layer &layer, int row) : row(row), offset(row % layer.time.hop), frame(layer.time.frames[row / layer.time.hop]) {}
+    DEVICE Piece(const Layer &layer, int row)
+        : row(row), offset(row % layer.time.hop), frame(layer.time.frames[row / layer.time.hop]) {}
     DEVICE int item_start() const { return row - offset - frame.position; }
 };
 
@@ -30,11 +31,13 @@ DEVICE Piece piece_at(const Layer &layer, int index) { return Piece(layer, row_a
 
 // Starts copying both edges of a piece, with the threads numbered `lane`.
 template <int R> DEVICE void copy_edges(float *target, const Layer &layer, Piece piece, int lane) {
-    if (lane < R) copy_async(target + lane * 4, layer.edges.row(piece.frame.edge + lane / (R / 2)) + lane % (R / 2) * 4);
+    if (lane < R)
+        copy_async(target + lane * 4, layer.edges.row(piece.frame.edge + lane / (R / 2)) + lane % (R / 2) * 4);
 }
 
 // Starts copying a tile of a weight matrix, with the first two warpgroups.
-template <int PLANES, int ROWS> DEVICE void load_weights(Tile<bf16, ROWS> tile, const Matrix<bf16> &weights, int first_row = 0, int first_plane = 0) {
+template <int PLANES, int ROWS>
+DEVICE void load_weights(Tile<bf16, ROWS> tile, const Matrix<bf16> &weights, int first_row = 0, int first_plane = 0) {
     if (threadIdx.x < 2 * GROUP) ThreadCopies<2 * GROUP>().tile<PLANES>(tile, weights, first_row, first_plane);
 }
 

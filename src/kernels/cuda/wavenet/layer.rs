@@ -109,21 +109,16 @@ impl LayerKernels {
             early: true,
             ..Launch::new(blocks, groups * 128)
         };
+        let forward = |groups| launch(processors, groups, (10 * width + 4 + groups * (128 + 16)) * width);
         let (forward, (module, name), backward, parts) = match width {
-            32 if gpu.shared_memory_limit() >= 104_448 => (
-                launch(processors, 6, 38_016),
-                (&BACKWARD_32, "layer_backward_32"),
-                launch(2 * processors, 2, 104_448),
-                2 * processors,
-            ),
-            64 if is_hopper => (
-                launch(processors, 4, 78_080),
-                (&BACKWARD_64, "layer_backward_64"),
-                launch(processors, 4, 229_376),
-                processors,
-            ),
+            32 if gpu.shared_memory_limit() >= 104_448 => {
+                (forward(6), (&BACKWARD_32, "layer_backward_32"), launch(2 * processors, 2, 104_448), 2 * processors)
+            }
+            64 if is_hopper => {
+                (forward(4), (&BACKWARD_64, "layer_backward_64"), launch(processors, 4, 229_376), processors)
+            }
             128 if is_hopper => (
-                launch(processors, 3, 219_648),
+                forward(3),
                 (&BACKWARD_128, "gate_backward_128"),
                 launch(processors / 2 * 2, 3, 219_136),
                 processors / 2,

@@ -17,13 +17,15 @@ struct Supplier {
         return own >= 0 && own < count;
     }
 
-    // The rows `by` later, round the matrix. They are cut in two at a multiple of 64, so each part is real or zeros as a whole.
-    DEVICE void rows(Tile<bf16, 64> tile, const Matrix<bf16> &matrix, int first_plane, int planes, int by = 0, bool inside_item = false) {
+    // The rows `by` later, round the matrix. Cut in two at a multiple of 64, each part is all real or all zeros.
+    DEVICE void rows(Tile<bf16, 64> tile, const Matrix<bf16> &matrix, int first_plane, int planes, int by = 0,
+                     bool inside_item = false) {
         int own;
         stage_bytes += planes * 64 * 16;
         if (!takes(by % 64 ? 2 * planes : planes, own)) return;
         is_second_part = own < planes, own %= planes;
-        target = shared_address(tile.at(0, own)), source = reinterpret_cast<const char *>(matrix.at(0, first_plane + own));
+        target = shared_address(tile.at(0, own)),
+        source = reinterpret_cast<const char *>(matrix.at(0, first_plane + own));
         pitch = matrix.pitch, shift = by, is_real = matrix.planes, ends_with_item = inside_item;
     }
 
@@ -36,14 +38,17 @@ struct Supplier {
         int own;
         stage_bytes += 2 * channels * 4;
         if (!takes(2, own)) return;
-        target = shared_address(both + own * channels), source = reinterpret_cast<const char *>(layer.edges.row(own) + first_channel);
+        target = shared_address(both + own * channels),
+        source = reinterpret_cast<const char *>(layer.edges.row(own) + first_channel);
         pitch = channels * 4, is_edge = true;
     }
 
     // Sends pieces `first`, `first + stride` and so on, each as soon as its stage is `freed`.
     template <int STAGES>
-    DEVICE void run(const Layer &layer, int first, int stride, int stage_pitch, Signals<STAGES> &filled, Signals<STAGES> &freed) const {
-        const int cut = -shift & 63, start = is_second_part ? cut : 0, bytes = is_edge ? pitch : (is_second_part ? 64 - cut : cut) * 16;
+    DEVICE void run(const Layer &layer, int first, int stride, int stage_pitch, Signals<STAGES> &filled,
+                    Signals<STAGES> &freed) const {
+        const int cut = -shift & 63, start = is_second_part ? cut : 0,
+                  bytes = is_edge ? pitch : (is_second_part ? 64 - cut : cut) * 16;
         for (int step = 0, index = first; index < layer.x.rows / 64; step++, index += stride) {
             Piece piece = piece_at(layer, index);
             int row = piece.row + shift + start;
