@@ -5,6 +5,8 @@ use crate::device::Buffer;
 
 /// Mel frames that the conditioner sees on each side of a frame edge.
 pub const CONTEXT: usize = 2;
+/// All the mel frames that it sees for one edge.
+pub const WINDOW: usize = 2 * CONTEXT + 1;
 
 /// A run of whole frames from one clip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

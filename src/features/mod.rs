@@ -14,7 +14,7 @@ mod tests;
 
 pub use analyzer::{Analyzer, for_each_chunk, limit_range, log_mel};
 pub use basis::MelBasis;
-pub use batch::{Batch, CONTEXT, Features, Item, MelSource};
+pub use batch::{Batch, CONTEXT, Features, Item, MelSource, WINDOW};
 pub use extractor::{Extractor, SharedExtractor};
 pub use framing::{copy_reflected, window};
 pub use noise::Noise;

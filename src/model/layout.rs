@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Spec;
 use crate::config::{LstmConfig, ModelConfig, WavenetConfig};
-use crate::features::CONTEXT;
+use crate::features::WINDOW;
 
 /// One tensor, row-major, with the name and shape that the model file gives it.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,7 +47,7 @@ impl Layout {
         let (is_first, is_last) = (layers.start == 0, layers.end == spec.model.layers());
         let mut layout = Self { layers, is_first, is_last, parameters: Vec::new() };
         if is_first {
-            layout.push("cond.conv.weight", &[spec.model.cond(), spec.mel.mels, 2 * CONTEXT + 1]);
+            layout.push("cond.conv.weight", &[spec.model.cond(), spec.mel.mels, WINDOW]);
             layout.push("cond.conv.bias", &[spec.model.cond()]);
         }
         let classes = spec.audio.classes();

@@ -46,7 +46,7 @@ pub fn open_stage(
     precision: Option<Precision>,
 ) -> Result<Opened<dyn Stage>> {
     let fused = |precision| match device {
-        Device::Cpu(pool) => super::fused_cpu::stage(spec, layout, pool.clone(), precision),
+        Device::Cpu(pool) => Ok(Some(super::fused_cpu::stage(spec, layout, pool.clone(), precision))),
         #[cfg(feature = "cuda")]
         Device::Gpu(gpu) => super::fused_cuda::stage(spec, layout, gpu, precision),
     };

@@ -2,11 +2,9 @@
 
 use super::linear::{Linear, Load};
 use super::team::Team;
-use crate::features::{CONTEXT, Features};
+use crate::features::{Features, WINDOW};
 use crate::kernels::cpu::{Element, Matrix, View, ViewMut, elementwise};
 use crate::model::{Layout, Spec};
-
-const TAPS: usize = 2 * CONTEXT + 1;
 
 pub struct Conditioner {
     mean: Vec<f32>,
@@ -63,9 +61,9 @@ impl Conditioner {
         let (mel, mut first_column) = (View::new(features.mel.host(), self.mean.len()), 0);
         for item in &features.items {
             let mut windows = windows.take_rows(item.edges());
-            for (edge, tap) in (0..item.edges()).flat_map(|edge| (0..TAPS).map(move |tap| (edge, tap))) {
+            for (edge, tap) in (0..item.edges()).flat_map(|edge| (0..WINDOW).map(move |tap| (edge, tap))) {
                 let bands = mel.row(first_column + edge + tap).iter().zip(&self.mean).zip(&self.std);
-                for (window, ((value, mean), std)) in windows.row(edge).chunks_exact_mut(TAPS).zip(bands) {
+                for (window, ((value, mean), std)) in windows.row(edge).chunks_exact_mut(WINDOW).zip(bands) {
                     window[tap] = (value - mean) / std;
                 }
             }

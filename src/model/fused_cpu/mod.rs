@@ -30,14 +30,8 @@ use crate::features::Features;
 use crate::kernels::Precision;
 use crate::kernels::cpu::{Element, Isa};
 
-/// Never `None`: every shape is supported.
-pub fn stage(
-    spec: &Spec,
-    layout: &Layout,
-    pool: Arc<ThreadPool>,
-    precision: Precision,
-) -> Result<Option<Box<dyn Stage>>> {
-    Ok(Some(stage_on(Isa::best(), spec, layout, pool, precision)))
+pub fn stage(spec: &Spec, layout: &Layout, pool: Arc<ThreadPool>, precision: Precision) -> Box<dyn Stage> {
+    stage_on(Isa::best(), spec, layout, pool, precision)
 }
 
 fn stage_on(isa: Isa, spec: &Spec, layout: &Layout, pool: Arc<ThreadPool>, precision: Precision) -> Box<dyn Stage> {

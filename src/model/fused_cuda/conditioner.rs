@@ -4,14 +4,13 @@ use anyhow::Result;
 
 use super::linear::{Linear, Machine};
 use crate::device::cuda::GpuBuffer;
-use crate::features::{CONTEXT, Features};
+use crate::features::{Features, WINDOW};
 use crate::kernels::cuda::{
     Activation, BiasSlot, Engine, Finish, GradientSlot, Matrix, MatrixSlot, Moments, PlainRows, Plan, Source, Storage,
     Timetable,
 };
 use crate::model::{Layout, Spec};
 
-const WINDOW: usize = 2 * CONTEXT + 1;
 /// A batch has few edges, so more parts than this would mostly be empty.
 const MOST_PARTS: usize = 10;
 

@@ -5,12 +5,10 @@ use std::mem::swap;
 use anyhow::Result;
 
 use super::tensors::Tensors;
-use crate::features::CONTEXT;
+use crate::features::WINDOW;
 use crate::kernels::cpu::generate::{Between, Dense, Engine, Packer};
 use crate::kernels::cpu::{Matrix, elementwise};
 use crate::model::Spec;
-
-const TAPS: usize = 2 * CONTEXT + 1;
 
 pub struct Conditioner {
     engine: Engine,
@@ -31,7 +29,7 @@ pub struct Edges {
 impl Conditioner {
     pub fn new(spec: &Spec, tensors: &Tensors, mut packer: Packer, projections: Vec<Dense>) -> Result<Self> {
         let ([weight, bias], mels) = (tensors.linear("cond.conv"), spec.mel.mels);
-        let by_column = |row, input: usize| weight.at(row, input % mels * TAPS + input / mels);
+        let by_column = |row, input: usize| weight.at(row, input % mels * WINDOW + input / mels);
         let convolution = packer.push([weight.rows, weight.columns], by_column, |row| bias.values[row]);
         Ok(Self { engine: Engine::new(packer)?, convolution, projections })
     }
@@ -42,7 +40,7 @@ impl Conditioner {
         let [normalized, hidden, spare] = &mut edges.inputs;
         let mut normalized = normalized.zeroed(streams, self.convolution.inputs);
         for (stream, window) in windows.enumerate() {
-            let values = window[..TAPS * spec.mel.mels].iter().zip(spec.mel_mean.iter().zip(&spec.mel_std).cycle());
+            let values = window[..WINDOW * spec.mel.mels].iter().zip(spec.mel_mean.iter().zip(&spec.mel_std).cycle());
             normalized.row(stream).iter_mut().zip(values).for_each(|(out, (x, (mean, std)))| *out = (x - mean) / std);
         }
         engine.apply(self.convolution, normalized.view(), hidden.reshape(streams, self.convolution.outputs));

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::config::{LstmConfig, ModelConfig, WavenetConfig};
 use crate::device::cuda::Gpu;
-use crate::features::CONTEXT;
+use crate::features::WINDOW;
 use crate::kernels::cuda::generate::{Dense, Kind, Matrix, Network, Shape, WIDTH_UNIT};
 use crate::model::{Layout, Model};
 
@@ -32,9 +32,10 @@ pub fn arrange(model: &Model, gpu: &Gpu) -> Result<(Network, Dense)> {
 
 /// The conditioner's first layer, over consecutive mel columns.
 pub fn convolution(model: &Model, gpu: &Gpu) -> Result<Dense> {
-    let (tensors, mels, taps) = (Tensors::of(model), model.spec.mel.mels, 2 * CONTEXT + 1);
+    let (tensors, mels) = (Tensors::of(model), model.spec.mel.mels);
     let stored = tensors.matrix("cond.conv.weight");
-    let weights = Matrix::from_fn(stored.rows, stored.columns, |row, at| stored.get(row, at % mels * taps + at / mels));
+    let weights =
+        Matrix::from_fn(stored.rows, stored.columns, |row, at| stored.get(row, at % mels * WINDOW + at / mels));
     Ok(Dense::new(gpu, &weights, &tensors.matrix("cond.conv.bias").values)?.with_tanh())
 }
 
