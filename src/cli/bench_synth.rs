@@ -44,8 +44,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let config = args.config.resolve(None, &[])?;
     let crew = Crew::open(args.devices.select()?, args.compute)?;
-    let (mels, streams) = (config.mel.mels, usize::from(args.streams));
-    let model = Model::initial(Spec::new(&config, (vec![0.0; mels], vec![1.0; mels])), config.train.seed);
+    let (model, streams) = (Model::without_statistics(&config), usize::from(args.streams));
     let one_each: Vec<Span> = (0..crew.size()).map(|device| Span::plain(device, device, 0..MEL_FRAMES)).collect();
     let shares =
         crew.share(&one_each, |worker, _| samples_per_second(&model.spec, &mut *worker.stepper(&model)?, streams))?;

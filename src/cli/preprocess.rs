@@ -11,6 +11,7 @@ use crate::config::RECIPES;
 use crate::data::inputs::shown;
 use crate::data::{Exports, Preprocessing};
 use crate::report::{self, Progress};
+use crate::wording::counted;
 
 /// Decode recordings and compute their mels once, into a dataset that opens at once
 #[derive(clap::Args)]
@@ -77,7 +78,7 @@ pub fn run(args: Args) -> Result<()> {
     let shares = selection.members.iter().zip(&notes.shares);
     let devices: Vec<_> = shares.map(|(member, clips)| json!({ "id": member.id, "clips": clips })).collect();
     let json = json!({ "clips": clips, "seconds": seconds, "devices": devices, "skipped": notes.skipped });
-    let (noun, out) = (if clips == 1 { "clip" } else { "clips" }, shown(&args.out));
+    let (clips, out) = (counted(clips, "clip"), shown(&args.out));
     let left_out = if skipped > 0 { format!("; {skipped} skipped") } else { String::new() };
-    args.output.print(&json, format!("{out}: {clips} {noun}, {seconds:.1} s, {} mels{left_out}", recipe.recipe))
+    args.output.print(&json, format!("{out}: {clips}, {seconds:.1} s, {} mels{left_out}", recipe.recipe))
 }

@@ -15,6 +15,7 @@ use crate::device::team::Team;
 use crate::model::Model;
 use crate::report::{self, Progress};
 use crate::train::{Job, RunFolder, Signals, Summary, train};
+use crate::wording::{counted, shown};
 
 /// Train a model on recordings, or resume a run by repeating its command
 #[derive(clap::Args)]
@@ -131,7 +132,7 @@ impl Args {
         corpus.check_augmentation(&config.train)?;
         let valid = if self.valid.is_empty() { corpus.hold_out() } else { Some(open(&self.valid)?) };
         let (seconds, held_out) = (corpus.seconds(), valid.as_ref().map_or(0.0, Corpus::seconds));
-        let clips = format!("{} clip{}", corpus.clips.len(), if corpus.clips.len() == 1 { "" } else { "s" });
+        let clips = counted(corpus.clips.len(), "clip");
         report::note(format!("training on {seconds:.1} s of audio in {clips}, validating on {held_out:.1} s"));
         Ok((corpus, valid))
     }
@@ -159,8 +160,8 @@ fn print(output: &OutputArgs, summary: &Summary, config: &Config, team: &Team, o
     ];
     let lines = [
         Some(figures.into_iter().flatten().collect::<Vec<_>>().join(", ")),
-        Some(format!("saved in {}{}", out.display(), if finished { "" } else { "; the same command resumes it" })),
-        summary.sample.as_ref().map(|sample| format!("listen to {}", sample.display())),
+        Some(format!("saved in {}{}", shown(out), if finished { "" } else { "; the same command resumes it" })),
+        summary.sample.as_ref().map(|sample| format!("listen to {}", shown(sample))),
     ];
     output.print(
         &with_devices(result, team, &summary.accounts),

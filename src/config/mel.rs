@@ -102,6 +102,11 @@ impl Default for MelConfig {
 }
 
 impl MelConfig {
+    /// Rounded up.
+    pub fn frames_in(&self, seconds: f64) -> usize {
+        (seconds * f64::from(self.rate) / self.hop as f64).ceil() as usize
+    }
+
     /// One of [`RECIPES`].
     pub fn named(recipe: &str) -> Option<Self> {
         let base = Self { recipe: recipe.into(), ..Self::default() };

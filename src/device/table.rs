@@ -2,6 +2,7 @@
 
 use super::machine::{Card, Machine, free_host_bytes, processor_name};
 use super::selection::{Hardware, Member};
+use crate::wording::counted;
 
 pub const COLUMNS: [&str; 5] = ["id", "physical", "name", "uuid", "free memory"];
 
@@ -11,7 +12,7 @@ pub fn describe(member: &Member) -> Vec<String> {
     let mebibytes = |bytes: Option<u64>| bytes.map_or_else(unknown, |bytes| format!("{} MiB", bytes >> 20));
     match &member.hardware {
         Hardware::Cpu { threads, .. } => {
-            let name = format!("{}, {threads} thread{}", processor_name(), if *threads == 1 { "" } else { "s" });
+            let name = format!("{}, {}", processor_name(), counted(*threads, "thread"));
             vec![member.id.clone(), unknown(), name, unknown(), mebibytes(free_host_bytes())]
         }
         Hardware::Gpu(card) => {

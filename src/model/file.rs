@@ -13,6 +13,7 @@ use super::{Layout, Model, Spec};
 use crate::config::{Config, Layer};
 use crate::error::{failure, usage};
 use crate::whole_file;
+use crate::wording::shown;
 
 pub const MODEL_FILE: &str = "model.safetensors";
 const FORMAT: u64 = 1;
@@ -51,19 +52,16 @@ impl Model {
         let remedy = "name a model.safetensors that `melwave train` wrote, or its run folder";
         if !file.exists() {
             let what = if path.is_dir() { "holds no model.safetensors" } else { "does not exist" };
-            return Err(usage(format!("the model {} {what}", path.display()), remedy));
+            return Err(usage(format!("the model {} {what}", shown(path)), remedy));
         }
         let model = read(&file).and_then(|bytes| Self::from_bytes(&bytes));
-        model.map_err(|error| failure(format!("cannot load the model {}: {error:#}", file.display()), remedy))
+        model.map_err(|error| failure(format!("cannot load the model {}: {error:#}", shown(&file)), remedy))
     }
 
     /// Replaces the file whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
         whole_file::write_synced(path, &self.to_bytes()?).map_err(|error| {
-            failure(
-                format!("cannot write {}: {error}", path.display()),
-                "check the folder's permissions and free space",
-            )
+            failure(format!("cannot write {}: {error}", shown(path)), "check the folder's permissions and free space")
         })
     }
 

@@ -1,9 +1,16 @@
 //! A model before its first step.
 
 use super::{Layout, Model, Parameter, Spec};
+use crate::config::Config;
 use crate::random::Random;
 
 impl Model {
+    /// For benchmarks, which have no audio: its mels count as normalized already.
+    pub fn without_statistics(config: &Config) -> Self {
+        let mels = config.mel.mels;
+        Self::initial(Spec::new(config, (vec![0.0; mels], vec![1.0; mels])), config.train.seed)
+    }
+
     /// PyTorch's default initialization of each layer, drawn from `seed` and the tensor's name alone.
     pub fn initial(spec: Spec, seed: u64) -> Self {
         let layout = Layout::whole(&spec);

@@ -55,13 +55,6 @@ fn cuts(mel: &[f32], mels: usize, parts: usize) -> Vec<usize> {
     [0].into_iter().chain((1..parts).map(|part| quietest(part * frames / parts))).chain([frames]).collect()
 }
 
-impl MelConfig {
-    /// Rounded up.
-    pub(super) fn frames_in(&self, seconds: f64) -> usize {
-        (seconds * f64::from(self.rate) / self.hop as f64).ceil() as usize
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,7 +11,7 @@ use super::replica::{Account, Replica};
 use super::{Setup, memory};
 use crate::config::{Config, ModelConfig};
 use crate::features::{Batch, Item, MelSource};
-use crate::model::{Model, Spec};
+use crate::model::Model;
 use crate::random::Random;
 
 /// Steps between two waits for GPUs.
@@ -41,8 +41,7 @@ pub fn bench_shape(model: &ModelConfig, on_gpu: bool) -> (usize, usize) {
 pub fn bench(setup: &Setup) -> Result<Option<Timing>> {
     let (config, began) = (setup.config, Instant::now());
     memory::check_model(config)?;
-    let statistics = (vec![0.0; config.mel.mels], vec![1.0; config.mel.mels]);
-    let Model { spec, weights } = Model::initial(Spec::new(config, statistics), config.train.seed);
+    let Model { spec, weights } = Model::without_statistics(config);
     let state = State::fresh(weights, config);
     let timings = setup.team.run(
         |device, collective| Replica::open(setup, (&spec, &state), config.train.segment_frames, device, collective),

@@ -14,6 +14,7 @@ use crate::error::{failure, usage};
 use crate::model::MODEL_FILE;
 use crate::report::{self, metrics};
 use crate::whole_file::write_synced;
+use crate::wording::shown;
 
 pub const CONFIG_FILE: &str = "config.toml";
 pub const BEST_MODEL_FILE: &str = "best.safetensors";
@@ -37,14 +38,14 @@ pub fn cannot_write(path: &Path, error: io::Error) -> anyhow::Error {
         }
         _ => "choose an --out that you may write to; a run can be copied there and resumed",
     };
-    failure(format!("cannot write {}: {error}", path.display()), remedy)
+    failure(format!("cannot write {}: {error}", shown(path)), remedy)
 }
 
 impl RunFolder {
     pub fn claim(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
         let made = path.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
         if let Some(reason) = why_not_ours(path, inputs) {
-            return Err(usage(format!("--out {} {reason}", path.display()), "give --out a new folder"));
+            return Err(usage(format!("--out {} {reason}", shown(path)), "give --out a new folder"));
         }
         let open = || File::options().write(true).create(true).truncate(false).open(path.join(LOCK_FILE));
         let lock = fs::create_dir_all(path).and_then(|()| open()).map_err(|error| cannot_write(path, error))?;
@@ -54,11 +55,11 @@ impl RunFolder {
                 Ok(()) => break,
                 Err(TryLockError::WouldBlock) if began.elapsed() < PATIENCE => std::thread::sleep(PATIENCE / 40),
                 Err(TryLockError::WouldBlock) => {
-                    let cause = format!("another melwave is already training in {}", path.display());
+                    let cause = format!("another melwave is already training in {}", shown(path));
                     return Err(failure(cause, "wait for it or stop it, or give this run another --out"));
                 }
                 Err(TryLockError::Error(error)) => {
-                    break report::warn(format!("cannot lock {} ({error}): start no second run in it", path.display()));
+                    break report::warn(format!("cannot lock {} ({error}): start no second run in it", shown(path)));
                 }
             }
         }

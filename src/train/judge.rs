@@ -29,13 +29,12 @@ impl Job<'_> {
 
     pub(super) fn sample(&self, model: &Model, step: u64, device: &Device) -> Result<Sample> {
         let (Setup { config, precision, .. }, mel) = (&self.setup, &model.spec.mel);
-        let frames_in = |seconds: f64| (seconds * f64::from(mel.rate) / mel.hop as f64).ceil() as usize;
         let has_long_clip =
-            |valid: &&Corpus| valid.clips[longest_clip(valid)].frames.len() >= frames_in(SAMPLE_SECONDS.0);
+            |valid: &&Corpus| valid.clips[longest_clip(valid)].frames.len() >= mel.frames_in(SAMPLE_SECONDS.0);
         let corpus = self.valid.filter(has_long_clip).unwrap_or(self.corpus);
         let clip = longest_clip(corpus);
         let (columns, frames) = (corpus.mel(clip)?, &corpus.clips[clip].frames);
-        let end = frames.end.min(frames.start + frames_in(SAMPLE_SECONDS.1)).min(columns.len() / mel.mels);
+        let end = frames.end.min(frames.start + mel.frames_in(SAMPLE_SECONDS.1)).min(columns.len() / mel.mels);
         let first = frames.start.min(end - 1);
 
         // `--kernels` is about the steps: the reference would take minutes over a few seconds of speech.

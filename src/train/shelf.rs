@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use super::checkpoint::Checkpoint;
 use crate::error::{Problem, failure};
+use crate::wording::shown;
 
 pub const FOLDER: &str = "checkpoints";
 const KEPT: usize = 3;
@@ -44,15 +45,15 @@ pub struct Newest {
 /// Changes nothing in the folder.
 pub fn newest(run: &Path) -> Result<Newest> {
     let unreadable = |path: &Path, error: io::Error| {
-        failure(format!("cannot read {}: {error}", path.display()), "check its permissions and its disk")
+        failure(format!("cannot read {}: {error}", shown(path)), "check its permissions and its disk")
     };
     let mut found = Newest::default();
     for step in steps(run).map_err(|error| unreadable(&run.join(FOLDER), error))?.into_iter().rev() {
         let path = path_of(run, step);
         match Checkpoint::from_bytes(&fs::read(&path).map_err(|error| unreadable(&path, error))?) {
             Ok(checkpoint) => return Ok(Newest { checkpoint: Some(checkpoint), ..found }),
-            Err(error) if error.is::<Problem>() => return Err(error).context(format!("cannot use {}", path.display())),
-            Err(error) => found.damaged.push((path.clone(), format!("{} is damaged: {error:#}", path.display()))),
+            Err(error) if error.is::<Problem>() => return Err(error).context(format!("cannot use {}", shown(&path))),
+            Err(error) => found.damaged.push((path.clone(), format!("{} is damaged: {error:#}", shown(&path)))),
         }
     }
     Ok(found)

@@ -12,6 +12,7 @@ use crate::data::Corpus;
 use crate::error::{failure, usage};
 use crate::model::{Model, Spec};
 use crate::report;
+use crate::wording::shown;
 
 /// Whether `key` only changes how long a run is, how it is watched or how it speaks, and not what a step computes.
 fn is_free(key: &str) -> bool {
@@ -48,7 +49,7 @@ fn find(job: &Job, folder: &RunFolder, sources: &Sources) -> Result<Checkpoint> 
         if damaged.is_empty() {
             return fresh(job, sources.clone());
         }
-        let cause = format!("every checkpoint in {} is damaged", folder.path.display());
+        let cause = format!("every checkpoint in {} is damaged", shown(&folder.path));
         return Err(failure(cause, "start a new --out, with --init set to this run to keep its model"));
     };
     let config = job.setup.config;
@@ -59,7 +60,7 @@ fn find(job: &Job, folder: &RunFolder, sources: &Sources) -> Result<Checkpoint> 
         changes.extend(changed_sources(&saved.sources, sources).into_iter().map(String::from));
     }
     if !changes.is_empty() {
-        let cause = format!("cannot resume {}: {}", folder.path.display(), changes.join("; "));
+        let cause = format!("cannot resume {}: {}", shown(&folder.path), changes.join("; "));
         return Err(usage(
             cause,
             "repeat the first command to resume, or start a new --out (--init takes this run's model)",
@@ -68,7 +69,7 @@ fn find(job: &Job, folder: &RunFolder, sources: &Sources) -> Result<Checkpoint> 
     for (path, _) in damaged {
         fs::rename(&path, path.with_added_extension("damaged")).map_err(|error| cannot_write(&path, error))?;
     }
-    report::note(format!("resuming {} after step {}", folder.path.display(), saved.history.step));
+    report::note(format!("resuming {} after step {}", shown(&folder.path), saved.history.step));
     let spec = Spec::new(config, (saved.spec.mel_mean, saved.spec.mel_std));
     Ok(Checkpoint { config: config.clone(), spec, ..saved })
 }

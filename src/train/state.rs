@@ -8,6 +8,7 @@ use super::checkpoint::Validation;
 use super::folder::CONFIG_FILE;
 use super::shelf;
 use crate::config::Config;
+use crate::wording::shown;
 
 pub struct RunState {
     pub config: Config,
@@ -24,7 +25,7 @@ pub struct RunState {
 impl RunState {
     pub fn read(folder: &Path) -> Result<Self> {
         let file = folder.join(CONFIG_FILE);
-        let text = std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        let text = std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", shown(&file)))?;
         let newest = shelf::newest(folder)?;
         let history = newest.checkpoint.map(|checkpoint| checkpoint.history).unwrap_or_default();
         Ok(Self {
