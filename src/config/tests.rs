@@ -4,7 +4,9 @@ use anyhow::Result;
 use proptest::prelude::*;
 
 use super::*;
+use crate::audio::testing::{fuzz_cases, mutate};
 use crate::error::Problem;
+use crate::random::Random;
 
 fn resolve(file: &str, sets: &[&str]) -> Result<Config> {
     let sets: Vec<String> = sets.iter().map(|set| set.to_string()).collect();
@@ -143,4 +145,21 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn fuzzed_files_are_kept_or_refused_as_wrong_usage() -> Result<()> {
+    let (folder, mut random) = (tempfile::tempdir()?, Random::new("config", &[]));
+    let (path, text) = (folder.path().join("my.toml"), built_in("voice").unwrap());
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [text.as_bytes(), &utf16] {
+        for _ in 0..fuzz_cases(300) {
+            std::fs::write(&path, mutate(bytes, &mut random))?;
+            match Layer::open(&path).and_then(|layer| Config::resolve(&[layer])) {
+                Ok(config) => assert_eq!(Config::from_toml(&config.to_toml())?, config),
+                Err(error) => assert_eq!(error.downcast::<Problem>()?.exit_status, 2),
+            }
+        }
+    }
+    Ok(())
 }

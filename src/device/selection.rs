@@ -155,7 +155,9 @@ pub(super) mod tests {
     use std::cell::{Cell, RefCell};
 
     use super::*;
+    use crate::audio::testing::{fuzz_cases, mutate};
     use crate::error::Problem;
+    use crate::random::Random;
 
     /// Eight cards, of which the driver shows `visible` as it does under `CUDA_VISIBLE_DEVICES`.
     pub struct Pretended {
@@ -216,6 +218,21 @@ pub(super) mod tests {
         assert_eq!(opened(eight(), Some("cpu,7"), None), (vec![7], 0));
         assert_eq!(opened(eight(), Some("all"), Some("GPU-ab5")), ((0..8).collect(), 5));
         assert_eq!(opened(eight(), None, None), (vec![0], 0));
+    }
+
+    #[test]
+    fn fuzzed_lists_have_their_primary_among_them_or_are_wrong_usage() {
+        let mut random = Random::new("device ids", &[]);
+        for _ in 0..fuzz_cases(2000) {
+            let [list, primary] = ["cuda:4, GPU-ab3,cpu:1,7", "GPU-ab3"]
+                .map(|good| String::from_utf8_lossy(&mutate(good.as_bytes(), &mut random)).into_owned());
+            for primary in [None, Some(primary.as_str())] {
+                match Selection::resolve(&Pretended::showing(0..8), Some(&list), primary) {
+                    Ok(selection) => assert!(selection.primary < selection.members.len(), "{list:?}"),
+                    Err(error) => assert_eq!(error.downcast::<Problem>().unwrap().exit_status, 2, "{list:?}"),
+                }
+            }
+        }
     }
 
     #[test]
