@@ -61,9 +61,11 @@ pub fn check_step(
 /// About what a stage keeps of each row between its forward and its backward.
 fn activation_bytes(config: &Config, layout: &Layout, opened: &Opened<dyn Stage>, on_gpu: bool) -> f64 {
     let (per_layer, once) = match &config.model {
-        // The CUDA kernels compute a gate again instead of keeping it.
         ModelConfig::Wavenet(shape) => {
-            (if on_gpu { 2 } else { 3 } * shape.residual, 3 * shape.skip + 7 * shape.residual)
+            // At other widths the CUDA kernels compute a gate again instead of keeping it.
+            let keeps_gates =
+                !on_gpu || (shape.residual.next_multiple_of(32) == 128 && opened.precision == Precision::Bf16);
+            (if keeps_gates { 3 } else { 2 } * shape.residual, 3 * shape.skip + 7 * shape.residual)
         }
         ModelConfig::Lstm(shape) => (7 * shape.hidden, 2 * shape.hidden + shape.head),
     };

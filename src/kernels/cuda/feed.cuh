@@ -115,7 +115,9 @@ template <int STAGES> struct Signals {
     uint64_t words[STAGES];
 
     DEVICE Signal of(unsigned step) { return {shared_address(words) + step % STAGES * 8}; }
-    DEVICE void wait(int step) { of(step).wait((step + STAGES) / unsigned(STAGES) - 1); }
+
+    // `step` may be as low as -STAGES.
+    DEVICE void wait(int step) { of(step + STAGES).wait((step + STAGES) / unsigned(STAGES) - 1); }
 
     // A barrier among all threads must follow.
     DEVICE void init(int arrivals) {

@@ -1,5 +1,5 @@
 // Each row's negative log-likelihood, and its gradient by the logits: (softmax - one-hot) × scale.
-#include "product.cuh"
+#include "product_short.cuh"
 
 template <class T> struct Loss {
     const uint32_t *targets;
@@ -60,6 +60,12 @@ struct LossFromSums {
 PRODUCT_KERNEL(256) product_loss(Product<bf16> product, const float *bias, Loss<bf16> loss) {
     run_product<256>(product, LossFromSums{bias, loss});
 }
+
+#if HAS_WGMMA
+SHORT_PRODUCT_KERNEL short_product_loss(Product<bf16> product, const float *bias, Loss<bf16> loss) {
+    run_short_product(product, LossFromSums{bias, loss});
+}
+#endif
 
 // Any count of classes, from row-major logits: eight lanes for each row.
 template <class T> DEVICE void loss_from_logits(const float *all_logits, int classes, const Loss<T> &loss) {

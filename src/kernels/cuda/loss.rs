@@ -42,8 +42,13 @@ impl Engine {
         assert!(gradient.is_absent() || gradient.has_shape(input.rows(), classes));
         let raw = RawLoss { targets: loss.targets.ptr(), nll: loss.nll.ptr(), gradient, rows: rows as u32, scale };
         if classes == 256 && self.precision == Precision::Bf16 {
-            let kernel = self.gpu.kernel(&MODULE, "product_loss")?;
-            let (launch, product) = self.plan_product(&kernel, Tiling(256), input.into(), weights, classes);
+            let is_short = self.suits_short_product(input.into(), classes)?;
+            let kernel = self.gpu.kernel(&MODULE, if is_short { "short_product_loss" } else { "product_loss" })?;
+            let (launch, product) = if is_short {
+                self.plan_short_product(input.into(), weights, classes)
+            } else {
+                self.plan_product(&kernel, Tiling(256), input.into(), weights, classes)
+            };
             // SAFETY: the shapes were checked above.
             return unsafe { kernel.launch(launch, &[&product, &bias.covering(classes), &raw]) };
         }

@@ -82,6 +82,15 @@ impl<'a> Matrix<'a> {
         Self { data, planes: (range.len() / 8) as u32, ..self }
     }
 
+    /// Some whole blocks of rows.
+    pub fn row_blocks(self, rows: Range<usize>) -> Self {
+        assert!(
+            rows.start.is_multiple_of(BLOCK_ROWS) && rows.end.is_multiple_of(BLOCK_ROWS) && rows.end <= self.rows()
+        );
+        let data = self.data.add(rows.start * self.pitch as usize * 8 * self.element_bytes as usize);
+        Self { data, rows: rows.len() as u32, ..self }
+    }
+
     /// The `index`th group of `width` columns.
     pub fn group(self, index: usize, width: usize) -> Self {
         self.columns(index * width..(index + 1) * width)
@@ -117,7 +126,11 @@ impl Input<'_> {
     }
 
     pub fn channels(self) -> usize {
-        self.matrix.channels() * if self.shift == 0 { 1 } else { 2 }
+        self.matrix.channels() * if self.has_tap() { 2 } else { 1 }
+    }
+
+    pub fn has_tap(self) -> bool {
+        self.shift != 0
     }
 }
 

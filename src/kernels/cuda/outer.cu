@@ -93,3 +93,57 @@ OUTER(f32, float, 64)
 OUTER(bf16, bf16, 64)
 OUTER(bf16, bf16, 128)
 OUTER(bf16, bf16, 256)
+
+#if HAS_WGMMA
+// The same for tiles of 128 × 256 without a shift or classes. A third warpgroup starts the copies, one in each thread.
+extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void supplied_outer(Outer<bf16> outer) {
+    using Stages = Ring<bf16, 256>;
+    using Rows = Tile<bf16, Stages::DEPTH>;
+    constexpr int STAGES = Stages::STAGES;
+    __shared__ Signals<STAGES> filled, freed;
+    const int first_output = blockIdx.y * 128, first_plane = blockIdx.x * 32, group = warpgroup();
+    const int pieces = outer.input.matrix.rows / 64;
+    Rows ones{Stages::right(STAGES)};
+    if (threadIdx.x < 64) store_eight(ones.at(threadIdx.x, 0), Eight{{1, 1}});
+    filled.init(1), freed.init(8);
+    __syncthreads();
+    wait_for_previous_kernel();
+
+    if (group == 2) {
+        const int own = threadIdx.x % 32 * 4 + threadIdx.x % GROUP / 32, is_left = own < 16;
+        const Matrix<bf16> matrix = is_left ? outer.output_gradient : outer.input.matrix;
+        const int plane = is_left ? first_output / 8 + own : first_plane + own - 16;
+        for (int step = 0, index = blockIdx.z; index < pieces; step++, index += gridDim.z) {
+            const void *source = matrix.at((outer.backwards ? pieces - 1 - index : index) * 64, plane);
+            bf16 *target = is_left ? Rows{Stages::left(step % STAGES)}.at(0, own)
+                                   : Rows{Stages::right(step % STAGES)}.at(0, own - 16);
+            freed.wait(step - STAGES);
+            if (own == 0) filled.of(step).expect(48 * 1024);
+            if (own < 48)
+                copy_bulk(shared_address(target), plane < matrix.planes ? source : ZEROS, 1024, filled.of(step));
+            __syncwarp();
+        }
+        return;
+    }
+    auto sum_rows = [&](auto has_bias) {
+        Sums<256> weights;
+        Sums<8> bias;
+        weights.clear(), bias.clear();
+#pragma unroll 1
+        for (int step = 0, index = blockIdx.z; index < pieces; step++, index += gridDim.z) {
+            auto gradient = Rows{Stages::left(step % STAGES)}.from(0, group * 8).flipped();
+            filled.wait(step);
+            multiply<64>(weights, gradient, Rows{Stages::right(step % STAGES)}.flipped());
+            if constexpr (has_bias.value) multiply<64>(bias, gradient, ones.flipped());
+            wait_for_products<1 + has_bias.value>();
+            if (step) arrive_as_warp(freed.of(step - 1));
+        }
+        wait_for_products(weights, bias);
+        outer.partials.store(blockIdx.z, first_output + group * 64, first_plane, weights);
+        if constexpr (has_bias.value) outer.partials.store_bias(blockIdx.z, first_output + group * 64, bias);
+    };
+    // The bias costs a product of its own, so only the blocks that store it have one.
+    if (blockIdx.x == 0) sum_rows(std::true_type());
+    else sum_rows(std::false_type());
+}
+#endif

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
+use super::engine::BLOCK_THREADS;
 use super::matrix::padded_rows;
 use super::{Engine, Input, Matrix, Partials, Source};
-use crate::device::cuda::{Argument, GpuBuffer, Module, Ptr};
+use crate::device::cuda::{Argument, GpuBuffer, Launch, Module, Ptr};
 
 static MODULE: Module = module!("outer");
 
@@ -54,7 +55,12 @@ impl Engine {
     ) -> Result<()> {
         assert_eq!(input.channels(), partials.inputs());
         let tiling = self.tiling(input.channels());
-        let kernel = self.kernel(&MODULE, &format!("outer_{}", tiling.0))?;
+        let is_supplied = tiling.0 == 256 && !output_gradient.is_absent() && !input.has_tap() && self.is_hopper()?;
+        let (kernel, threads) = if is_supplied {
+            (self.gpu.kernel(&MODULE, "supplied_outer")?, BLOCK_THREADS + 128)
+        } else {
+            (self.kernel(&MODULE, &format!("outer_{}", tiling.0))?, BLOCK_THREADS)
+        };
         let blocks = [input.channels().div_ceil(tiling.0), partials.outputs().div_ceil(128), partials.parts];
         let outer = Outer {
             output_gradient,
@@ -65,6 +71,6 @@ impl Engine {
             backwards: self.next_direction(),
         };
         // SAFETY: both sides have the same rows and the partials' widths, and there is a layer of blocks for each part.
-        unsafe { kernel.launch(tiling.launch(&kernel, blocks), &[&outer]) }
+        unsafe { kernel.launch(Launch { threads, ..tiling.launch(&kernel, blocks) }, &[&outer]) }
     }
 }

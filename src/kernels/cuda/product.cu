@@ -1,5 +1,5 @@
 // out = activation(input × weightsᵀ + bias + addend)
-#include "product.cuh"
+#include "product_short.cuh"
 
 enum Activation { NONE, RELU, RELU_GRADIENT, TANH, TANH_GRADIENT };
 
@@ -17,7 +17,7 @@ template <class T> struct Finish {
     // A word covers 64 channels, so that tiles of any width agree.
     DEVICE uint32_t &sign_word(Place place, int word) const {
         int words = (place.plane + place.planes + 31) / 32 * 4;
-        return signs[(size_t(place.row / BLOCK_ROWS) * words + place.plane / 8 + word) * PRODUCT_THREADS + threadIdx.x];
+        return signs[(size_t(place.row / 64u) * words + place.plane / 8 + word) * GROUP + threadIdx.x % GROUP];
     }
 
     template <int WIDTH> DEVICE Signs<WIDTH> start(Sums<WIDTH> &sums, Place place) const {
@@ -92,3 +92,10 @@ PRODUCT(f32, float, 64)
 PRODUCT(bf16, bf16, 64)
 PRODUCT(bf16, bf16, 128)
 PRODUCT(bf16, bf16, 256)
+
+#if HAS_WGMMA
+SHORT_PRODUCT_KERNEL short_product(Product<bf16> product, Finish<bf16> finish) {
+    finish.addend.planes = 0, finish.plain_out = nullptr;  // there are no registers for these
+    run_short_product(product, finish);
+}
+#endif

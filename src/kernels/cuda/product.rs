@@ -10,7 +10,7 @@ use crate::device::cuda::{Argument, GpuBuffer, Kernel, Launch, Module, Ptr};
 static MODULE: Module = module!("product");
 /// Up to here narrow tiles are quicker, because there are more of them to share among the multiprocessors.
 const FEW_ROWS: usize = 1024;
-/// Up to here storing a tile takes as long as its sums, and two blocks on a multiprocessor do both at once.
+/// Up to here storing a tile takes as long as its sums, so a multiprocessor should do both at once.
 const SHORT_SUM: usize = 256;
 
 /// Which sums of a product were positive, one bit each.
@@ -123,6 +123,11 @@ impl Engine {
             RawFinish { bias, addend, tanh_output, out, plain_out, signs, activation, plain_width: outputs as u32 };
         let tiling = match self.tiling(outputs) {
             _ if has_tanh || rows <= FEW_ROWS => Tiling::NARROW,
+            Tiling(256) if addend.is_absent() && !out.is_absent() && self.suits_short_product(input, outputs)? => {
+                let (launch, product) = self.plan_short_product(input, weights, outputs);
+                // SAFETY: as below.
+                return unsafe { self.gpu.kernel(&MODULE, "short_product")?.launch(launch, &[&product, &finish]) };
+            }
             Tiling(256) if input.channels() <= SHORT_SUM => Tiling(128),
             tiling => tiling,
         };
@@ -141,11 +146,39 @@ impl Engine {
         weights: Matrix<'a>,
         outputs: usize,
     ) -> (Launch, Product<'a>) {
-        assert!(weights.channels() == input.channels() && weights.rows() >= outputs && outputs.is_multiple_of(32));
         let (across, resident) = (outputs.div_ceil(tiling.0), tiling.resident_blocks(&self.gpu));
         // In a grid of whole rows of tiles each block keeps to one slice of the weights.
         let blocks = if resident >= 8 * across { resident / across * across } else { resident };
         let launch = tiling.launch(kernel, [blocks.min(across * input.rows() / BLOCK_ROWS), 1, 1]);
-        (launch, Product { input, weights, output_planes: (outputs / 8) as u32, backwards: self.next_direction() })
+        (launch, self.operands(input, weights, outputs))
+    }
+
+    /// Whether `run_short_product` can take this input, in a grid that leaves little of the card idle.
+    pub(super) fn suits_short_product(&self, input: Input, outputs: usize) -> Result<bool> {
+        let is_short = !input.has_tap() && input.channels() <= SHORT_SUM && input.channels().is_multiple_of(64);
+        Ok(is_short && 8 * outputs.div_ceil(256) <= self.gpu.multiprocessors() && self.is_hopper()?)
+    }
+
+    /// The grid and first argument of any kernel built on `run_short_product`.
+    pub(super) fn plan_short_product<'a>(
+        &self,
+        input: Input<'a>,
+        weights: Matrix<'a>,
+        outputs: usize,
+    ) -> (Launch, Product<'a>) {
+        let across = outputs.div_ceil(256);
+        let blocks = (self.gpu.multiprocessors() / across).min(input.rows() / 64) * across;
+        let shared_bytes = (256 + 3 * 64) * SHORT_SUM * 2;
+        (Launch { shared_bytes, early: true, ..Launch::new(blocks, 3 * 128) }, self.operands(input, weights, outputs))
+    }
+
+    fn operands<'a>(&self, input: Input<'a>, weights: Matrix<'a>, outputs: usize) -> Product<'a> {
+        assert!(weights.channels() == input.channels() && weights.rows() >= outputs && outputs.is_multiple_of(32));
+        Product { input, weights, output_planes: (outputs / 8) as u32, backwards: self.next_direction() }
+    }
+
+    /// Whether the driver chose the sm_90a code, which has kernels that the sm_80 code lacks.
+    pub fn is_hopper(&self) -> Result<bool> {
+        Ok(self.kernel(&MODULE, "product_64")?.is_hopper())
     }
 }

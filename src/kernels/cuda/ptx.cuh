@@ -53,6 +53,20 @@ DEVICE float exp2_approximate(float x) {
     return y;
 }
 
+DEVICE uint32_t pack_f16(float first, float second) {
+    uint32_t pair;
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    return pair;
+}
+
+DEVICE float2 unpack_f16(uint32_t pair) {
+    float2 values;
+    asm("{ .reg .b16 first, second; mov.b32 {first, second}, %2; cvt.f32.f16 %0, first; cvt.f32.f16 %1, second; }"
+        : "=f"(values.x), "=f"(values.y)
+        : "r"(pair));
+    return values;
+}
+
 // Four 8 × 8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
 template <bool TRANSPOSE> DEVICE void load_matrices(uint32_t (&fragment)[4], const void *row) {
     if constexpr (TRANSPOSE)

@@ -31,6 +31,12 @@ DEVICE bool is_elected() {
     return elected;
 }
 
+// Arrives once for the warp, at a signal that counts warps.
+DEVICE void arrive_as_warp(Signal signal) {
+    __syncwarp();
+    if (is_elected()) signal.arrive();
+}
+
 // Starts a copy of a multiple of 16 bytes to an address in shared memory.
 DEVICE void copy_bulk(uint32_t target, const void *source, int bytes, Signal done) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"

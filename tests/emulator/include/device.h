@@ -88,6 +88,7 @@ inline float atomicAdd(float *at, float value) { return std::exchange(*at, *at +
 inline unsigned atomicInc(unsigned *at, unsigned last) { return std::exchange(*at, *at >= last ? 0 : *at + 1); }
 
 template <class T> T __ldg(const T *at) { return *at; }
+template <class T> T __ldcs(const T *at) { return *at; }
 template <class T> void __stcs(T *at, T value) { *at = value; }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }

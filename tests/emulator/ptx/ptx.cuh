@@ -27,6 +27,14 @@ DEVICE void named_barrier(int id, int threads) { emulator::meet_block(id, thread
 DEVICE float tanh_approximate(float x) { return __uint_as_float((__float_as_uint(tanhf(x)) + 0x800) & 0xfffff000); }
 DEVICE float exp2_approximate(float x) { return exp2f(x); }
 
+DEVICE uint32_t pack_f16(float first, float second) {
+    return __builtin_bit_cast(uint16_t, _Float16(first)) | uint32_t(__builtin_bit_cast(uint16_t, _Float16(second))) << 16;
+}
+
+DEVICE float2 unpack_f16(uint32_t pair) {
+    return make_float2(__builtin_bit_cast(_Float16, uint16_t(pair)), __builtin_bit_cast(_Float16, uint16_t(pair >> 16)));
+}
+
 template <bool TRANSPOSE> DEVICE void load_matrices(uint32_t (&fragment)[4], const void *row) {
     emulator::load_matrices(fragment, 4, TRANSPOSE, row);
 }

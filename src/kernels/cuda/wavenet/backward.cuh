@@ -1,5 +1,5 @@
-// What the kernels share that take a whole layer back. They compute the gate again, and keep the weights' gradients in
-// registers from the first rows to the last. `layer.z` holds the gradient that z gets from the skip connections.
+// What the kernels share that take a whole layer back. They keep the weights' gradients in registers from the first
+// rows to the last. Up to 64 channels they compute the gate again, and `layer.z` holds z's gradient from the skips.
 #pragma once
 #include "partials.cuh"
 #include "wavenet/layer.cuh"
@@ -37,17 +37,21 @@ template <int ROWS> DEVICE uint32_t &own_pair(Tile<bf16, ROWS> tile, int plane, 
     return packed_at(tile.at(own_row() + 8 * half, plane) + own_channel());
 }
 
+// The gradient of the sums behind one pair of z.
+DEVICE uint2 sums_gradient_of(const Gates<bf16> &gates, const float *z_gradient) {
+    return make_uint2(pack(z_gradient[0] * gates.first.by_a(), z_gradient[1] * gates.second.by_a()),
+                      pack(z_gradient[0] * gates.first.by_b(), z_gradient[1] * gates.second.by_b()));
+}
+
 // From the sums and z's gradient to the sums' gradient, in `gradient` and its tile, and to z, in its tile.
 template <int R, int ROWS>
 DEVICE void through_gate(Sums<2 * R> &sums, Sums<R> &z_gradient, uint32_t *gradient, Tile<bf16, ROWS> gradient_tile,
                          Tile<bf16, ROWS> z) {
     FOR_PAIRS(R / 8) {
         Gates<bf16> gates(sums, plane, half);
-        const float *slope = z_gradient.pair(plane, half);
-        own_pair(gradient_tile, 2 * plane, half) = gradient[4 * plane + half] =
-            pack(slope[0] * gates.first.by_a(), slope[1] * gates.second.by_a());
-        own_pair(gradient_tile, 2 * plane + 1, half) = gradient[4 * plane + 2 + half] =
-            pack(slope[0] * gates.first.by_b(), slope[1] * gates.second.by_b());
+        uint2 both = sums_gradient_of(gates, z_gradient.pair(plane, half));
+        own_pair(gradient_tile, 2 * plane, half) = gradient[4 * plane + half] = both.x;
+        own_pair(gradient_tile, 2 * plane + 1, half) = gradient[4 * plane + 2 + half] = both.y;
         own_pair(z, plane, half) = pack(gates.first.z(), gates.second.z());
     }
 }

@@ -1,19 +1,19 @@
-// A layer of 128 channels going back, on Hopper, in two kernels: as far as its sums, and from there to x.
+// A layer of 128 channels going back, on Hopper, in two kernels: as far as its sums, and from there to x. It reads
+// the z and the openings that were kept, since computing the sums again would be bound by shared memory.
 #include "wavenet/backward.cuh"
 #if HAS_WGMMA
+#include "wavenet/openings.cuh"
 #include "wavenet/supplier.cuh"
 
-constexpr int R = 128, STAGES = 2, STAGE_BYTES = 64 * (3 * R + R / 2 + 16) * 2 + 2 * R * 4;
+constexpr int R = 128, STAGES = 3, STAGE_BYTES = 64 * (3 * R + R / 2 + 16) * 2;
 
 // A plane of ramps precedes each warpgroup's z, so that a product with both gives the bias as well.
 struct Stage {
     Tile<bf16, 64> x_gradient, taps, ramps_and_z;
-    float *edges;
 
     DEVICE Stage(char *ring, unsigned step) {
         SharedMemory memory{ring + step % STAGES * STAGE_BYTES};
-        x_gradient = memory.tile<64>(R), taps = memory.tile<64>(2 * R), ramps_and_z = memory.tile<64>(2 * 40),
-        edges = memory.take<float>(2 * R);
+        x_gradient = memory.tile<64>(R), taps = memory.tile<64>(2 * R), ramps_and_z = memory.tile<64>(2 * 40);
     }
 
     DEVICE Tile<bf16, 64> ramps(int group) const { return ramps_and_z.from(0, 5 * group); }
@@ -27,18 +27,17 @@ DEVICE void give_turn(int group) { pass_named_barrier(3 - group, 2 * GROUP); }
 
 // The weights' gradients outgrow one block's registers, so two blocks take the same pieces, and each of their four
 // working warpgroups 32 channels of z.
-extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Layer layer, Matrix<bf16> from_next,
+extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Layer layer, Matrix<bf16> from_skips,
+                                                                             Matrix<bf16> from_next,
                                                                              Matrix<bf16> sums_gradient_out,
                                                                              LayerGradients out) {
     __shared__ Signals<STAGES> filled, freed;
     const int group = warpgroup(), side = blockIdx.x % 2, part = blockIdx.x / 2, parts = gridDim.x / 2;
     SharedMemory shared;
-    auto gate_weights = shared.tile<R>(2 * R);
     auto residual_weights = shared.tile<R>(R / 2);
     auto sums_gradient = shared.tile<64>(R).from(0, group * 8);
     char *ring = shared.next;
 
-    load_weights<2 * R / 8>(gate_weights, layer.gate_weights, side * R);
     load_weights<R / 16>(residual_weights, layer.residual_weights, 0, side * (R / 16));
     commit_copies();
     for (int i = 0; i < 2 * STAGES; i++) write_ramps(Stage(ring, i / 2).ramps(i % 2));
@@ -52,7 +51,6 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
         supplier.taps(first.taps, layer, R / 8);
         supplier.rows(first.x_gradient, from_next, 0, R / 8);
         for (int i = 0; i < 2; i++) supplier.rows(first.z(i), layer.z, (2 * side + i) * 4, 4);
-        supplier.edges(first.edges, layer, side * R, R);
         wait_for_previous_kernel();
         supplier.run(layer, part, parts, STAGE_BYTES, filled, freed);
     } else {
@@ -64,6 +62,15 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
         wait_for_previous_kernel();
         if (group == 1) give_turn(group);
 
+        // These have no room in the stages, so they come to registers a piece ahead.
+        Packed<32> skips_part;
+        Openings<4> openings;
+        auto load_skips_part = [&](int row) {
+            const uint32_t *own = &packed_at(from_skips.at(row + own_row(), quarter * 4) + own_channel());
+            FOR_PAIRS(4) skips_part.pair(plane, half) = __ldcs(own + (plane * PLANE + half * HALF) / 2);
+        };
+        load_skips_part(row_at(layer, part)), openings.load(layer.openings, row_at(layer, part), quarter * 4);
+
         Sums<2 * R> gate_gradient;
         Sums<8 + 32> own_outputs;  // of the residual matrix: the half whose bias this warpgroup sums
         Sums<32> other_outputs;
@@ -71,22 +78,27 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
         for (int step = 0, index = part; index < layer.x.rows / 64; step++, index += parts) {
             Stage stage(ring, step);
             Tile<bf16, 64> z = stage.z(group);
-            const int row = row_at(layer, index);
-            Sums<64> sums;
+            const int row = row_at(layer, index), next_row = row_at(layer, index + parts);
             Sums<32> z_gradient;
+            FOR_PAIRS(4) z_gradient.set(plane, half, unpack(skips_part.pair(plane, half)));
+            load_skips_part(next_row);
             filled.wait(step);
-            interpolate(sums, stage.edges + group * 64, stage.edges + R + group * 64, row % layer.time.hop,
-                        layer.time.hop);
-            FOR_PAIRS(4) z_gradient.set(plane, half, unpack(own_pair(z, plane, half)));
             take_turn(group);
-            multiply<2 * R>(sums, stage.taps, gate_weights.from(group * 64, 0));
             multiply<R>(z_gradient, stage.x_gradient, residual_weights.from(0, group * 4).flipped());
             give_turn(group);
-            wait_for_products(sums, z_gradient);
+            wait_for_products(z_gradient);
 
             Packed<64> gradient;
-            through_gate(sums, z_gradient, gradient.values, sums_gradient, z);
+            FOR_PAIRS(4) {
+                Gates<bf16> gates(unpack(own_pair(z, plane, half)), openings.get(plane, half));
+                uint2 both = sums_gradient_of(gates, z_gradient.pair(plane, half));
+                gradient.pair(2 * plane, half) = both.x, gradient.pair(2 * plane + 1, half) = both.y;
+            }
+            FOR_PAIRS(8) own_pair(sums_gradient, plane, half) = gradient.pair(plane, half);
             publish_tiles();
+            openings.load(layer.openings, next_row, quarter * 4);
+            bf16 *own_out = sums_gradient_out.at(row + own_row(), quarter * 8) + own_channel();
+            FOR_PAIRS(8) packed_at(own_out + plane * PLANE + half * HALF) = gradient.pair(plane, half);
             Sums<8> moments;
             moments.clear();
             take_turn(group);
@@ -97,8 +109,6 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void gate_backward_128(Lay
             give_turn(group);
             wait_for_products(own_outputs, other_outputs, moments, gate_gradient);
             arrive_as_warp(freed.of(step));
-            bf16 *own_out = sums_gradient_out.at(row + own_row(), quarter * 8) + own_channel();
-            FOR_PAIRS(8) packed_at(own_out + plane * PLANE + half * HALF) = gradient.pair(plane, half);
             store_moments(out, moments, row, 1, quarter * 64);
         }
         if (group == 0) take_turn(group);

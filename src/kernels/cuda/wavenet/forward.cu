@@ -1,7 +1,9 @@
 // A whole layer going forward:
 //     z = gate(taps × gate_weightsᵀ + conditioning), next_x = x + z × residual_weightsᵀ + bias.
-// It reads x and writes only z and next_x. The weights stay in shared memory, and each warpgroup works on its own.
+// It writes only z, next_x and, if asked at 128 channels, the openings. The weights stay in shared memory, and each
+// warpgroup works on its own.
 #include "wavenet/layer.cuh"
+#include "wavenet/openings.cuh"
 
 template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const Matrix<bf16> &next_x) {
     constexpr int WIDTH = R < 64 ? R : 64;  // channels of z at a time
@@ -56,11 +58,15 @@ template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const
                 commit_copies();
             }
             uint32_t *own_z = own_pairs(layer.z, piece);
+            Openings<2> openings;
             FOR_PAIRS(WIDTH / 8) {
                 Gates<bf16> gates(sums, plane, half);
                 uint32_t pair = z.pair(first / 8 + plane, half) = pack(gates.first.z(), gates.second.z());
                 // Not needed again before the skip connections, so it should not push x out of the L2 cache.
                 __stcs(own_z + ((first / 8 + plane) * PLANE + half * HALF) / 2, pair);
+                openings.set(plane % 2, half, gates);
+                if (R == 128 && plane % 2 && half && layer.openings.planes)
+                    openings.store(layer.openings, piece.row, first / 8 + plane - 1);
             }
             // Or the compiler would put off these gates, and hold two sets of sums.
             if (first + WIDTH < R) named_barrier(1 + group, GROUP);

@@ -3,6 +3,8 @@
 #pragma once
 #include "tile.cuh"
 
+struct Kept {};
+
 template <class T> struct Gate {
     float filter, opening;
 
@@ -11,6 +13,9 @@ template <class T> struct Gate {
             filter = tanh_approximate(a), opening = fmaf(tanh_approximate(0.5f * b), 0.5f, 0.5f);
         else filter = tanhf(a), opening = 1 / (1 + expf(-b));
     }
+
+    // From what the forward pass kept. An opening that was rounded to zero lets no gradient through.
+    DEVICE Gate(Kept, float z, float opening) : filter(__fdividef(z, fmaxf(opening, 0x1p-24f))), opening(opening) {}
 
     DEVICE float z() const { return filter * opening; }
     DEVICE float by_a() const { return fmaf(-z(), filter, opening); }
@@ -24,6 +29,7 @@ template <class T> struct Gates {
     template <int N> DEVICE Gates(Sums<N> &sums, int plane, int half)
         : first(sums.pair(2 * plane, half)[0], sums.pair(2 * plane + 1, half)[0]),
           second(sums.pair(2 * plane, half)[1], sums.pair(2 * plane + 1, half)[1]) {}
+    DEVICE Gates(float2 z, float2 openings) : first(Kept(), z.x, openings.x), second(Kept(), z.y, openings.y) {}
 };
 
 // One layer's columns of the conditioner's output, row-major.

@@ -4,7 +4,7 @@
 #include "wavenet/gate.cuh"
 
 struct Layer {
-    Matrix<bf16> x, z, gate_weights, residual_weights;
+    Matrix<bf16> x, z, openings, gate_weights, residual_weights;
     const float *residual_bias;
     Timeline time;
     Edges edges;

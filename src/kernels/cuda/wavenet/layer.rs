@@ -19,8 +19,10 @@ pub const PIECE_ROWS: usize = 64;
 /// One layer's operands.
 pub struct Layer<'a> {
     pub x: Matrix<'a>,
-    /// Going back, it holds the gradient that z gets from the skip connections.
+    /// Going back without `openings`, it holds the gradient that z gets from the skip connections.
     pub z: Matrix<'a>,
+    /// The gates' sigmoids, as `openings.cuh` keeps them. Absent where the way back computes the gates again.
+    pub openings: Matrix<'a>,
     /// Rows in the order of [`gate_row`](super::gate_row); columns for the earlier tap, then the current one.
     pub gate_weights: Matrix<'a>,
     pub residual_weights: Matrix<'a>,
@@ -33,7 +35,7 @@ pub struct Layer<'a> {
 /// `Layer` in `layer.cuh`.
 #[repr(C)]
 struct RawLayer<'a> {
-    matrices: [Matrix<'a>; 4],
+    matrices: [Matrix<'a>; 5],
     residual_bias: Ptr<f32>,
     time: Timeline<'a>,
     edges: Edges<'a>,
@@ -50,6 +52,7 @@ impl<'a> Layer<'a> {
     pub(super) fn checked_width(&self) -> usize {
         let (rows, width) = (self.x.rows(), self.x.channels());
         assert!(self.z.has_shape(rows, width) && self.time.covers(rows) && self.edges.channels as usize == 2 * width);
+        assert!(self.openings.is_absent() || self.openings.has_shape(rows, width));
         assert!(self.gate_weights.channels() == 2 * width && self.gate_weights.rows() >= 2 * width);
         assert!(self.residual_weights.channels() == width && self.residual_weights.rows() >= width);
         width
@@ -63,6 +66,17 @@ pub struct SplitGradient<'a> {
     pub now: Matrix<'a>,
     pub earlier: Matrix<'a>,
     pub rotation: u32,
+}
+
+/// The gradients around a layer that goes back by way of its sums.
+pub struct SumsGradients<'a> {
+    /// What z gets from the skip connections.
+    pub from_skips: Matrix<'a>,
+    /// That of the next layer's x, which this layer's replaces. Without `has_next` it is not read.
+    pub x: Matrix<'a>,
+    pub has_next: bool,
+    /// Only written and read again.
+    pub sums: Matrix<'a>,
 }
 
 /// Where a layer's backward kernel leaves the gradients of its weights and its conditioning.
@@ -102,7 +116,7 @@ impl LayerKernels {
         if engine.precision != Precision::Bf16 || !hop.is_multiple_of(PIECE_ROWS) {
             return Ok(None);
         }
-        let is_hopper = gpu.kernel(&FORWARD, "layer_forward_32")?.is_hopper();
+        let is_hopper = engine.is_hopper()?;
         // The byte counts follow what the kernels take from `SharedMemory`.
         let launch = |blocks, groups: usize, shared_bytes| Launch {
             shared_bytes,
@@ -120,7 +134,7 @@ impl LayerKernels {
             128 if is_hopper => (
                 forward(3),
                 (&BACKWARD_128, "gate_backward_128"),
-                launch(processors / 2 * 2, 3, 219_136),
+                launch(processors / 2 * 2, 3, 210_944),
                 processors / 2,
             ),
             _ => return Ok(None),
@@ -134,7 +148,7 @@ impl LayerKernels {
         self.width <= 64
     }
 
-    /// Writes `layer.z` and `next_x`. At least one other kernel must have run since the weights were loaded.
+    /// Writes `layer.z`, `layer.openings` and `next_x`. Another kernel must have run since the weights were loaded.
     pub fn forward(&self, engine: &Engine, layer: &Layer, next_x: Option<Matrix>) -> Result<()> {
         let (raw, next_x) = (self.raw_layer(engine, layer), next_x.unwrap_or(Matrix::ABSENT));
         assert!(next_x.is_absent() || next_x.has_shape(layer.x.rows(), self.width));
@@ -160,23 +174,24 @@ impl LayerKernels {
         unsafe { self.backward.0.launch(self.backward.1, &[&raw, &from_next, &to_previous, &out]) }
     }
 
-    /// The same by way of the sums' gradient, with `x_gradient` in place. Without `has_next` it is not read.
+    /// The same by way of the sums' gradient, from the z and the openings that the forward pass kept.
     pub fn backward_through_sums(
         &self,
         engine: &Engine,
         layer: &Layer,
         going_back: Matrix,
-        (x_gradient, has_next): (Matrix, bool),
-        sums_gradient: Matrix,
+        gradients: SumsGradients,
         out: LayerGradients,
     ) -> Result<()> {
+        let SumsGradients { from_skips, x: x_gradient, has_next, sums: sums_gradient } = gradients;
         let (rows, width) = (layer.x.rows(), self.width);
-        assert!(!self.reaches_x() && sums_gradient.has_shape(rows, 2 * width) && x_gradient.has_shape(rows, width));
+        assert!(!self.reaches_x() && sums_gradient.has_shape(rows, 2 * width));
+        assert!([layer.openings, from_skips, x_gradient].iter().all(|matrix| matrix.has_shape(rows, width)));
         assert!(going_back.has_shape(width, 4 * width));
         let from_next = if has_next { x_gradient } else { x_gradient.columns(0..0) };
         let (raw, out) = (self.raw_layer(engine, layer), self.raw_gradients(layer, out));
         // SAFETY: the shapes were checked above.
-        unsafe { self.backward.0.launch(self.backward.1, &[&raw, &from_next, &sums_gradient, &out])? };
+        unsafe { self.backward.0.launch(self.backward.1, &[&raw, &from_skips, &from_next, &sums_gradient, &out])? };
         let (raw, taps) = (self.raw_layer(engine, layer), sums_gradient.with_tap(layer.time, layer.dilation as isize));
         let kernel = engine.gpu.kernel(&BACKWARD_128, "taps_backward_128")?;
         let launch = Launch { shared_bytes: 229_376, ..self.backward.1 };
@@ -187,7 +202,7 @@ impl LayerKernels {
     fn raw_layer<'a>(&self, engine: &Engine, layer: &Layer<'a>) -> RawLayer<'a> {
         assert_eq!(layer.checked_width(), self.width);
         RawLayer {
-            matrices: [layer.x, layer.z, layer.gate_weights, layer.residual_weights],
+            matrices: [layer.x, layer.z, layer.openings, layer.gate_weights, layer.residual_weights],
             residual_bias: layer.residual_bias.covering(self.width),
             time: layer.time,
             edges: layer.edges,

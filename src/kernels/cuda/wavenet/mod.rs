@@ -3,7 +3,7 @@
 mod gate;
 mod layer;
 
-pub use layer::{Layer, LayerGradients, LayerKernels, PIECE_ROWS, SplitGradient};
+pub use layer::{Layer, LayerGradients, LayerKernels, PIECE_ROWS, SplitGradient, SumsGradients};
 
 /// Which half of the gate (0 for tanh, 1 for sigmoid) and which channel the kernels keep in `row` of a layer's sums.
 pub fn gate_row(row: usize) -> (usize, usize) {

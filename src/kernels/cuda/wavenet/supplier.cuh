@@ -65,9 +65,3 @@ struct Supplier {
         }
     }
 };
-
-// Arrives once for the warp, at a signal that counts warps.
-DEVICE void arrive_as_warp(Signal signal) {
-    __syncwarp();
-    if (is_elected()) signal.arrive();
-}

@@ -3,56 +3,39 @@
 use anyhow::Result;
 
 use super::sources::Sources;
-use crate::kernels::cuda::wavenet::{Layer, LayerGradients, LayerKernels, PIECE_ROWS, SplitGradient};
-use crate::kernels::cuda::{
-    BiasSlot, Edges, Engine, Finish, GradientSlot, Matrix, MatrixSlot, Moments, PlainRows, Plan, Storage,
-};
+use crate::kernels::cuda::wavenet::{Layer, LayerKernels};
+use crate::kernels::cuda::{BiasSlot, Edges, Engine, Finish, GradientSlot, Matrix, MatrixSlot, Plan};
 use crate::model::fused_cuda::conditioner::ConditionerWork;
 use crate::model::fused_cuda::linear::Machine;
 
-struct LayerSlots {
-    dilation: usize,
-    has_residual: bool,
+pub struct LayerSlots {
+    pub dilation: usize,
+    pub has_residual: bool,
     gate: MatrixSlot,
     residual: MatrixSlot,
     residual_bias: BiasSlot,
-    gate_gradient: GradientSlot,
-    residual_gradient: GradientSlot,
+    pub gate_gradient: GradientSlot,
+    pub residual_gradient: GradientSlot,
     /// The transposed forms, only where a product reads them.
-    gate_going_back: Option<MatrixSlot>,
-    residual_going_back: Option<MatrixSlot>,
+    pub gate_going_back: Option<MatrixSlot>,
+    pub residual_going_back: Option<MatrixSlot>,
 }
 
 pub struct Layers {
-    width: usize,
-    slots: Vec<LayerSlots>,
-    kernels: Option<LayerKernels>,
+    pub width: usize,
+    pub slots: Vec<LayerSlots>,
+    pub kernels: Option<LayerKernels>,
 }
 
 /// What a forward pass leaves for the backward pass.
 pub struct Activations<'a> {
     /// Each layer's input side by side, and then the stack's output. When only scoring, two columns take turns.
     pub xs: Matrix<'a>,
+    /// Going back without `openings`, their gradients take their places.
     pub zs: Matrix<'a>,
+    /// Only for kernels that do not compute the gates again.
+    pub openings: Matrix<'a>,
     pub conditioning: &'a ConditionerWork,
-}
-
-/// Needed only during one backward pass, so all lanes share it.
-pub struct Scratch {
-    x_gradients: Storage,
-    sums_gradient: Storage,
-    pub moments: Moments,
-}
-
-impl Scratch {
-    pub fn new(engine: &Engine) -> Result<Self> {
-        Ok(Self { x_gradients: engine.storage()?, sums_gradient: engine.storage()?, moments: Moments::new(engine)? })
-    }
-
-    /// The gradient of the stack's input, after [`Layers::backward`].
-    pub fn input_gradient(&self, layers: &Layers) -> Matrix<'_> {
-        self.x_gradients.view().group(0, layers.width)
-    }
 }
 
 impl Layers {
@@ -87,6 +70,12 @@ impl Layers {
         self.width * self.slots.len()
     }
 
+    /// The columns that [`Activations::openings`] needs.
+    pub fn opening_channels(&self, training: bool) -> usize {
+        let is_kept = training && self.kernels.as_ref().is_some_and(|kernels| !kernels.reaches_x());
+        if is_kept { self.z_channels() } else { 0 }
+    }
+
     /// The input of the stage's layer `index`.
     pub fn x<'a>(&self, xs: Matrix<'a>, index: usize) -> Matrix<'a> {
         xs.group(index % (xs.channels() / self.width), self.width)
@@ -96,11 +85,12 @@ impl Layers {
         self.x(xs, self.slots.len())
     }
 
-    fn layer<'a>(&self, on: &'a Machine, kept: &Activations<'a>, index: usize) -> Layer<'a> {
+    pub fn layer<'a>(&self, on: &'a Machine, kept: &Activations<'a>, index: usize) -> Layer<'a> {
         let (slots, sums, time) = (&self.slots[index], 2 * self.width, &kept.conditioning.time);
         Layer {
             x: self.x(kept.xs, index),
             z: kept.zs.group(index, self.width),
+            openings: if kept.openings.is_absent() { Matrix::ABSENT } else { kept.openings.group(index, self.width) },
             gate_weights: on.weights.matrix(slots.gate),
             residual_weights: on.weights.matrix(slots.residual),
             residual_bias: on.weights.bias(slots.residual_bias),
@@ -122,91 +112,6 @@ impl Layers {
                 let finish = Finish { bias: Some(layer.residual_bias), addend: Some(layer.x), ..Finish::default() };
                 on.engine.product(layer.z, layer.residual_weights, finish, next_x)?;
             }
-        }
-        Ok(())
-    }
-
-    /// `kept.zs` holds the gradients from the skip connections, and `from_next` that of the stack's output, if it has one.
-    pub fn backward(
-        &self,
-        on: &Machine,
-        kept: &Activations,
-        from_next: Option<PlainRows>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
-        let time = &kept.conditioning.time;
-        let piece_rows = if self.kernels.is_some() { PIECE_ROWS } else { time.hop };
-        scratch.moments.reshape(time, piece_rows, 2 * self.z_channels())?;
-        match &self.kernels {
-            Some(kernels) if kernels.reaches_x() => self.backward_whole_layers(on, kernels, kept, from_next, scratch),
-            _ => self.backward_through_sums(on, kept, from_next, scratch),
-        }
-    }
-
-    fn gradients<'a>(&self, on: &'a Machine, moments: &'a Moments, index: usize) -> LayerGradients<'a> {
-        let [gate, residual] = [self.slots[index].gate_gradient, self.slots[index].residual_gradient]
-            .map(|slot| on.weights.partials(slot));
-        LayerGradients { gate, residual, moments, first_moment: index * 2 * self.width }
-    }
-
-    fn backward_whole_layers(
-        &self,
-        on: &Machine,
-        kernels: &LayerKernels,
-        kept: &Activations,
-        from_next: Option<PlainRows>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
-        let both = scratch.x_gradients.reshape(kept.xs.rows(), 2 * self.width)?;
-        let ([now, earlier], zeros) = ([0, 1].map(|part| both.group(part, self.width)), both.columns(0..0));
-        let mut gradient = SplitGradient { now: zeros, earlier: zeros, rotation: 0 };
-        if let Some(plain) = from_next {
-            gradient.now = now;
-            on.engine.import(plain, now)?;
-        }
-        for (index, slots) in self.slots.iter().enumerate().rev() {
-            let rotation = ((gradient.rotation as usize + slots.dilation) % both.rows()) as u32;
-            let (layer, to_previous) = (self.layer(on, kept, index), SplitGradient { now, earlier, rotation });
-            kernels.backward(&on.engine, &layer, gradient, to_previous, self.gradients(on, &scratch.moments, index))?;
-            gradient = to_previous;
-        }
-        on.engine.add_rotated(now, earlier, gradient.rotation)
-    }
-
-    fn backward_through_sums(
-        &self,
-        on: &Machine,
-        kept: &Activations,
-        from_next: Option<PlainRows>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
-        let Machine { engine, weights } = on;
-        let x_gradient = scratch.x_gradients.reshape(kept.xs.rows(), self.width)?;
-        let sums_gradient = scratch.sums_gradient.reshape(kept.xs.rows(), 2 * self.width)?;
-        if let Some(plain) = from_next {
-            engine.import(plain, x_gradient)?;
-        }
-        for (index, slots) in self.slots.iter().enumerate().rev() {
-            let (layer, out) = (self.layer(on, kept, index), self.gradients(on, &scratch.moments, index));
-            let from_next = slots.has_residual.then_some(x_gradient);
-            let going_back = weights.matrix(slots.gate_going_back.expect("planned for this path"));
-            if let Some(kernels) = &self.kernels {
-                let x_gradient = (x_gradient, slots.has_residual);
-                kernels.backward_through_sums(engine, &layer, going_back, x_gradient, sums_gradient, out)?;
-                continue;
-            }
-            let adding = |addend| Finish { addend, ..Finish::default() };
-            if let Some((from_next, matrix)) = from_next.zip(slots.residual_going_back) {
-                engine.product(from_next, weights.matrix(matrix), adding(Some(layer.z)), layer.z)?;
-            }
-            engine.gate(&layer, Some(sums_gradient))?;
-            if let Some(from_next) = from_next {
-                engine.outer(from_next, layer.z, out.residual)?;
-            }
-            engine.outer(sums_gradient, layer.taps(), out.gate)?;
-            engine.frame_moments(&kept.conditioning.time, sums_gradient, out.moments, out.first_moment)?;
-            let taps = sums_gradient.with_tap(layer.time, slots.dilation as isize);
-            engine.product(taps, going_back, adding(from_next), x_gradient)?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The WaveNet on the fused CUDA kernels.
 
+mod backward;
 mod layers;
 mod sources;
 #[cfg(test)]
@@ -7,7 +8,8 @@ mod tests;
 
 use anyhow::Result;
 
-use self::layers::{Activations, Layers, Scratch};
+use self::backward::{Incoming, Scratch};
+use self::layers::{Activations, Layers};
 use self::sources::Sources;
 use super::conditioner::{Conditioner, ConditionerWork};
 use super::head::{Head, HeadWork};
@@ -31,11 +33,12 @@ pub struct Wavenet {
     scratch: Scratch,
 }
 
-/// One micro-batch's activations. Going back, the gradients of `zs` and `skip_sum` take their places.
+/// One micro-batch's activations. Going back, the gradient of `skip_sum` takes its place.
 struct Lane {
     conditioning: ConditionerWork,
     xs: Storage,
     zs: Storage,
+    openings: Storage,
     skip_sum: Storage,
     skip_signs: Signs,
     head: HeadWork,
@@ -47,6 +50,7 @@ impl Lane {
             conditioning: ConditionerWork::new(engine, hop)?,
             xs: engine.storage()?,
             zs: engine.storage()?,
+            openings: engine.storage()?,
             skip_sum: engine.storage()?,
             skip_signs: Signs::new(engine)?,
             head: HeadWork::new(engine)?,
@@ -124,6 +128,7 @@ impl Stage for Wavenet {
         let (lane, given) = (&mut self.lanes[pass.lane], input.map(|input| Boundary::new(input, self.shape, features)));
         let xs = lane.xs.reshape(features.rows(), self.layers.x_channels(pass.training.is_some()))?;
         let zs = lane.zs.reshape(features.rows(), self.layers.z_channels())?;
+        let openings = lane.openings.reshape(features.rows(), self.layers.opening_channels(pass.training.is_some()))?;
         let skip_sum = lane.skip_sum.reshape(features.rows(), self.shape.skip)?;
 
         self.conditioner.forward(on, &mut lane.conditioning, features, given.map(|given| given.hidden))?;
@@ -133,7 +138,7 @@ impl Stage for Wavenet {
             engine.import(given.x, self.layers.x(xs, 0))?;
             engine.import(given.skip_sum, skip_sum)?;
         }
-        self.layers.forward(on, &Activations { xs, zs, conditioning: &lane.conditioning })?;
+        self.layers.forward(on, &Activations { xs, zs, openings, conditioning: &lane.conditioning })?;
         let earlier_sum = given.map(|_| skip_sum);
         if let Some(head) = &self.head {
             self.skip.forward(on, zs, earlier_sum, Activation::Relu(&mut lane.skip_signs), skip_sum)?;
@@ -169,9 +174,11 @@ impl Stage for Wavenet {
         } else if let Some(given) = given {
             engine.import(given.skip_sum, skip_sum)?;
         }
-        self.skip.backward(on, zs, skip_sum, Finish::default(), zs)?;
-        let kept = Activations { xs, zs, conditioning: &lane.conditioning };
-        self.layers.backward(on, &kept, given.map(|given| given.x), &mut self.scratch)?;
+        engine.outer(skip_sum, zs, on.weights.partials(self.skip.gradient))?;
+        let kept = Activations { xs, zs, openings: lane.openings.view(), conditioning: &lane.conditioning };
+        let skips_going_back = on.weights.matrix(self.skip.transposed);
+        let incoming = Incoming { output: given.map(|given| given.x), skip_sum, skips_going_back };
+        self.layers.backward(on, &kept, incoming, &mut self.scratch)?;
         let x_gradient = self.scratch.input_gradient(&self.layers);
         if let Some(embedding) = &self.embedding {
             engine.one_hot_outer(features.previous.gpu(), x_gradient, on.weights.partials(embedding.gradient))?;
