@@ -110,7 +110,7 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void supplied_outer(Outer<
     wait_for_previous_kernel();
 
     if (group == 2) {
-        const int own = threadIdx.x % 32 * 4 + threadIdx.x % GROUP / 32, is_left = own < 16;
+        const int own = copy_turn(), is_left = own < 16;
         const Matrix<bf16> matrix = is_left ? outer.output_gradient : outer.input.matrix;
         const int plane = is_left ? first_output / 8 + own : first_plane + own - 16;
         for (int step = 0, index = blockIdx.z; index < pieces; step++, index += gridDim.z) {

@@ -18,7 +18,7 @@ template <class Epilogue> DEVICE void run_short_product(const Product<bf16> &pro
     auto row_of = [&](int index) { return (product.backwards ? pieces - 1 - index : index) * 64; };
     auto load = [&](int index) {
         if (index >= pieces) return;
-        int plane = threadIdx.x % 32 * 4 + threadIdx.x % GROUP / 32;
+        int plane = copy_turn();
         if (plane == 0) filled.of(group).expect(input.planes * 1024);
         if (plane < input.planes)
             copy_bulk(shared_address(rows.at(0, plane)), input.at(row_of(index), plane), 1024, filled.of(group));

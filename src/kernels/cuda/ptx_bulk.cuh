@@ -44,6 +44,34 @@ DEVICE void copy_bulk(uint32_t target, const void *source, int bytes, Signal don
                  : "memory");
 }
 
+// Starts a copy of a multiple of 16 bytes from an address in shared memory.
+DEVICE void store_bulk(void *target, uint32_t source, int bytes) {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(target), "r"(source), "r"(bytes)
+                 : "memory");
+}
+
+// Closes this thread's group of bulk stores, and waits until shared memory has been read for all of them.
+DEVICE void wait_for_sources() {
+    asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+// Waits until they have been written too.
+DEVICE void wait_for_stores() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+// What was written before the store is seen by any thread that has loaded the word.
+DEVICE void store_release(uint32_t *target, uint32_t word) {
+    asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(target), "r"(word) : "memory");
+}
+
+DEVICE uint2 load_acquire(const uint2 *source) {
+    uint2 words;
+    asm volatile("ld.acquire.gpu.global.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(words.x), "=r"(words.y)
+                 : "l"(source)
+                 : "memory");
+    return words;
+}
+
 // Counts towards `named_barrier(id, threads)` without waiting.
 DEVICE void pass_named_barrier(int id, int threads) {
     asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");

@@ -28,11 +28,13 @@ DEVICE float tanh_approximate(float x) { return __uint_as_float((__float_as_uint
 DEVICE float exp2_approximate(float x) { return exp2f(x); }
 
 DEVICE uint32_t pack_f16(float first, float second) {
-    return __builtin_bit_cast(uint16_t, _Float16(first)) | uint32_t(__builtin_bit_cast(uint16_t, _Float16(second))) << 16;
+    struct { _Float16 first, second; } pair{_Float16(first), _Float16(second)};
+    return __builtin_bit_cast(uint32_t, pair);
 }
 
 DEVICE float2 unpack_f16(uint32_t pair) {
-    return make_float2(__builtin_bit_cast(_Float16, uint16_t(pair)), __builtin_bit_cast(_Float16, uint16_t(pair >> 16)));
+    auto value = [](uint16_t bits) { return float(__builtin_bit_cast(_Float16, bits)); };
+    return make_float2(value(pair), value(pair >> 16));
 }
 
 template <bool TRANSPOSE> DEVICE void load_matrices(uint32_t (&fragment)[4], const void *row) {

@@ -43,10 +43,10 @@ extern "C" __global__ __launch_bounds__(4 * GROUP, 1) void layer_backward_64(Lay
         Stage first(ring, 0);
         Supplier supplier;
         supplier.taps(first.taps, layer, R / 8);
-        supplier.rows(first.z, layer.z, 0, R / 8);
-        supplier.rows(first.now, from_next.now, 0, R / 8);
-        supplier.rows(first.earlier, from_next.earlier, 0, R / 8, from_next.rotation);
-        supplier.edges(first.edges, layer, 0, 2 * R);
+        supplier.rows(first.z, layer.z, R / 8);
+        supplier.rows(first.now, from_next.now, R / 8);
+        supplier.rows(first.earlier, from_next.earlier, R / 8, from_next.rotation);
+        supplier.edges(first.edges, layer, 2 * R);
         wait_for_previous_kernel();
         supplier.run(layer, blockIdx.x, gridDim.x, STAGE_BYTES, filled, freed);
     } else if (group == 2) {

@@ -2,7 +2,7 @@
 //     z = gate(taps × gate_weightsᵀ + conditioning), next_x = x + z × residual_weightsᵀ + bias.
 // It writes only z, next_x and, if asked at 128 channels, the openings. The weights stay in shared memory, and each
 // warpgroup works on its own.
-#include "wavenet/layer.cuh"
+#include "wavenet/earlier.cuh"
 #include "wavenet/openings.cuh"
 
 template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const Matrix<bf16> &next_x) {
@@ -13,11 +13,8 @@ template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const
     auto residual_weights = shared.tile<R>(R);
     auto earlier_x = shared.tile<64>(GROUPS * R).from(0, group * (R / 8));
     float *bias = shared.take<float>(R), *edges = shared.take<float>(GROUPS * 4 * R) + group * 4 * R;
+    EarlierTap<R, GROUPS> earlier{earlier_x, edges};
     Packed<R> x, z;
-    auto copy_piece = [&](Piece piece) {
-        ThreadCopies<GROUP>().rows<R / 8>(earlier_x, layer.x, piece.row - layer.dilation, piece.item_start());
-        copy_edges<R>(edges, layer, piece, threadIdx.x % GROUP);
-    };
     auto own_pairs = [&](const Matrix<bf16> &matrix, Piece piece) {
         return &packed_at(matrix.at(piece.row + own_row())) + own_channel() / 2;
     };
@@ -33,18 +30,17 @@ template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const
     commit_copies();
     int index = group * gridDim.x + blockIdx.x;
     Piece piece = piece_at(layer, index);
-    wait_for_previous_kernel();
-    copy_piece(piece), load_x(piece);
-    commit_copies();
-    wait_for_copies<1>();
+    earlier.init();
+    wait_for_copies<0>();
     publish_tiles();
     __syncthreads();
+    wait_for_previous_kernel();
+    if (index < pieces) earlier.start(layer, piece);
+    load_x(piece);
 
     for (; index < pieces; index += stride) {
         Piece next = piece_at(layer, index + stride);
-        wait_for_copies<0>();
-        publish_tiles();
-        named_barrier(1 + group, GROUP);
+        earlier.wait();
 #pragma unroll
         for (int first = 0; first < R; first += WIDTH) {
             Sums<2 * WIDTH> sums;
@@ -54,8 +50,7 @@ template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const
             wait_for_products(sums);
             if (first + WIDTH == R) {
                 named_barrier(1 + group, GROUP);
-                if (index + stride < pieces) copy_piece(next);
-                commit_copies();
+                if (index + stride < pieces) earlier.start(layer, next);
             }
             uint32_t *own_z = own_pairs(layer.z, piece);
             Openings<2> openings;
@@ -87,7 +82,6 @@ template <int R, int GROUPS> DEVICE void layer_forward(const Layer &layer, const
         }
         piece = next;
     }
-    wait_for_copies<0>();
 }
 
 #define FORWARD(R, GROUPS)                                                                                  \

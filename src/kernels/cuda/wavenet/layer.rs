@@ -1,4 +1,4 @@
-//! Whole layers in one kernel, launched from `forward.cu` and the three `backward_*.cu`.
+//! Whole layers in one kernel, launched from `forward.cu`, `backward_32.cu` and `backward_64.cu`.
 
 use anyhow::Result;
 
@@ -34,7 +34,7 @@ pub struct Layer<'a> {
 
 /// `Layer` in `layer.cuh`.
 #[repr(C)]
-struct RawLayer<'a> {
+pub(super) struct RawLayer<'a> {
     matrices: [Matrix<'a>; 5],
     residual_bias: Ptr<f32>,
     time: Timeline<'a>,
@@ -68,17 +68,6 @@ pub struct SplitGradient<'a> {
     pub rotation: u32,
 }
 
-/// The gradients around a layer that goes back by way of its sums.
-pub struct SumsGradients<'a> {
-    /// What z gets from the skip connections.
-    pub from_skips: Matrix<'a>,
-    /// That of the next layer's x, which this layer's replaces. Without `has_next` it is not read.
-    pub x: Matrix<'a>,
-    pub has_next: bool,
-    /// Only written and read again.
-    pub sums: Matrix<'a>,
-}
-
 /// Where a layer's backward kernel leaves the gradients of its weights and its conditioning.
 pub struct LayerGradients<'a> {
     pub gate: Partials<'a>,
@@ -89,7 +78,7 @@ pub struct LayerGradients<'a> {
 
 /// `LayerGradients` in `backward.cuh`.
 #[repr(C)]
-struct RawGradients {
+pub(super) struct RawGradients {
     gate: RawPartials,
     residual: RawPartials,
     moments: Ptr<[f32; 2]>,
@@ -104,7 +93,7 @@ impl Argument for RawGradients {}
 pub struct LayerKernels {
     width: usize,
     forward: (Kernel, Launch),
-    backward: (Kernel, Launch),
+    pub(super) backward: (Kernel, Launch),
     /// In how many parts the backward kernel writes each weight gradient.
     pub parts: usize,
 }
@@ -131,12 +120,11 @@ impl LayerKernels {
             64 if is_hopper => {
                 (forward(4), (&BACKWARD_64, "layer_backward_64"), launch(processors, 4, 229_376), processors)
             }
-            128 if is_hopper => (
-                forward(3),
-                (&BACKWARD_128, "gate_backward_128"),
-                launch(processors / 2 * 2, 3, 210_944),
-                processors / 2,
-            ),
+            // Two blocks make each part, and the blocks that are left take the gradient on to x.
+            // Two blocks make each part, and the last third of them take the gradient on to x.
+            128 if is_hopper => {
+                (forward(3), (&BACKWARD_128, "layer_backward_128"), launch(processors, 4, 229_376), processors / 3)
+            }
             _ => return Ok(None),
         };
         let forward = (gpu.kernel(&FORWARD, &format!("layer_forward_{width}"))?, forward);
@@ -174,32 +162,7 @@ impl LayerKernels {
         unsafe { self.backward.0.launch(self.backward.1, &[&raw, &from_next, &to_previous, &out]) }
     }
 
-    /// The same by way of the sums' gradient, from the z and the openings that the forward pass kept.
-    pub fn backward_through_sums(
-        &self,
-        engine: &Engine,
-        layer: &Layer,
-        going_back: Matrix,
-        gradients: SumsGradients,
-        out: LayerGradients,
-    ) -> Result<()> {
-        let SumsGradients { from_skips, x: x_gradient, has_next, sums: sums_gradient } = gradients;
-        let (rows, width) = (layer.x.rows(), self.width);
-        assert!(!self.reaches_x() && sums_gradient.has_shape(rows, 2 * width));
-        assert!([layer.openings, from_skips, x_gradient].iter().all(|matrix| matrix.has_shape(rows, width)));
-        assert!(going_back.has_shape(width, 4 * width));
-        let from_next = if has_next { x_gradient } else { x_gradient.columns(0..0) };
-        let (raw, out) = (self.raw_layer(engine, layer), self.raw_gradients(layer, out));
-        // SAFETY: the shapes were checked above.
-        unsafe { self.backward.0.launch(self.backward.1, &[&raw, &from_skips, &from_next, &sums_gradient, &out])? };
-        let (raw, taps) = (self.raw_layer(engine, layer), sums_gradient.with_tap(layer.time, layer.dilation as isize));
-        let kernel = engine.gpu.kernel(&BACKWARD_128, "taps_backward_128")?;
-        let launch = Launch { shared_bytes: 229_376, ..self.backward.1 };
-        // SAFETY: as above.
-        unsafe { kernel.launch(launch, &[&raw, &taps, &going_back, &from_next, &x_gradient]) }
-    }
-
-    fn raw_layer<'a>(&self, engine: &Engine, layer: &Layer<'a>) -> RawLayer<'a> {
+    pub(super) fn raw_layer<'a>(&self, engine: &Engine, layer: &Layer<'a>) -> RawLayer<'a> {
         assert_eq!(layer.checked_width(), self.width);
         RawLayer {
             matrices: [layer.x, layer.z, layer.openings, layer.gate_weights, layer.residual_weights],
@@ -211,7 +174,7 @@ impl LayerKernels {
         }
     }
 
-    fn raw_gradients(&self, layer: &Layer, out: LayerGradients) -> RawGradients {
+    pub(super) fn raw_gradients(&self, layer: &Layer, out: LayerGradients) -> RawGradients {
         let fits = |partials: Partials, width| {
             (partials.outputs(), partials.inputs(), partials.parts) == (width, width, self.parts)
         };

@@ -4,7 +4,7 @@
 
 // Every thread lists all the operands, by their place in the first stage, and keeps the copy that falls to it.
 struct Supplier {
-    int turn = threadIdx.x % 32 * 4 + threadIdx.x % GROUP / 32, stage_bytes = 0;
+    int turn = copy_turn(), stage_bytes = 0;
     uint32_t target;
     const char *source = nullptr;
     int pitch, shift = 0;  // for an edge, `pitch` is its length in bytes
@@ -18,28 +18,25 @@ struct Supplier {
     }
 
     // The rows `by` later, round the matrix. Cut in two at a multiple of 64, each part is all real or all zeros.
-    DEVICE void rows(Tile<bf16, 64> tile, const Matrix<bf16> &matrix, int first_plane, int planes, int by = 0,
-                     bool inside_item = false) {
+    DEVICE void rows(Tile<bf16, 64> tile, const Matrix<bf16> &matrix, int planes, int by = 0, bool inside_item = false) {
         int own;
         stage_bytes += planes * 64 * 16;
         if (!takes(by % 64 ? 2 * planes : planes, own)) return;
         is_second_part = own < planes, own %= planes;
-        target = shared_address(tile.at(0, own)),
-        source = reinterpret_cast<const char *>(matrix.at(0, first_plane + own));
+        target = shared_address(tile.at(0, own)), source = reinterpret_cast<const char *>(matrix.at(0, own));
         pitch = matrix.pitch, shift = by, is_real = matrix.planes, ends_with_item = inside_item;
     }
 
     DEVICE void taps(Tile<bf16, 64> tile, const Layer &layer, int planes) {
-        rows(tile, layer.x, 0, planes, -layer.dilation, true);
-        rows(tile.from(0, planes), layer.x, 0, planes);
+        rows(tile, layer.x, planes, -layer.dilation, true);
+        rows(tile.from(0, planes), layer.x, planes);
     }
 
-    DEVICE void edges(float *both, const Layer &layer, int first_channel, int channels) {
+    DEVICE void edges(float *both, const Layer &layer, int channels) {
         int own;
         stage_bytes += 2 * channels * 4;
         if (!takes(2, own)) return;
-        target = shared_address(both + own * channels),
-        source = reinterpret_cast<const char *>(layer.edges.row(own) + first_channel);
+        target = shared_address(both + own * channels), source = reinterpret_cast<const char *>(layer.edges.row(own));
         pitch = channels * 4, is_edge = true;
     }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::layers::{Activations, Layers};
-use crate::kernels::cuda::wavenet::{LayerGradients, LayerKernels, PIECE_ROWS, SplitGradient, SumsGradients};
+use crate::kernels::cuda::wavenet::{LayerGradients, LayerKernels, PIECE_ROWS, Progress, SplitGradient, SumsGradients};
 use crate::kernels::cuda::{Engine, Finish, Matrix, Moments, PlainRows, Storage};
 use crate::model::fused_cuda::linear::Machine;
 
@@ -25,6 +25,7 @@ pub struct Scratch {
     x_gradients: Storage,
     sums_gradient: Storage,
     from_skips: Storage,
+    progress: Progress,
     pub moments: Moments,
 }
 
@@ -34,6 +35,7 @@ impl Scratch {
             x_gradients: engine.storage()?,
             sums_gradient: engine.storage()?,
             from_skips: engine.storage()?,
+            progress: Progress::new(engine)?,
             moments: Moments::new(engine)?,
         })
     }
@@ -111,6 +113,7 @@ impl Layers {
                     &self.layer(on, kept, index),
                     self.gate_going_back(on, index),
                     SumsGradients { from_skips, x, has_next, sums },
+                    &mut scratch.progress,
                     self.gradients(on, &scratch.moments, index),
                 )?;
             }
