@@ -1,6 +1,5 @@
 //! Mono 16-bit WAV files, which appear whole or not at all.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufWriter, Cursor};
 use std::path::{Path, PathBuf};
@@ -8,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tempfile::TempPath;
 
-use crate::error::failure;
+use crate::error::{failure, unwritten};
 use crate::whole_file;
 use crate::wording::shown;
 
@@ -29,10 +28,6 @@ fn to_integer(sample: f32) -> i16 {
     (sample * 32768.0).round() as i16
 }
 
-fn cannot_write(path: &Path, cause: impl Display) -> anyhow::Error {
-    failure(format!("cannot write {}: {cause}", shown(path)), "choose a writable folder with free space for --out")
-}
-
 impl WavWriter {
     /// Also creates the folders above `path`.
     pub fn create(path: &Path, rate: u32) -> Result<Self> {
@@ -40,7 +35,7 @@ impl WavWriter {
             let (file, unfinished) = whole_file::begin(path)?;
             Ok(Self { writer: hound::WavWriter::new(BufWriter::new(file), spec(rate))?, unfinished, path: path.into() })
         };
-        create().map_err(|cause| cannot_write(path, cause))
+        create().map_err(|cause| unwritten(path, cause))
     }
 
     /// Samples beyond ±1 are clipped.
@@ -49,12 +44,12 @@ impl WavWriter {
             return Err(failure(format!("{} would pass the 4 GB of a WAV file", shown(&self.path)), "split the input"));
         }
         let written = samples.iter().try_for_each(|&sample| self.writer.write_sample(to_integer(sample)));
-        written.map_err(|cause| cannot_write(&self.path, cause))
+        written.map_err(|cause| unwritten(&self.path, cause))
     }
 
     pub fn finish(self) -> Result<()> {
-        self.writer.finalize().map_err(|cause| cannot_write(&self.path, cause))?;
-        self.unfinished.persist(&self.path).map_err(|cause| cannot_write(&self.path, cause.error))
+        self.writer.finalize().map_err(|cause| unwritten(&self.path, cause))?;
+        self.unfinished.persist(&self.path).map_err(|cause| unwritten(&self.path, cause.error))
     }
 }
 

@@ -11,12 +11,13 @@ use super::args::{ComputeArgs, ConfigArgs, OutputArgs};
 use super::devices::DeviceArgs;
 use super::speaking::{Crew, SamplingArgs, Share, read_clips};
 use crate::data::Corpus;
-use crate::data::inputs::{self, Accept, shown};
+use crate::data::inputs::{self, Accept};
 use crate::error::failure;
 use crate::features::Extractor;
 use crate::model::Model;
 use crate::report::Progress;
 use crate::synth::{Excerpt, Likeness, Score, Scorer, griffin_lim, passages};
+use crate::wording::shown;
 
 /// Score a model on recordings
 #[derive(clap::Args)]

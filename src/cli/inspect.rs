@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::args::{ConfigArgs, OutputArgs};
-use crate::data::inputs::shown;
 use crate::error::usage;
 use crate::inspect::{Explanation, explain};
+use crate::wording::shown;
 
 /// `--json` has them all.
 const MOST_PROBLEMS_SHOWN: usize = 20;

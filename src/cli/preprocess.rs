@@ -8,10 +8,9 @@ use serde_json::json;
 use super::args::{ConfigArgs, OutputArgs};
 use super::devices::DeviceArgs;
 use crate::config::RECIPES;
-use crate::data::inputs::shown;
 use crate::data::{Exports, Preprocessing};
 use crate::report::{self, Progress};
-use crate::wording::counted;
+use crate::wording::{counted, shown};
 
 /// Decode recordings and compute their mels once, into a dataset that opens at once
 #[derive(clap::Args)]

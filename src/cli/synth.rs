@@ -12,12 +12,14 @@ use super::devices::DeviceArgs;
 use super::speaking::{Crew, SamplingArgs, read_clips};
 use crate::audio::WavWriter;
 use crate::config::MelConfig;
-use crate::data::inputs::{self, Accept, Inputs, Kind, NamedFile, output_path, shown};
-use crate::data::{Spool, cannot_write, mel_file};
+use crate::data::inputs::{self, Accept, Inputs, Kind, NamedFile, output_path};
+use crate::data::{SpooledMels, mel_file};
 use crate::error::usage;
 use crate::model::Spec;
 use crate::report::{self, Progress};
 use crate::synth::{ScaleCheck, griffin_lim};
+use crate::whole_file;
+use crate::wording::shown;
 
 const GRIFFIN_LIM: &str = "griffin-lim";
 
@@ -75,17 +77,19 @@ pub fn run(args: Args) -> Result<()> {
     let selection = args.devices.select()?;
     let inputs = inputs::find(&args.inputs, Accept::AudioAndMels)?;
     let corpus = read_clips(&inputs, &recipe, args.strict)?;
-    let files = MelFiles::read(&inputs, &recipe, model.as_ref().map(|model| &model.spec))?;
+    let files: Vec<_> = inputs.files.iter().filter(|file| file.kind == Kind::Mel).collect();
+    let given = read_mels(&files, &recipe, model.as_ref().map(|model| &model.spec))?;
 
     let recorded = (0..corpus.clips.len()).map(|clip| corpus.mel(clip));
-    let mels: Vec<&[f32]> = recorded.chain(files.mels().map(Ok)).collect::<Result<_>>()?;
-    let names = corpus.clips.iter().map(|clip| &clip.name).chain(files.files.iter().map(|file| &file.name));
+    let mels: Vec<&[f32]> = recorded.chain((0..files.len()).map(|file| Ok(given.get(file)))).collect::<Result<_>>()?;
+    let names = corpus.clips.iter().map(|clip| &clip.name).chain(files.iter().map(|file| &file.name));
     let paths = output_paths(&args.out, names.collect(), &inputs)?;
     let lengths: Vec<usize> = mels.iter().map(|mel| mel.len() / recipe.mels * recipe.hop).collect();
     let sink = || {
         let mut writer = Writer { paths: &paths, lengths: &lengths, rate: recipe.rate, open: None };
         move |clip, samples: &[f32]| writer.write(clip, samples)
     };
+    whole_file::remove_unfinished_on_signal()?;
     // Generating may take long, so a place that cannot be written to should show first.
     WavWriter::create(&paths[0], recipe.rate)?;
 
@@ -159,41 +163,22 @@ fn output_paths(out: &Path, names: Vec<&PathBuf>, inputs: &Inputs) -> Result<Vec
     Ok(paths)
 }
 
-/// The mel files among the inputs, all read and checked before anything is written, and kept off the heap.
-struct MelFiles<'a> {
-    files: Vec<&'a NamedFile>,
-    values: Spool,
-    bounds: Vec<usize>,
-}
-
-impl<'a> MelFiles<'a> {
-    fn read(inputs: &'a Inputs, recipe: &MelConfig, spec: Option<&Spec>) -> Result<Self> {
-        let temporary = std::env::temp_dir();
-        let unwritable = |error| cannot_write(&temporary, &error);
-        let files: Vec<_> = inputs.files.iter().filter(|file| file.kind == Kind::Mel).collect();
-        let check = spec.filter(|_| !files.is_empty()).map(ScaleCheck::new);
-        let (mut values, mut bounds, mut objections) = (Spool::new(&temporary), vec![0], Vec::new());
-        for (index, file) in files.iter().enumerate() {
-            let mel = mel_file::read(&file.path, recipe.mels)?;
-            objections.extend(check.as_ref().and_then(|check| Some((&file.path, check.objection(&mel)?))));
-            values.extend(&mel).map_err(unwritable)?;
-            bounds.push(bounds[index] + mel.len());
-        }
-        values.finish().map_err(unwritable)?;
-        if let Some((path, objection)) = objections.first() {
-            let others =
-                if objections.len() > 1 { format!(" (and {} more)", objections.len() - 1) } else { String::new() };
-            report::warn(format!(
-                "{}{others} is far from the training statistics: {objection}. Make mels with the model's recipe, or train on these with --mels",
-                shown(path)
-            ));
-        }
-        Ok(Self { files, values, bounds })
+/// Reads and checks every file before anything is written.
+fn read_mels(files: &[&NamedFile], recipe: &MelConfig, spec: Option<&Spec>) -> Result<SpooledMels> {
+    let (check, mut objections) = (spec.filter(|_| !files.is_empty()).map(ScaleCheck::new), Vec::new());
+    let mels = SpooledMels::collect(files.iter().map(|file| {
+        let mel = mel_file::read(&file.path, recipe.mels)?;
+        objections.extend(check.as_ref().and_then(|check| Some((&file.path, check.objection(&mel)?))));
+        Ok(mel)
+    }))?;
+    if let Some((path, objection)) = objections.first() {
+        let others = if objections.len() > 1 { format!(" (and {} more)", objections.len() - 1) } else { String::new() };
+        report::warn(format!(
+            "{}{others} is far from the training statistics: {objection}. Make mels with the model's recipe, or train on these with --mels",
+            shown(path)
+        ));
     }
-
-    fn mels(&self) -> impl Iterator<Item = &[f32]> {
-        self.bounds.windows(2).map(|ends| &self.values.finished()[ends[0]..ends[1]])
-    }
+    Ok(mels)
 }
 
 /// Writes one clip after another, each as its samples come.

@@ -103,8 +103,9 @@ impl Corpus {
         if !loose.is_empty() || !inputs.skipped.is_empty() {
             let folder = &std::env::temp_dir();
             let file = tempfile::tempfile_in(folder).map_err(|error| cannot_write(folder, &error))?;
-            let ingest =
-                Ingest { recipe, strict: loading.strict, progress: loading.progress, folder, will_be_synced: false };
+            let Loading { strict, progress, .. } = *loading;
+            let needs_a_clip = datasets.is_empty() && inputs.files.iter().all(|file| file.kind == Kind::Audio);
+            let ingest = Ingest { recipe, strict, needs_a_clip, progress, folder, will_be_synced: false };
             let notes = ingest.run(
                 &loose,
                 &inputs.skipped,

@@ -9,10 +9,11 @@ use rayon::prelude::*;
 
 use super::dataset::{Dataset, Samples};
 use super::ingest::cannot_write;
-use super::inputs::{output_path, shown};
+use super::inputs::output_path;
 use crate::config::AudioConfig;
 use crate::error::failure;
 use crate::features::Quantizer;
+use crate::wording::shown;
 
 pub const FOLDERS: [&str; 3] = ["mel", "codes", "one_hot"];
 const BLOCK_SAMPLES: usize = 4096;

@@ -9,12 +9,13 @@ use std::{io, thread};
 use anyhow::Result;
 
 use super::dataset::{Dataset, Record, Writer};
-use super::inputs::{NamedFile, Skipped, shown};
+use super::inputs::{NamedFile, Skipped};
 use super::spool::Spool;
 use crate::audio::{Findings, Reader, Warnings};
 use crate::config::MelConfig;
 use crate::error::failure;
 use crate::features::{Analyzer, SharedExtractor, for_each_chunk, limit_range};
+use crate::wording::shown;
 
 const COPIED_SAMPLES: usize = 1 << 16;
 
@@ -36,6 +37,7 @@ pub struct Engine {
 pub struct Ingest<'a> {
     pub recipe: &'a MelConfig,
     pub strict: bool,
+    pub needs_a_clip: bool,
     pub progress: OnProgress<'a>,
     /// Where the output lies; long clips pass through temporary files there.
     pub folder: &'a Path,
@@ -83,7 +85,7 @@ fn refused(path: &Path, reason: &str) -> anyhow::Error {
 }
 
 impl Ingest<'_> {
-    /// `skipped` holds what was left out before. Fails if there are sources and none can be used.
+    /// `skipped` holds what was left out before. Fails if a clip is needed and none of the sources can be used.
     pub fn run(&self, sources: &[Source], skipped: &[Skipped], engines: &[Engine], file: &File) -> Result<Notes> {
         if let Some(Skipped { path, reason }) = skipped.first().filter(|_| self.strict) {
             return Err(refused(path, reason));
@@ -103,7 +105,9 @@ impl Ingest<'_> {
             }
         }
         let line = |Skipped { path, reason }: &Skipped| format!("skipped {}: {reason}", shown(path));
-        if let Some(last) = notes.skipped.last().filter(|_| records.is_empty() && !sources.is_empty()) {
+        if let Some(last) =
+            notes.skipped.last().filter(|_| self.needs_a_clip && records.is_empty() && !sources.is_empty())
+        {
             let cause = format!("no clip can be used, of {}; {}", notes.skipped.len(), line(last));
             return Err(failure(cause, "give recordings that play and last longer than one mel frame"));
         }

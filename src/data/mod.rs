@@ -12,14 +12,14 @@ mod sampler;
 mod span;
 mod speed;
 mod spool;
+mod spooled_mels;
 mod statistics;
 #[cfg(test)]
 mod tests;
 
 pub use corpus::{Clip, Corpus, Loading};
 pub use export::Exports;
-pub use ingest::cannot_write;
 pub use preprocess::Preprocessing;
 pub use sampler::{Sampler, scatter};
 pub use span::Span;
-pub use spool::Spool;
+pub use spooled_mels::SpooledMels;

@@ -10,11 +10,12 @@ use super::corpus::{open_datasets, sources};
 use super::dataset::Dataset;
 use super::export::{self, Exports};
 use super::ingest::{Engine, Ingest, Notes, OnProgress, cannot_write};
-use super::inputs::{self, Accept, DATASET_FILE, Inputs, PARTIAL_DATASET, is_dataset, shown};
+use super::inputs::{self, Accept, DATASET_FILE, Inputs, PARTIAL_DATASET, is_dataset};
 use crate::config::{AudioConfig, MelConfig};
 use crate::device::Device;
 use crate::error::{failure, usage};
 use crate::features::SharedExtractor;
+use crate::wording::shown;
 
 pub struct Preprocessing<'a> {
     pub recipe: &'a MelConfig,
@@ -38,6 +39,7 @@ impl Preprocessing<'_> {
         let ingest = Ingest {
             recipe: self.recipe,
             strict: self.strict,
+            needs_a_clip: true,
             progress: self.progress,
             folder: out,
             will_be_synced: true,

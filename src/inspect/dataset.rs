@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Explanation;
 use super::phrases::{Lengths, recipe_row};
 use crate::data::dataset::Dataset;
-use crate::data::inputs::shown;
+use crate::wording::shown;
 
 pub fn explain(folder: &Path) -> Result<Explanation> {
     let dataset = Dataset::open(folder)?;

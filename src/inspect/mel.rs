@@ -8,10 +8,9 @@ use serde_json::json;
 use super::Explanation;
 use super::phrases::duration;
 use crate::config::{MelConfig, RECIPES};
-use crate::data::inputs::shown;
 use crate::data::mel_file::Matrix;
 use crate::report::visual::mel_picture;
-use crate::wording::counted;
+use crate::wording::{counted, shown};
 
 /// A file does not say which of its axes has the bands, so one that fits a recipe is preferred.
 pub fn bands_and_frames([rows, columns]: [usize; 2], recipe: &MelConfig) -> (usize, usize) {

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use super::phrases::recipe_row;
 use super::{Explanation, Row};
 use crate::config::{AudioConfig, Config, Layer, LstmConfig, ModelConfig, WavenetConfig};
-use crate::data::inputs::shown;
 use crate::features::MelBasis;
 use crate::model::{Layout, Model, Spec};
 use crate::report::rounded;
 use crate::report::visual::bars;
 use crate::train::Checkpoint;
+use crate::wording::shown;
 
 /// By its name, or by the start that all safetensors files have.
 pub fn is_model(path: &Path) -> bool {

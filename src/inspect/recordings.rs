@@ -12,13 +12,13 @@ use super::phrases::{Lengths, duration};
 use super::{Explanation, Row};
 use crate::audio::{Findings, Format, Reader, Unreadable, Warnings};
 use crate::config::MelConfig;
-use crate::data::inputs::{Inputs, Kind, NamedFile, Skipped, check_names, shown};
+use crate::data::inputs::{Inputs, Kind, NamedFile, Skipped, check_names};
 use crate::data::mel_file::Matrix;
 use crate::error::failure;
 use crate::features::log_mel;
 use crate::report::Progress;
 use crate::report::visual::{histogram, spectrograms, waveform};
-use crate::wording::counted;
+use crate::wording::{counted, shown};
 
 const DRAWN_SECONDS: usize = 60;
 

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::Explanation;
 use super::model::describe;
-use crate::data::inputs::shown;
 use crate::model::Spec;
 use crate::report::metrics::{self, Metric};
 use crate::report::rounded;
 use crate::report::visual::loss_plot;
 use crate::train::RunState;
+use crate::wording::shown;
 
 pub fn explain(folder: &Path) -> Result<Explanation> {
     let RunState { config, step: saved, loss, best, checkpoints, damaged: mut problems } = RunState::read(folder)?;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Layout, Model, Spec};
 use crate::config::{Config, Layer};
-use crate::error::{failure, usage};
+use crate::error::{failure, unwritten, usage};
 use crate::whole_file;
 use crate::wording::shown;
 
@@ -60,9 +60,7 @@ impl Model {
 
     /// Replaces the file whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
-        whole_file::write_synced(path, &self.to_bytes()?).map_err(|error| {
-            failure(format!("cannot write {}: {error}", shown(path)), "check the folder's permissions and free space")
-        })
+        whole_file::write_synced(path, &self.to_bytes()?).map_err(|error| unwritten(path, error))
     }
 
     fn to_bytes(&self) -> Result<Vec<u8>> {

@@ -1,10 +1,13 @@
 //! `melwave synth` and `melwave bench synth`.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
-use serde_json::Value;
+use rustix::process::Signal;
+use serde_json::{Value, json};
 
+use crate::scene::{Running, wait_until};
 use crate::support::{TINY, in_checkout, melwave, number, python, read_wav, with_tiny_model, write_tone};
 
 /// A float32 `.npy` file of `[bands, frames]`, as `numpy.save` writes it.
@@ -67,6 +70,31 @@ fn mel_files_are_spoken_as_their_audio_is_and_checked_first() {
     write_mel(inside("narrow.npy"), 40, &mel);
     let error = melwave(&folder).line("synth run dataset/mel narrow.npy --out nothing").fails(1);
     assert!(error.contains("[40, 52]") && error.contains("80 mel bands") && !inside("nothing").exists(), "{error}");
+}
+
+#[test]
+fn unusable_audio_beside_a_good_mel_or_dataset_is_only_skipped() {
+    let folder = with_tiny_model("");
+    melwave(&folder).line("preprocess wavs/deep --out dataset --npy --device-ids cpu").ok();
+    fs::write(folder.path().join("broken.wav"), b"RIFF, and nothing that plays").unwrap();
+    for good in ["dataset/mel/c.npy", "dataset"] {
+        let result = melwave(&folder).line("synth run broken.wav --out speech").arg(good).json();
+        assert_eq!(result["files"], json!(["speech/c.wav"]));
+        assert_eq!(result["skipped"].as_array().unwrap().len(), 1);
+    }
+    assert!(melwave(&folder).line("synth run broken.wav --out speech").fails(1).contains("no clip can be used"));
+}
+
+#[test]
+fn ctrl_c_leaves_no_unfinished_file() {
+    let folder = with_tiny_model("");
+    write_tone(folder.path().join("long.wav"), 600.0);
+    let mut running = Running::start(melwave(&folder).line("synth run long.wav --out speech --streams 1"));
+    let files = || fs::read_dir(folder.path().join("speech")).into_iter().flatten().flatten();
+    wait_until(|| files().any(|file| file.metadata().is_ok_and(|metadata| metadata.len() > 1000)));
+    running.signal(Signal::INT);
+    assert_eq!(running.0.wait().unwrap().signal(), Some(Signal::INT.as_raw()));
+    assert_eq!(files().count(), 0);
 }
 
 #[test]

@@ -18,11 +18,12 @@ pub use format::Record;
 use format::{Flaw, Index, PCM16_SCALE, Section};
 pub use writer::Writer;
 
-use super::inputs::{DATASET_FILE, shown};
+use super::inputs::DATASET_FILE;
 use crate::config::MelConfig;
 use crate::device::mapped::map;
 use crate::error::{failure, usage};
 use crate::features::copy_reflected;
+use crate::wording::shown;
 
 pub struct Dataset {
     pub mel: MelConfig,

@@ -8,7 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::names::stem;
-use super::{AUDIO_EXTENSIONS, Accept, Inputs, Kind, MEL_EXTENSIONS, NamedFile, Skipped, shown};
+use super::{AUDIO_EXTENSIONS, Accept, Inputs, Kind, MEL_EXTENSIONS, NamedFile, Skipped};
+use crate::wording::shown;
 
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 /// Where LJSpeech and its imitators keep the clips that a list names by id.

@@ -17,7 +17,7 @@ pub use names::{check_names, output_path};
 
 use crate::audio;
 use crate::error::{failure, usage};
-pub use crate::wording::shown;
+use crate::wording::shown;
 
 /// The file that makes a folder a dataset.
 pub const DATASET_FILE: &str = "dataset.melwave";

@@ -12,8 +12,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::inputs::shown;
 use crate::error::failure;
+use crate::wording::shown;
 
 const MOST_BYTES: u64 = 4 << 30;
 

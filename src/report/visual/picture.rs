@@ -5,9 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
 
-use crate::error::failure;
+use crate::error::unwritten;
 use crate::whole_file;
-use crate::wording::shown;
 
 pub type Colour = [u8; 3];
 
@@ -89,9 +88,7 @@ impl Picture {
 
     /// Writes a PNG file, whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
-        self.png().and_then(|bytes| whole_file::write(path, &bytes)).map_err(|cause| {
-            failure(format!("cannot write {}: {cause}", shown(path)), "choose a writable folder with free space")
-        })
+        self.png().and_then(|bytes| whole_file::write(path, &bytes)).map_err(|cause| unwritten(path, cause))
     }
 
     #[cfg(test)]
