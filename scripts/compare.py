@@ -7,6 +7,7 @@ It needs a release build of melwave and the packages that peer/ imports. Keep th
 """
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import statistics
@@ -89,10 +90,11 @@ def serve_peer_step(case: Training, form: str, device: str, line: Connection) ->
     step, _ = bench_train.make_step(models.SHAPES[case.config] | case.sizes, device, form, **signal)
     bench_train.warm_up(step, device)
     line.send("ready")
-    while line.recv():
-        step_ms = bench_train.time_step(step, device) * 1e3
-        peak_mib = torch.cuda.max_memory_allocated() >> 20 if device == "cuda" else 0
-        line.send(dict(form=form, step_ms=step_ms, peak_mib=peak_mib))
+    with contextlib.suppress(EOFError):
+        while line.recv():
+            step_ms = bench_train.time_step(step, device) * 1e3
+            peak_mib = torch.cuda.max_memory_allocated() >> 20 if device == "cuda" else 0
+            line.send(dict(form=form, step_ms=step_ms, peak_mib=peak_mib))
 
 
 def start_peer(case: Training, form: str, device: str) -> Connection:
