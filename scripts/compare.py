@@ -187,6 +187,8 @@ def main() -> None:
     if cases:
         try:
             print_table(compare_training(args, cases))
+            for worker in multiprocessing.active_children():
+                worker.join(10)
         finally:
             for worker in multiprocessing.active_children():
                 worker.kill()

@@ -54,6 +54,11 @@ pub fn hash32(key: u32, counter: u32) -> u32 {
     x ^ (x >> 16)
 }
 
+/// The [`hash32`] below which a value is dropped, and what the others are multiplied by.
+pub fn dropout_rule(probability: f64) -> (u32, f32) {
+    ((probability * 2f64.powi(32)) as u32, (1.0 - probability).recip() as f32)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,3 +11,13 @@ pub enum Precision {
     F32,
     Bf16,
 }
+
+impl Precision {
+    /// Of one value.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::Bf16 => 2,
+        }
+    }
+}

@@ -69,12 +69,8 @@ fn activation_bytes(config: &Config, layout: &Layout, opened: &Opened<dyn Stage>
         }
         ModelConfig::Lstm(shape) => (7 * shape.hidden, 2 * shape.hidden + shape.head),
     };
-    let bytes_per_value = match (opened.kernels, opened.precision) {
-        // Autograd keeps every intermediate value, and its gradient.
-        ("reference", _) => 28,
-        (_, Precision::F32) => 4,
-        (_, Precision::Bf16) => 2,
-    };
+    // Autograd keeps every intermediate value, and its gradient.
+    let bytes_per_value = if opened.kernels == "reference" { 28 } else { opened.precision.bytes() };
     (bytes_per_value * (per_layer * layout.layers.len() + once + config.audio.classes())) as f64
 }
 

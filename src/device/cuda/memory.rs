@@ -110,6 +110,12 @@ impl<T: Pod> GpuBuffer<T> {
         Ok(())
     }
 
+    /// Takes the length and contents of `values`.
+    pub fn assign(&mut self, values: &[T]) -> Result<()> {
+        self.set_len(values.len())?;
+        self.write(0, values)
+    }
+
     pub fn write(&mut self, start: usize, values: &[T]) -> Result<()> {
         assert!(start + values.len() <= self.len);
         // SAFETY: the range is inside this buffer, as checked above.

@@ -3,7 +3,7 @@
 use super::matrix::GRAIN;
 use super::simd::{Simd, Vector, dispatch};
 use super::{Element, Isa, Matrix, View, ViewMut};
-use crate::random::hash32;
+use crate::random::{dropout_rule, hash32};
 
 /// `elementwise!(isa, |simd; inputs; outputs| { body })` runs `body` over views of one shape. Within it, the name of
 /// each view stands for one of its vectors, and what the outputs hold at its end is stored. A name after `simd`
@@ -271,8 +271,7 @@ pub struct Dropout {
 impl Dropout {
     /// Scales or zeroes the `values` of one `time`. The same mask serves their slopes.
     pub fn apply<E: Element>(self, isa: Isa, time: usize, values: &mut [E]) {
-        let threshold = (self.probability * 2f64.powi(32)) as u32;
-        let scale = (1.0 - self.probability).recip() as f32;
+        let (threshold, scale) = dropout_rule(self.probability);
         dispatch!(isa, |simd| for (run, values) in values.chunks_exact_mut(GRAIN).enumerate() {
             let (first, mut mask) = ((time * self.units + run * GRAIN) as u32, [0.0; GRAIN]);
             // The compiler makes vectors of this loop by itself.

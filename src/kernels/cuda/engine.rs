@@ -22,13 +22,6 @@ impl Engine {
         Self { gpu: gpu.clone(), precision, backwards: Cell::new(false) }
     }
 
-    pub fn element_bytes(&self) -> usize {
-        match self.precision {
-            Precision::F32 => 4,
-            Precision::Bf16 => 2,
-        }
-    }
-
     /// The form of kernel `name` for this precision.
     pub fn kernel(&self, module: &Module, name: &str) -> Result<Kernel> {
         let suffix = match self.precision {

@@ -144,7 +144,7 @@ pub struct Storage {
 
 impl Engine {
     pub fn storage(&self) -> Result<Storage> {
-        Ok(Storage { memory: self.gpu.zeros(0)?, rows: 0, channels: 0, element_bytes: self.element_bytes() })
+        Ok(Storage { memory: self.gpu.zeros(0)?, rows: 0, channels: 0, element_bytes: self.precision.bytes() })
     }
 }
 

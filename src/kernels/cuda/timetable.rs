@@ -81,10 +81,8 @@ impl Timetable {
         }
         frames.resize(padded_rows(self.rows()).div_ceil(self.hop), Frame::default());
         edges.resize(padded_rows(edges.len()), Edge { column: -1, frame_before: -1, frame_after: -1 });
-        self.frames.set_len(frames.len())?;
-        self.frames.write(0, &frames)?;
-        self.edge_table.set_len(edges.len())?;
-        self.edge_table.write(0, &edges)
+        self.frames.assign(&frames)?;
+        self.edge_table.assign(&edges)
     }
 
     pub fn frames(&self) -> usize {

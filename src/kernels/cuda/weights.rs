@@ -135,13 +135,13 @@ impl Plan {
         self.strips.sort_by_key(|&[.., parts]| std::cmp::Reverse(parts));
         Ok(Weights {
             flat_len: indices.filter(|&&index| index != NOWHERE).max().map_or(0, |&last| last as usize + 1),
-            element_bytes: engine.element_bytes(),
-            matrices: gpu.zeros(self.matrix_map.len() * engine.element_bytes())?,
+            element_bytes: engine.precision.bytes(),
+            matrices: gpu.zeros(self.matrix_map.len() * engine.precision.bytes())?,
             matrix_map: gpu.upload(&self.matrix_map)?,
             biases: gpu.zeros(self.bias_map.len())?,
             bias_map: gpu.upload(&self.bias_map)?,
             partials: gpu.zeros(0)?,
-            partial_bytes: self.partial_values * engine.element_bytes(),
+            partial_bytes: self.partial_values * engine.precision.bytes(),
             gradient_map: gpu.upload(&self.gradient_map)?,
             strips: gpu.upload(&self.strips)?,
         })

@@ -143,9 +143,7 @@ impl GpuFeatures {
     }
 
     fn send(&mut self, samples: &[f32], table: &[u32]) -> Result<()> {
-        self.samples.set_len(samples.len())?;
-        self.samples.write(0, samples)?;
-        self.table.set_len(table.len())?;
-        self.table.write(0, table)
+        self.samples.assign(samples)?;
+        self.table.assign(table)
     }
 }

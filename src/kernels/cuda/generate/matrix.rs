@@ -35,17 +35,10 @@ impl Matrix {
             Precision::F32 => self.get(row, word).to_bits(),
             Precision::Bf16 => bytemuck::cast([0, 1].map(|half| bf16::from_f32(self.get(row, 2 * word + half)))),
         };
-        for index in 0..self.columns * value_bytes(precision) / 4 * TILE {
+        for index in 0..self.columns * precision.bytes() / 4 * TILE {
             let (chunk, half, lane, register) = (index / PACKED_CHUNK, index / 128 % 2, index / 4 % 32, index % 4);
             let row = tile * TILE + lane / 4 * 2 + register % 2;
             packed.push(word(row, chunk * CHUNK_WORDS + lane % 4 * 4 + half * 2 + register / 2));
         }
-    }
-}
-
-pub(super) fn value_bytes(precision: Precision) -> usize {
-    match precision {
-        Precision::F32 => 4,
-        Precision::Bf16 => 2,
     }
 }

@@ -9,7 +9,6 @@ use anyhow::Result;
 
 pub use self::dense::Dense;
 pub use self::matrix::Matrix;
-use self::matrix::value_bytes;
 use self::pipeline::Pipeline;
 use self::streamed::Streamed;
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Ptr};
@@ -196,9 +195,8 @@ impl Generator {
         let (places, entries) =
             (streams.next_multiple_of(STREAMS), (0..layers).map(|layer| 1 << (layer % dilation_cycle)));
         self.streams = 0;
-        self.previous.set_len(places)?;
-        self.previous.write(0, &vec![previous; places])?;
-        self.history.set_len(places * entries.sum::<usize>() * width * value_bytes(self.precision))?;
+        self.previous.assign(&vec![previous; places])?;
+        self.history.set_len(places * entries.sum::<usize>() * width * self.precision.bytes())?;
         self.history.fill_zero()?;
         self.cells.set_len(if kind == Kind::Lstm { places * layers * width } else { 0 })?;
         self.cells.fill_zero()?;
@@ -214,8 +212,7 @@ impl Generator {
         assert!(samples == 0 || request.edges.len() >= (last_edge + 1) * shape.input_widths().1);
         assert!(request.draws.len() == samples && request.forced.is_none_or(|forced| forced.len() == samples));
         assert!(request.forced.into_iter().flatten().all(|&class| (class as usize) < shape.classes));
-        self.draws.set_len(samples)?;
-        self.draws.write(0, request.draws)?;
+        self.draws.assign(request.draws)?;
         self.sampled.set_len(samples)?;
         // An empty buffer's address is null, which tells the kernel that it is not wanted.
         let forced = gpu.upload(request.forced.unwrap_or_default())?;

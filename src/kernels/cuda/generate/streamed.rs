@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::matrix::{PACKED_CHUNK, TILE, value_bytes};
+use super::matrix::{PACKED_CHUNK, TILE};
 use super::{Job, Kind, Network, STREAMS, Shape, WARPS};
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Kernel, Launch, Module, Ptr};
 use crate::kernels::Precision;
@@ -64,6 +64,6 @@ fn shared_bytes(shape: Shape, precision: Precision, depth: usize) -> usize {
         Kind::Wavenet => (3 * shape.width + shape.skip, shape.width + shape.skip),
         Kind::Lstm => (3 * shape.width, 0),
     };
-    let of_stream = (operands + shape.head) * value_bytes(precision) + 4 * (floats + shape.classes + 4 + 1);
+    let of_stream = (operands + shape.head) * precision.bytes() + 4 * (floats + shape.classes + 4 + 1);
     WARPS * depth * 4 * PACKED_CHUNK + STREAMS * of_stream
 }

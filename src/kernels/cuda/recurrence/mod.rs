@@ -11,6 +11,7 @@ use self::packing::Group;
 pub use self::packing::Packing;
 use super::{Engine, Matrix, Source, padded_width};
 use crate::device::cuda::{Argument, GpuBuffer, Launch, Module, Ptr};
+use crate::random::dropout_rule;
 
 static FORWARD: Module = module!("recurrence/forward");
 static BACKWARD: Module = module!("recurrence/backward");
@@ -152,7 +153,7 @@ impl Recurrence {
         assert!(layer.gates.has_shape(rows, 4 * width) && layer.output.has_shape(rows, width));
         assert!(layer.previous.is_absent() || kept.iter().all(|matrix| matrix.has_shape(rows, width)));
         assert!(dropout.is_none_or(|dropout| dropout.first + packing.items() <= dropout.keys.len()));
-        let rate = dropout.map_or(0.0, |dropout| dropout.rate);
+        let (dropout_threshold, dropout_scale) = dropout_rule(dropout.map_or(0.0, |dropout| dropout.rate));
         Loop {
             layer,
             groups: packing.groups.ptr(),
@@ -162,15 +163,15 @@ impl Recurrence {
             group_count: packing.groups.len() as u32,
             hidden: self.hidden as u32,
             state_pitch: 0,
-            dropout_threshold: (rate * 2f64.powi(32)) as u32,
-            dropout_scale: (1.0 - rate).recip() as f32,
+            dropout_threshold,
+            dropout_scale,
         }
     }
 
     /// Each unit hears from so many `senders`.
     fn launch(&mut self, engine: &Engine, (module, name): (&Module, &str), job: Loop, senders: usize) -> Result<()> {
         let teams = (engine.gpu.multiprocessors() / self.blocks).min(job.group_count as usize);
-        self.mailboxes.set_len(teams * 2 * senders * padded_width(self.hidden) * 8 * engine.element_bytes())?;
+        self.mailboxes.set_len(teams * 2 * senders * padded_width(self.hidden) * 8 * engine.precision.bytes())?;
         self.mailboxes.fill_zero()?;
         // A cooperative grid starts only when all of it fits, so two replicas on one card cannot starve each other.
         let launch = Launch { blocks: [self.blocks, teams, 1], cooperative: true, ..Launch::new(0, THREADS) };

@@ -79,9 +79,9 @@ impl Packing {
         let mut places = vec![NO_ROW; padded_rows(rows.len())];
         rows.iter().enumerate().for_each(|(place, &row)| places[row as usize] = place as u32);
         rows.resize(places.len(), NO_ROW);
-        replace(&mut self.groups, &groups)?;
-        replace(&mut self.rows, &rows)?;
-        replace(&mut self.places, &places)?;
+        self.groups.assign(&groups)?;
+        self.rows.assign(&rows)?;
+        self.places.assign(&places)?;
         self.lengths = lengths;
         Ok(())
     }
@@ -125,9 +125,4 @@ impl Packing {
         // SAFETY: the shapes were checked above, and mu-law gives no class beyond the table.
         unsafe { engine.kernel(&MODULE, "first_input")?.launch(over_rows(out, 32), &[&job]) }
     }
-}
-
-fn replace<T: Pod>(buffer: &mut GpuBuffer<T>, values: &[T]) -> Result<()> {
-    buffer.set_len(values.len())?;
-    buffer.write(0, values)
 }

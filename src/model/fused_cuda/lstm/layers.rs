@@ -112,8 +112,7 @@ impl Layers {
                 keys.extend(items.iter().map(|item| training.dropout_key(item.slot, slots.number)));
             }
         }
-        kept.dropout_keys.set_len(keys.len())?;
-        kept.dropout_keys.write(0, &keys)
+        kept.dropout_keys.assign(&keys)
     }
 
     fn first_column(&self, kept: &Activations, index: usize) -> usize {

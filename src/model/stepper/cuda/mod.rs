@@ -51,8 +51,7 @@ impl Stepper for CudaStepper {
         let Spec { mel_mean, mel_std, .. } = &self.spec;
         let statistics = mel_mean.iter().zip(mel_std).cycle();
         let normalized: Vec<f32> = chunk.mel.iter().zip(statistics).map(|(x, (mean, std))| (x - mean) / std).collect();
-        self.mel.set_len(normalized.len())?;
-        self.mel.write(0, &normalized)?;
+        self.mel.assign(&normalized)?;
         // The convolution runs over all streams' columns as one sequence; the edges that straddle two are never read.
         self.convolution.apply(&self.mel, self.spec.mel.mels, &mut self.hidden)?;
         self.projection.apply(&self.hidden, self.spec.model.cond(), &mut self.edges)?;
