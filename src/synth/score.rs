@@ -109,7 +109,8 @@ impl Scorer<'_> {
         let longest = passages.iter().map(|passage| passage.frames).max().unwrap_or(1);
         let items = (budget / history.map_or(1, |history| longest + history)).clamp(1, MOST_ITEMS);
         let mut waiting = passages.to_vec();
-        waiting.sort_by_key(|passage| Reverse(passage.frames));
+        // With the largest pass first no buffer grows, and the allocator is left holding no old ones.
+        waiting.sort_by_key(|passage| Reverse(passage.frames + passage.first.min(history.unwrap_or(0))));
         let mut waiting = waiting.into_iter().map(|rest| Walk { rest, state: vec![0.0; state_len] });
 
         let (mut features, mut state, mut nll) =
