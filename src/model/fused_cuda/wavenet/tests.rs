@@ -53,7 +53,7 @@ fn dilations_longer_than_an_item_see_only_zeros() -> Result<()> {
 #[test]
 fn whole_layer_kernels_match_the_reference() -> Result<()> {
     check(wavenet(4, 4, 64, 256, 32).with_hop(192), Bf16, &[3], &[&[3, 1, 5], &[1, 4]])?;
-    check(wavenet(9, 8, 110, 180, 20).with_hop(192), Bf16, &[], &[&[3, 1, 5], &[1]])?;
+    check(wavenet(9, 8, 110, 180, 20).with_hop(192), Bf16, &[], &[&[3, 1, 5], &[2, 1, 4]])?;
     check(wavenet(3, 2, 128, 64, 32).with_hop(64), Bf16, &[2], RAGGED)
 }
 
