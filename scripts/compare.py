@@ -16,7 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,13 @@ STREAMS = {
     "cpu": {"wavenet-base": [1, 64], "lstm-small": [1]},
 }
 SECTION_OF_KEY = {"bits": "audio", "hop": "mel", "mels": "mel"}
+
+
+def for_this_processor(case: Training) -> Training:
+    """Without bf16 instructions PyTorch's bf16 forms are very slow, and its LSTM fails."""
+    if "bf16" in Path("/proc/cpuinfo").read_text():
+        return case
+    return replace(case, forms=list(dict.fromkeys(form.removesuffix(":bf16") for form in case.forms)))
 
 
 def json_lines(*command: object) -> list[Result]:
@@ -184,6 +191,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="each training step is the best of this many timings")
     args = parser.parse_args()
     cases = (BUILT_IN[args.device] if "train" in args.only else []) + (OWN_SHAPES if "shapes" in args.only else [])
+    if args.device == "cpu":
+        cases = [for_this_processor(case) for case in cases]
     if cases:
         try:
             print_table(compare_training(args, cases))
