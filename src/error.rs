@@ -31,7 +31,7 @@ pub fn failure(cause: impl Into<String>, remedy: impl Into<String>) -> anyhow::E
     Problem { cause: cause.into(), remedy: remedy.into(), exit_status: 1 }.into()
 }
 
-/// For an output that is lost with nothing else.
+/// For a single output file. Runs and datasets have remedies of their own.
 pub fn unwritten(path: &Path, cause: impl fmt::Display) -> anyhow::Error {
     failure(format!("cannot write {}: {cause}", shown(path)), "choose a writable folder with free space")
 }

@@ -37,8 +37,8 @@ template <int R> DEVICE void copy_edges(float *target, const Layer &layer, Piece
 
 // Starts copying a tile of a weight matrix, with the first two warpgroups.
 template <int PLANES, int ROWS>
-DEVICE void load_weights(Tile<bf16, ROWS> tile, const Matrix<bf16> &weights, int first_row = 0, int first_plane = 0) {
-    if (threadIdx.x < 2 * GROUP) ThreadCopies<2 * GROUP>().tile<PLANES>(tile, weights, first_row, first_plane);
+DEVICE void load_weights(Tile<bf16, ROWS> tile, const Matrix<bf16> &weights, int first_plane = 0) {
+    if (threadIdx.x < 2 * GROUP) ThreadCopies<2 * GROUP>().tile<PLANES>(tile, weights, 0, first_plane);
 }
 
 // Hands out the block's dynamic shared memory from its start.

@@ -1,4 +1,4 @@
-//! Whole layers in one kernel, launched from `forward.cu`, `backward_32.cu` and `backward_64.cu`.
+//! Whole layers in one kernel, from `forward.cu` and the three `backward_*.cu`; `through_sums.rs` launches the widest.
 
 use anyhow::Result;
 
@@ -121,7 +121,6 @@ impl LayerKernels {
                 (forward(4), (&BACKWARD_64, "layer_backward_64"), launch(processors, 4, 229_376), processors)
             }
             // Two blocks make each part, and the blocks that are left take the gradient on to x.
-            // Two blocks make each part, and the last third of them take the gradient on to x.
             128 if is_hopper => {
                 (forward(3), (&BACKWARD_128, "layer_backward_128"), launch(processors, 4, 229_376), processors / 3)
             }

@@ -57,7 +57,7 @@ struct ToSums {
 
     DEVICE void run(const LayerGradients &out, const Progress &progress) const {
         auto &[filled, tapped, gated, freed] = signals();
-        load_weights<SIDE / 8>(residual_weights, layer.residual_weights, 0, first_plane);
+        load_weights<SIDE / 8>(residual_weights, layer.residual_weights, first_plane);
         commit_copies();
         for (int stage = 0; stage < STAGES; stage++) write_ramps(Stage(shared.next, stage).ramps);
         wait_for_copies<0>();
