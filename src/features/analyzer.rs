@@ -3,22 +3,30 @@
 use std::ops::Range;
 
 use super::MelBasis;
-use super::basis::padded;
 use super::framing::copy_reflected;
+use super::lane_spectra::LaneSpectra;
 use super::logarithm::ln;
 use super::spectrum::Spectrum;
 use crate::config::MelConfig;
 use crate::device::Buffer;
-use crate::kernels::cpu::simd::{Simd, Vector, dispatch};
+use crate::kernels::cpu::simd::{Isa, MOST_LANES, Simd, Vector, dispatch};
 
 /// Frames of a whole clip are transformed this many at a time, so that memory does not grow with the clip.
 const CHUNK_COLUMNS: usize = 2048;
+/// The errors that may be expected in a column's natural logarithms: over its bands, and in any one.
+const MEAN_DOUBT: f32 = 1e-5;
+const LARGEST_DOUBT: f32 = 2e-4;
 
+/// Estimates in single precision, and transforms again in double each frame whose weak bands lie close to the rounding
+/// errors of its strong ones. In speech that is about one frame in a hundred.
 pub struct Analyzer {
     config: MelConfig,
-    spectrum: Spectrum,
+    quick: Option<LaneSpectra>,
+    exact: Spectrum,
     bands: Vec<(Range<usize>, usize)>,
     weights: Buffer<f32>,
+    /// For each band, how much of an error in every bin reaches it.
+    sensitivities: Vec<f32>,
 }
 
 impl Analyzer {
@@ -28,41 +36,87 @@ impl Analyzer {
     }
 
     pub(super) fn with_basis(config: &MelConfig, bands: Vec<(Range<usize>, usize)>, weights: Buffer<f32>) -> Self {
-        let spectrum = Spectrum::new(config, bands.iter().map(|(bins, _)| bins.end).max().unwrap_or(0));
-        Self { config: config.clone(), spectrum, bands, weights }
+        let bins = bands.iter().map(|(bins, _)| bins.end).max().unwrap_or(0);
+        let sensitivity = |(bins, place): &(Range<usize>, usize)| {
+            let weights = weights.host()[*place..][..bins.len()].iter();
+            match config.power {
+                1 => weights.map(|weight| weight * weight).sum::<f32>().sqrt(),
+                _ => 2.0 * weights.copied().fold(0.0, f32::max).sqrt(),
+            }
+        };
+        let (quick, exact) = (LaneSpectra::new(config, bins), Spectrum::new(config, bins));
+        let sensitivities = bands.iter().map(sensitivity).collect();
+        Self { config: config.clone(), quick, exact, bands, weights, sensitivities }
     }
 
     /// Writes `[columns, mels]` as [`MelSource::Audio`](super::MelSource::Audio) describes.
     pub fn columns(&self, samples: &[f32], starts: &[u32], floors: &[f32], out: &mut [f32]) {
-        let (mut scratch, mut levels) = (self.spectrum.scratch(), vec![0.0; self.spectrum.bins() + padded(1)]);
-        let columns = out.chunks_mut(self.config.mels).zip(starts).zip(floors);
-        // Most of this is plain loops, which the compiler turns into the vectors of each instruction set.
-        dispatch!(Isa::best(), |simd| for ((column, &start), &floor) in columns {
-            self.spectrum.powers(&samples[start as usize..], &mut scratch, &mut levels);
-            self.raise(&mut levels[..self.spectrum.bins()]);
-            self.sum_bands(simd, &levels, column);
-            self.compress(column, floor);
-        });
+        self.columns_on(Isa::best(), samples, starts, floors, out);
+    }
+
+    pub(super) fn columns_on(&self, isa: Isa, samples: &[f32], starts: &[u32], floors: &[f32], out: &mut [f32]) {
+        dispatch!(isa, |simd| self.columns_in_lanes(simd, samples, starts, floors, out));
     }
 
     #[inline(always)]
-    fn raise(&self, powers: &mut [f32]) {
-        let (epsilon, exponent) = (self.config.epsilon as f32, self.config.power);
-        for power in powers {
-            *power = if exponent == 1 { (*power + epsilon).sqrt() } else { *power + epsilon };
-        }
-    }
-
-    #[inline(always)]
-    fn sum_bands<S: Simd>(&self, simd: S, levels: &[f32], energies: &mut [f32]) {
-        let weights = self.weights.host();
-        for (energy, (bins, place)) in energies.iter_mut().zip(&self.bands) {
-            let (weights, mut sum) = (&weights[*place..][..padded(bins.len())], simd.splat(0.0));
-            for (levels, weights) in levels[bins.start..].chunks_exact(S::LANES).zip(weights.chunks_exact(S::LANES)) {
-                sum = simd.load(levels).mul_add(simd.load(weights), sum);
+    fn columns_in_lanes<S: Simd>(&self, simd: S, samples: &[f32], starts: &[u32], floors: &[f32], out: &mut [f32]) {
+        let (mels, bins) = (self.config.mels, self.exact.bins());
+        let mut quick = self.quick.as_ref().map(|quick| (quick, quick.scratch(simd)));
+        let (mut scratch, mut own_powers) = (self.exact.scratch(), vec![0.0; bins]);
+        let (mut powers, mut levels) = (vec![0.0; bins * S::LANES], vec![simd.splat(0.0); bins]);
+        let mut energies = vec![0.0; mels * S::LANES];
+        let groups = starts.chunks(S::LANES).zip(floors.chunks(S::LANES)).zip(out.chunks_mut(S::LANES * mels));
+        for ((starts, floors), columns) in groups {
+            let mut is_certain = [false; MOST_LANES];
+            if let Some((quick, values)) = &mut quick {
+                let error = quick.powers(simd, samples, starts, values, &mut powers);
+                self.sum_bands(simd, &powers, &mut levels, &mut energies);
+                is_certain = self.are_certain(simd, &energies, error);
             }
-            *energy = sum.sum_lanes();
+            if is_certain[..starts.len()].contains(&false) {
+                for lane in (0..starts.len()).filter(|&lane| !is_certain[lane]) {
+                    self.exact.powers(&samples[starts[lane] as usize..], &mut scratch, &mut own_powers);
+                    powers.chunks_exact_mut(S::LANES).zip(&own_powers).for_each(|(bin, &power)| bin[lane] = power);
+                }
+                self.sum_bands(simd, &powers, &mut levels, &mut energies);
+            }
+            for (lane, (column, &floor)) in columns.chunks_mut(mels).zip(floors).enumerate() {
+                column.iter_mut().zip(energies.chunks_exact(S::LANES)).for_each(|(value, band)| *value = band[lane]);
+                self.compress(column, floor);
+            }
         }
+    }
+
+    /// From `[bins, lanes]` to `[mels, lanes]`.
+    #[inline(always)]
+    fn sum_bands<S: Simd>(&self, simd: S, powers: &[f32], levels: &mut [S::Vector], energies: &mut [f32]) {
+        let (epsilon, weights) = (simd.splat(self.config.epsilon as f32), self.weights.host());
+        for (level, power) in levels.iter_mut().zip(powers.chunks_exact(S::LANES)) {
+            let power = simd.load(power) + epsilon;
+            *level = if self.config.power == 1 { power.sqrt() } else { power };
+        }
+        for (energy, (bins, place)) in energies.chunks_exact_mut(S::LANES).zip(&self.bands) {
+            let mut sum = simd.splat(0.0);
+            for (level, &weight) in levels[bins.clone()].iter().zip(&weights[*place..]) {
+                sum = level.mul_add(simd.splat(weight), sum);
+            }
+            simd.store(energy, sum);
+        }
+    }
+
+    /// For each lane, whether an `error` in every magnitude is too small to show.
+    #[inline(always)]
+    fn are_certain<S: Simd>(&self, simd: S, energies: &[f32], error: S::Vector) -> [bool; MOST_LANES] {
+        let (mut sum, mut largest, floor) = (simd.splat(0.0), simd.splat(0.0), simd.splat(self.config.floor as f32));
+        for (energy, &sensitivity) in energies.chunks_exact(S::LANES).zip(&self.sensitivities) {
+            let energy = simd.load(energy).max(floor);
+            let doubt = simd.splat(sensitivity) / if self.config.power == 1 { energy } else { energy.sqrt() };
+            (sum, largest) = (sum + doubt, largest.max(doubt));
+        }
+        let mean = sum / simd.splat(self.config.mels as f32);
+        let mut shares = [0.0f32; MOST_LANES];
+        simd.store(&mut shares, error * (mean / simd.splat(MEAN_DOUBT)).max(largest / simd.splat(LARGEST_DOUBT)));
+        shares.map(|share| share < 1.0)
     }
 
     #[inline(always)]

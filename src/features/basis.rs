@@ -44,15 +44,10 @@ impl MelBasis {
         matrix
     }
 
-    /// As a device holds it: each band's bins and where its weights start, and the weights, [`padded`] with zeros.
-    pub(super) fn resident(&self) -> (Vec<(Range<usize>, usize)>, Vec<f32>) {
-        let (mut bands, mut resident, mut weights) = (Vec::new(), Vec::new(), self.weights.iter());
-        for bins in &self.bands {
-            bands.push((bins.clone(), resident.len()));
-            resident.extend(weights.by_ref().take(bins.len()));
-            resident.resize(padded(resident.len()), 0.0);
-        }
-        (bands, resident)
+    /// As a device holds it: each band's bins and where its weights start, and the weights.
+    pub(super) fn resident(self) -> (Vec<(Range<usize>, usize)>, Vec<f32>) {
+        let places = self.bands.iter().scan(0, |end, bins| Some(std::mem::replace(end, *end + bins.len())));
+        (self.bands.iter().cloned().zip(places).collect(), self.weights)
     }
 
     /// How many bands fall between two bins, and so hold nothing but the floor.
@@ -67,11 +62,6 @@ impl MelBasis {
             format!("{empty} of {all} mel bands are empty, as they cover no FFT bin; lower mel.mels or raise mel.n_fft")
         })
     }
-}
-
-/// A count of weights, rounded up to whole vectors.
-pub(super) fn padded(count: usize) -> usize {
-    count.next_multiple_of(16)
 }
 
 fn slaney_log_step() -> f64 {

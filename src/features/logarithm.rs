@@ -9,5 +9,6 @@ pub fn ln(x: f32) -> f32 {
     let mantissa = f32::from_bits((x.to_bits() as i32 - (exponent << 23)) as u32);
     let ratio = (mantissa - 1.0) / (mantissa + 1.0);
     let square = ratio * ratio;
-    exponent as f32 * LN_2 + ratio * (2.0 + square * (2.0 / 3.0 + square * (2.0 / 5.0 + square * (2.0 / 7.0))))
+    let series = (2.0 + square * (2.0 / 3.0)) + square * square * (2.0 / 5.0 + square * (2.0 / 7.0));
+    exponent as f32 * LN_2 + ratio * series
 }

@@ -5,6 +5,7 @@ mod basis;
 mod batch;
 mod extractor;
 mod framing;
+mod lane_spectra;
 mod logarithm;
 mod noise;
 mod quantizer;

@@ -43,18 +43,25 @@ impl Quantizer {
         });
     }
 
-    /// Returns whether all are certain.
+    /// Returns whether all are certain. It is three loops, as a processor overlaps the rounds of a short one better.
     #[inline(always)]
     fn estimate(&self, wave: &[f32], classes: &mut [u32]) -> bool {
+        let (mut values, mut logarithms) = ([0.0; BLOCK], [0.0; BLOCK]);
+        for ((value, &before), &sample) in values.iter_mut().zip(wave).zip(&wave[1..]) {
+            // Adding zero clears the sign of a negative zero.
+            *value = (f64::from(sample) - self.preemphasis * f64::from(before) + 0.0) as f32;
+        }
+        for (logarithm, value) in logarithms.iter_mut().zip(&values) {
+            *logarithm = ln(1.0 + self.mu * value.abs().min(1.0));
+        }
         let mut doubts = 0;
-        for ((class, &before), &sample) in classes.iter_mut().zip(wave).zip(&wave[1..]) {
-            let value = f64::from(sample) - self.preemphasis * f64::from(before);
+        for ((class, value), logarithm) in classes.iter_mut().zip(&values).zip(&logarithms) {
             // The sign alone decides between the two innermost classes, so digital silence is in no doubt.
-            let position = (ln(1.0 + self.mu * (value as f32).abs().min(1.0)) * self.classes_per_nat).max(0.25);
+            let position = (logarithm * self.classes_per_nat).max(0.25);
             let rounded = position + ROUNDER;
             let excess = position - (rounded - ROUNDER);
             let outwards = rounded.to_bits() - ROUNDER.to_bits() - u32::from(excess < 0.0);
-            *class = if value < 0.0 { self.silence - 1 - outwards } else { self.silence + outwards };
+            *class = if value.is_sign_negative() { self.silence - 1 - outwards } else { self.silence + outwards };
             doubts += u32::from(excess.abs() < DOUBT);
         }
         doubts == 0

@@ -1,4 +1,4 @@
-//! The power spectrum of a frame. It is in double precision: in single, rounding would show above the lowest floors.
+//! The power spectrum of one frame of any length, in double precision.
 
 use std::f64::consts::PI;
 use std::sync::Arc;

@@ -2,6 +2,7 @@ use super::*;
 use crate::audio::MuLaw;
 use crate::config::{AudioConfig, LogBase, MelConfig, RECIPES};
 use crate::device::test_devices;
+use crate::kernels::cpu::Isa;
 use crate::random::Random;
 
 /// A buzz that drops by 72 dB halfway, so that floors and dynamic ranges matter.
@@ -94,6 +95,32 @@ fn every_device_computes_the_textbook_columns_at_any_frame_length() {
             assert_eq!(errors.len(), expected.len());
             assert!(errors.iter().all(|&error| error < 1e-3), "{config:?}");
             assert!(errors.iter().sum::<f32>() < 1e-5 * errors.len() as f32, "{config:?}");
+        }
+    }
+}
+
+/// A tone over ever fainter noise passes from frames that single precision can do to those that it cannot.
+#[test]
+fn every_instruction_set_is_accurate_in_each_column_whatever_its_neighbours() {
+    let mut random = Random::new("faint noise", &[]);
+    for (n_fft, power, floor) in [(16, 1, 1e-9), (32, 2, 1e-14), (128, 1, 1e-9), (256, 2, 1e-14), (512, 1, 1e-9)] {
+        let config = MelConfig { n_fft, win: n_fft, power, floor, mels: 7, ..MelConfig::default() };
+        let starts: Vec<u32> = (0..37).map(|column| column * n_fft as u32).collect();
+        let sample = |i: usize| (i as f64 * 0.31).sin() as f32 + random.within(0.65f32.powi((i / n_fft) as i32));
+        let samples: Vec<f32> = (0..starts.len() * n_fft).map(sample).collect();
+        let analyzer = Analyzer::new(&config);
+        for isa in Isa::available() {
+            let columns = |starts: &[u32]| {
+                let mut mel = vec![0.0; starts.len() * config.mels];
+                analyzer.columns_on(isa, &samples, starts, &vec![f32::NEG_INFINITY; starts.len()], &mut mel);
+                mel
+            };
+            for (&start, column) in starts.iter().zip(columns(&starts).chunks(config.mels)) {
+                let expected = plain_column(&samples[start as usize..], f32::NEG_INFINITY, &config);
+                let error: f32 = column.iter().zip(expected).map(|(got, expected)| (got - expected).abs()).sum();
+                assert!(error < 3e-5 * config.mels as f32, "{error} at {start} of {n_fft} on {isa:?}");
+                assert_eq!(column, columns(&[start]), "at {start} of {n_fft} on {isa:?}");
+            }
         }
     }
 }

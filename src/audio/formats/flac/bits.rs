@@ -25,7 +25,7 @@ impl<'a> Bits<'a> {
 
     /// Whether or not it is needed: a branch on that could not be predicted.
     #[inline(always)]
-    pub fn refill(&mut self) {
+    fn refill(&mut self) {
         let bytes = match self.bytes.get(self.next..).and_then(<[u8]>::first_chunk) {
             Some(bytes) => *bytes,
             None => near_end(self.bytes, self.next),
@@ -55,31 +55,37 @@ impl<'a> Bits<'a> {
 
     /// The count of zeros before the next one.
     pub fn unary(&mut self) -> u32 {
-        std::iter::repeat_with(|| self.unsigned(1)).take_while(|&bit| bit == 0).count() as u32
-    }
-
-    /// A number whose high part is unary, and whose low part has `width` bits. It is quick only after a refill.
-    #[inline(always)]
-    pub fn rice(&mut self, width: u32) -> u32 {
-        let zeros = (self.word | 1).leading_zeros();
-        let length = zeros + 1 + width;
-        if length > self.count {
-            // Only a copy is lent out, so that this one can stay in registers.
-            let mut copy = *self;
-            let code = copy.long_rice(width);
-            *self = copy;
-            return code;
+        let mut count = 0;
+        loop {
+            self.refill();
+            let zeros = self.word.leading_zeros().min(REFILLED);
+            count = zeros.wrapping_add(count);
+            self.skip(zeros + u32::from(zeros < REFILLED));
+            if zeros < REFILLED {
+                return count;
+            }
         }
-        // The one that ends the zeros is left in, and stands for a high part of 1.
-        let code = (self.word >> (64 - length)) as u32;
-        self.skip(length);
-        code.wrapping_add(zeros.wrapping_sub(1).wrapping_mul(1 << width))
     }
 
-    #[cold]
-    #[inline(never)]
-    fn long_rice(&mut self, width: u32) -> u32 {
+    /// A number whose high part is unary, and whose low part has `width` bits.
+    pub fn rice(&mut self, width: u32) -> u32 {
         self.unary() << width | self.unsigned(width)
+    }
+
+    /// Reads a [`Self::rice`] into each place, or nothing valid if one refill does not last for them all.
+    #[inline(always)]
+    pub fn short_rices<'b>(&mut self, width: u32, places: impl Iterator<Item = &'b mut i32>) -> Option<()> {
+        self.refill();
+        let (mut word, mut used) = (self.word, 0);
+        for place in places {
+            let zeros = word.leading_zeros();
+            let length = zeros + (1 + width);
+            // The one that ends the zeros is left in, and stands for a high part of 1.
+            *place = (word.wrapping_shr(length.wrapping_neg()) as i32).wrapping_add((zeros as i32 - 1) << width);
+            (word, used) = (word.wrapping_shl(length), used + length);
+        }
+        (self.word, self.count) = (word, self.count.checked_sub(used)?);
+        Some(())
     }
 }
 

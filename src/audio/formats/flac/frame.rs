@@ -1,11 +1,8 @@
 //! A frame, as RFC 9639 lays it out: a header, a subframe for each channel, and a checksum of all of it.
 
-use symphonia::core::checksum::Crc16Ansi;
-use symphonia::core::io::Monitor;
-
 use super::bits::Bits;
 use super::lanes::{LANES, Lanes, Row};
-use super::subframe;
+use super::{checksum, subframe};
 
 const SYNC: u32 = 0x7ffc;
 /// The ways to code two channels, one of which is then their difference.
@@ -43,7 +40,8 @@ impl FrameDecoder {
             frames.push(frame);
             length += own_length;
         }
-        self.lanes.restore(frames.iter().map(|frame| frame.samples).max()?);
+        let widest = self.depth + u32::from(self.channels == 2);
+        self.lanes.restore(frames.iter().map(|frame| frame.samples).max()?, widest);
         for (index, frame) in frames.into_iter().enumerate() {
             self.append(frame, index * self.channels, samples);
         }
@@ -58,10 +56,8 @@ impl FrameDecoder {
             (self.lanes.predictors[lane], self.wasted[lane]) =
                 subframe::read(&mut bits, self.depth + u32::from(is_side), self.lanes.rows(frame.samples), lane)?;
         }
-        // The checksum of bytes that end with their own checksum is zero.
-        let (bytes, mut checksum) = (bytes.get(..bits.bytes_read() + 2)?, Crc16Ansi::new(0));
-        checksum.process_buf_bytes(bytes);
-        (checksum.crc() == 0).then_some((frame, bytes.len()))
+        let bytes = bytes.get(..bits.bytes_read() + 2)?;
+        checksum::is_intact(bytes).then_some((frame, bytes.len()))
     }
 
     fn read_header(&self, bits: &mut Bits) -> Option<Frame> {

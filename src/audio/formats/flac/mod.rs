@@ -3,6 +3,7 @@
 //! From the first frame that is damaged or of a rare kind, Symphonia takes over.
 
 mod bits;
+mod checksum;
 mod frame;
 mod lanes;
 mod subframe;

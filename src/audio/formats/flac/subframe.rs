@@ -2,6 +2,7 @@
 
 use super::bits::Bits;
 use super::lanes::{LANES, Predictor, Row};
+use crate::kernels::cpu::simd::dispatch;
 
 const FIXED_PREDICTORS: [&[i32]; 5] = [&[], &[1], &[2, -1], &[3, -3, 1], &[4, -6, 4, -1]];
 
@@ -29,7 +30,8 @@ pub fn read(bits: &mut Bits, depth: u32, rows: &mut [Row], lane: usize) -> Optio
                 predictor.shift = bits.signed(5).try_into().ok()?;
                 weights.fill_with(|| bits.signed(precision));
             }
-            read_partitions(bits, predictor.order, rows, lane)?;
+            // Counting zeros and shifting are several times quicker with the instructions that came with AVX2.
+            dispatch!(Isa::best(), |_simd| read_partitions(bits, predictor.order, rows, lane))?;
         }
         _ => return None,
     }
@@ -41,6 +43,7 @@ fn fold(value: i32) -> i32 {
     value << 1 ^ value >> 31
 }
 
+#[inline(always)]
 fn read_partitions(bits: &mut Bits, mut start: usize, rows: &mut [Row], lane: usize) -> Option<()> {
     let parameter_bits = *[4, 5].get(bits.unsigned(2) as usize)?;
     let partitions = 1 << bits.unsigned(4);
@@ -48,19 +51,31 @@ fn read_partitions(bits: &mut Bits, mut start: usize, rows: &mut [Row], lane: us
     for partition in rows.chunks_mut(length) {
         // The largest parameter announces residuals that are not Rice codes, which encoders all but never write.
         let width = Some(bits.unsigned(parameter_bits)).filter(|width| width + 1 < 1 << parameter_bits)?;
-        read_codes(bits, width, partition.get_mut(start..)?, lane);
+        // A code averages two bits more than its width, and a refill should seldom run out.
+        let rows = partition.get_mut(start..)?;
+        match width {
+            0..=6 => read_codes::<5>(bits, width, rows, lane),
+            7..=9 => read_codes::<4>(bits, width, rows, lane),
+            10..=14 => read_codes::<3>(bits, width, rows, lane),
+            _ => read_codes::<2>(bits, width, rows, lane),
+        }
         start = 0;
     }
     Some(())
 }
 
-/// A refill nearly always lasts for three codes.
-fn read_codes(source: &mut Bits, width: u32, rows: &mut [Row], lane: usize) {
-    let (mut bits, (triples, rest)) = (*source, rows.as_chunks_mut::<3>());
-    for triple in triples {
-        bits.refill();
-        triple.iter_mut().for_each(|row| row[lane % LANES] = bits.rice(width) as i32);
+#[inline(always)]
+fn read_codes<const AT_ONCE: usize>(source: &mut Bits, width: u32, mut rows: &mut [Row], lane: usize) {
+    while !rows.is_empty() {
+        // Only `source` is lent out, so that this copy can stay in registers.
+        let (mut bits, mut done) = (*source, 0);
+        for run in rows.as_chunks_mut::<AT_ONCE>().0 {
+            let Some(()) = bits.short_rices(width, run.iter_mut().map(|row| &mut row[lane % LANES])) else { break };
+            done += AT_ONCE;
+        }
+        *source = bits;
+        let slow;
+        (slow, rows) = rows.split_at_mut(rows.len().min(done + AT_ONCE));
+        slow[done..].iter_mut().for_each(|row| row[lane] = source.rice(width) as i32);
     }
-    *source = bits;
-    rest.iter_mut().for_each(|row| row[lane] = source.rice(width) as i32);
 }

@@ -20,6 +20,8 @@ pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use x86::{Avx2, Avx512};
 
+pub const MOST_LANES: usize = 16;
+
 /// An instruction set that this processor is known to have.
 #[derive(Clone, Copy, Debug)]
 pub enum Isa {
@@ -103,6 +105,9 @@ impl Isa {
 pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
     /// `self × factor + addend`.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// `self × factor − subtrahend`.
+    fn mul_sub(self, factor: Self, subtrahend: Self) -> Self;
+    fn sqrt(self) -> Self;
     /// A NaN in `self` comes through, so that a run that has diverged is noticed.
     fn max(self, other: Self) -> Self;
     /// A NaN in `self` comes through.
@@ -138,6 +143,9 @@ pub trait Simd: Copy + Send + Sync {
     }
 
     fn splat(self, value: f32) -> Self::Vector;
+
+    /// Swaps the rows and columns of the first [`Self::LANES`] vectors. Every bit pattern comes through.
+    fn transpose(self, square: &mut [Self::Vector; MOST_LANES]);
 
     /// # Safety
     /// `from` must be readable for [`Self::LANES`] values. It need not be aligned, here or below.
@@ -317,6 +325,22 @@ mod tests {
             for ((dot, x), y) in dots.into_iter().zip(stored).zip(rounded(&ys)) {
                 assert!((dot - (1.0 + x.to_f32() * (2.0 + y.to_f32()))).abs() < 2e-6, "{isa:?}");
             }
+        }
+    }
+
+    #[test]
+    fn a_square_is_transposed() {
+        let values: Vec<f32> = (0..256u16).map(f32::from).collect();
+        for isa in Isa::available() {
+            dispatch!(isa, |simd| {
+                let mut square = std::array::from_fn(|row| simd.load(&values[16 * row..]));
+                simd.transpose(&mut square);
+                for (column, &vector) in square[..simd.lanes()].iter().enumerate() {
+                    let mut got = vec![0.0f32; simd.lanes()];
+                    simd.store(&mut got, vector);
+                    assert!(got.iter().eq(values[column..].iter().step_by(16).take(simd.lanes())), "{isa:?}");
+                }
+            });
         }
     }
 

@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use half::bf16;
 
-use super::{Simd, Vector};
+use super::{MOST_LANES, Simd, Vector};
 
 const LANES: usize = 8;
 
@@ -50,6 +50,16 @@ impl Vector for Array {
         } else {
             self * factor + addend
         }
+    }
+
+    #[inline(always)]
+    fn mul_sub(self, factor: Self, subtrahend: Self) -> Self {
+        self.mul_add(factor, lanewise!(|lane| -subtrahend.0[lane]))
+    }
+
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        lanewise!(|lane| self.0[lane].sqrt())
     }
 
     #[inline(always)]
@@ -117,6 +127,14 @@ impl Simd for Portable {
     #[inline(always)]
     fn splat(self, value: f32) -> Array {
         Array([value; LANES])
+    }
+
+    #[inline(always)]
+    fn transpose(self, square: &mut [Array; MOST_LANES]) {
+        let rows = *square;
+        for (column, vector) in square[..LANES].iter_mut().enumerate() {
+            *vector = lanewise!(|lane| rows[lane].0[column]);
+        }
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use half::bf16;
 
-use super::{Simd, Vector, dot_pairs_by_halves};
+use super::{MOST_LANES, Simd, Vector, dot_pairs_by_halves};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Avx2(());
@@ -23,13 +23,15 @@ pub struct Zmm(__m512);
 
 impl Avx2 {
     pub fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+        let vectors = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+        (vectors && is_x86_feature_detected!("bmi2") && is_x86_feature_detected!("lzcnt")).then_some(Self(()))
     }
 }
 
 impl<const BF16: bool> Avx512<BF16> {
     pub fn detect() -> Option<Self> {
-        let base = is_x86_feature_detected!("avx512f")
+        let base = Avx2::detect().is_some()
+            && is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl");
@@ -62,6 +64,8 @@ operators!(Zmm: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul
 impl Vector for Ymm {
     on_registers! {
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm256_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn mul_sub(self, factor: Self, less: Self) -> Self { Self(_mm256_fmsub_ps(self.0, factor.0, less.0)) }
+        fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
         fn max(self, other: Self) -> Self { Self(_mm256_max_ps(other.0, self.0)) }
         fn min(self, other: Self) -> Self { Self(_mm256_min_ps(other.0, self.0)) }
         fn where_positive(self, test: Self) -> Self {
@@ -101,6 +105,8 @@ impl Vector for Ymm {
 impl Vector for Zmm {
     on_registers! {
         fn mul_add(self, factor: Self, addend: Self) -> Self { Self(_mm512_fmadd_ps(self.0, factor.0, addend.0)) }
+        fn mul_sub(self, factor: Self, less: Self) -> Self { Self(_mm512_fmsub_ps(self.0, factor.0, less.0)) }
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
         fn max(self, other: Self) -> Self { Self(_mm512_max_ps(other.0, self.0)) }
         fn min(self, other: Self) -> Self { Self(_mm512_min_ps(other.0, self.0)) }
         fn where_positive(self, test: Self) -> Self {
@@ -136,7 +142,7 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,bmi2,lzcnt")]
         fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }
@@ -144,7 +150,24 @@ impl Simd for Avx2 {
         unsafe { with_avx2(kernel) }
     }
 
-    on_registers! { fn splat(self, value: f32) -> Ymm { Ymm(_mm256_set1_ps(value)) } }
+    on_registers! {
+        fn splat(self, value: f32) -> Ymm { Ymm(_mm256_set1_ps(value)) }
+        fn transpose(self, square: &mut [Ymm; MOST_LANES]) -> () {
+            // The corners of 4 × 4 change places, and then two perfect shuffles turn each.
+            for row in 0..4 {
+                let (upper, lower) = (square[row].0, square[row + 4].0);
+                square[row] = Ymm(_mm256_permute2f128_ps::<0x20>(upper, lower));
+                square[row + 4] = Ymm(_mm256_permute2f128_ps::<0x31>(upper, lower));
+            }
+            for _ in 0..2 {
+                let before = *square;
+                for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
+                    square[to] = Ymm(_mm256_unpacklo_ps(before[from].0, before[from + 2].0));
+                    square[to + 1] = Ymm(_mm256_unpackhi_ps(before[from].0, before[from + 2].0));
+                }
+            }
+        }
+    }
 
     #[inline(always)]
     unsafe fn read_f32(self, from: *const f32) -> Ymm {
@@ -184,11 +207,11 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,bmi2,lzcnt")]
         fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }
-        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16,bmi2,lzcnt")]
         fn with_avx512_bf16<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }
@@ -198,6 +221,19 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
 
     on_registers! {
         fn splat(self, value: f32) -> Zmm { Zmm(_mm512_set1_ps(value)) }
+        fn transpose(self, square: &mut [Zmm; MOST_LANES]) -> () {
+            let first_halves = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let second_halves = _mm512_add_epi32(first_halves, _mm512_set1_epi32(8));
+            // Each perfect shuffle rotates a word's index by one bit, so four of them swap its row and column.
+            for _ in 0..4 {
+                let before = *square;
+                for row in 0..8 {
+                    let (upper, lower) = (before[row].0, before[row + 8].0);
+                    square[2 * row] = Zmm(_mm512_permutex2var_ps(upper, first_halves, lower));
+                    square[2 * row + 1] = Zmm(_mm512_permutex2var_ps(upper, second_halves, lower));
+                }
+            }
+        }
         fn dot_pairs(self, left: Zmm, right: Zmm, sum: Zmm) -> Zmm {
             if BF16 {
                 let (left, right) = (transmute::<__m512, __m512bh>(left.0), transmute::<__m512, __m512bh>(right.0));

@@ -2,8 +2,6 @@
 
 mod unit;
 
-use std::arch::x86_64::*;
-
 use self::unit::{Hardware, SIDE, Unit};
 use super::block::Block;
 use crate::kernels::cpu::prefetch::Wishes;
@@ -113,25 +111,15 @@ pub fn transpose(simd: Avx512<true>, words: View<f32>, out: ViewMut<f32>) {
     simd.enter(
         #[inline(always)]
         || unsafe {
-            let first_halves = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-            let second_halves = _mm512_add_epi32(first_halves, _mm512_set1_epi32(8));
             for column in (0..words.width()).step_by(SIDE) {
                 for row in (0..words.height()).step_by(SIDE) {
-                    let mut square = [_mm512_setzero_ps(); SIDE];
+                    let mut square = [simd.splat(0.0); SIDE];
                     for (line, vector) in square.iter_mut().enumerate() {
-                        *vector = _mm512_loadu_ps(words.at(row + line, column));
+                        *vector = simd.read_f32(words.at(row + line, column));
                     }
-                    // Each perfect shuffle rotates a word's index by one bit, so four of them swap its row and column.
-                    for _ in 0..4 {
-                        let before = square;
-                        for line in 0..SIDE / 2 {
-                            let (upper, lower) = (before[line], before[line + SIDE / 2]);
-                            square[2 * line] = _mm512_permutex2var_ps(upper, first_halves, lower);
-                            square[2 * line + 1] = _mm512_permutex2var_ps(upper, second_halves, lower);
-                        }
-                    }
+                    simd.transpose(&mut square);
                     for (line, &vector) in square.iter().enumerate() {
-                        _mm512_storeu_ps(out.at(column + line, row).cast_mut(), vector);
+                        simd.write_f32(out.at(column + line, row).cast_mut(), vector);
                     }
                 }
             }
