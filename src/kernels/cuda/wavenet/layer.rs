@@ -131,7 +131,7 @@ impl LayerKernels {
     }
 
     /// Whether [`backward`](Self::backward) applies, rather than [`backward_through_sums`](Self::backward_through_sums).
-    pub fn reaches_x(&self) -> bool {
+    pub fn recomputes_gates(&self) -> bool {
         self.width <= 64
     }
 
@@ -153,7 +153,7 @@ impl LayerKernels {
         out: LayerGradients,
     ) -> Result<()> {
         let fits = |matrix: Matrix| matrix.has_shape(layer.x.rows(), self.width);
-        assert!(self.reaches_x() && fits(to_previous.now) && fits(to_previous.earlier));
+        assert!(self.recomputes_gates() && fits(to_previous.now) && fits(to_previous.earlier));
         assert!((from_next.rotation as usize) < layer.x.rows());
         assert!([from_next.now, from_next.earlier].into_iter().all(|matrix| matrix.is_absent() || fits(matrix)));
         let (raw, out) = (self.raw_layer(engine, layer), self.raw_gradients(layer, out));

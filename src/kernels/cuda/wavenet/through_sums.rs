@@ -68,7 +68,7 @@ impl LayerKernels {
     ) -> Result<()> {
         let SumsGradients { from_skips, x, has_next, sums } = gradients;
         let (rows, width) = (layer.x.rows(), layer.x.channels());
-        assert!(!self.reaches_x() && sums.has_shape(rows, 2 * width) && going_back.has_shape(width, 4 * width));
+        assert!(!self.recomputes_gates() && sums.has_shape(rows, 2 * width) && going_back.has_shape(width, 4 * width));
         assert!([layer.openings, from_skips, x].iter().all(|matrix| matrix.has_shape(rows, width)));
         let (from_next, sums) =
             (if has_next { x } else { x.columns(0..0) }, sums.with_tap(layer.time, layer.dilation as isize));

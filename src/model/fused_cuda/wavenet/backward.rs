@@ -51,13 +51,15 @@ impl Layers {
         let time = &kept.conditioning.time;
         let piece_rows = if self.kernels.is_some() { PIECE_ROWS } else { time.hop };
         scratch.moments.reshape(time, piece_rows, 2 * self.z_channels())?;
-        let x_gradients = if self.kernels.as_ref().is_some_and(LayerKernels::reaches_x) { 2 } else { 1 };
+        let x_gradients = if self.kernels.as_ref().is_some_and(LayerKernels::recomputes_gates) { 2 } else { 1 };
         let x_gradient = scratch.x_gradients.reshape(kept.xs.rows(), x_gradients * self.width)?.group(0, self.width);
         if let Some(plain) = incoming.output {
             on.engine.import(plain, x_gradient)?;
         }
         match &self.kernels {
-            Some(kernels) if kernels.reaches_x() => self.backward_whole_layers(on, kernels, kept, incoming, scratch),
+            Some(kernels) if kernels.recomputes_gates() => {
+                self.backward_whole_layers(on, kernels, kept, incoming, scratch)
+            }
             Some(kernels) => self.backward_through_sums(on, kernels, kept, incoming, scratch),
             None => self.backward_by_products(on, kept, incoming, scratch),
         }

@@ -44,7 +44,7 @@ impl Layers {
         let slots = sources.layout.layers.clone().map(|layer| {
             let (gate, residual) = (sources.gate(layer), sources.residual(layer));
             let parts = |source| kernels.as_ref().map_or_else(|| engine.outer_parts(source), |kernels| kernels.parts);
-            let reaches_x = kernels.as_ref().is_some_and(LayerKernels::reaches_x);
+            let recomputes_gates = kernels.as_ref().is_some_and(LayerKernels::recomputes_gates);
             LayerSlots {
                 dilation: sources.shape.dilation(layer),
                 has_residual: layer + 1 < sources.shape.layers,
@@ -53,7 +53,7 @@ impl Layers {
                 residual_bias: plan.bias(&residual),
                 gate_gradient: plan.gradient(&gate, parts(&gate)),
                 residual_gradient: plan.gradient(&residual, parts(&residual)),
-                gate_going_back: (!reaches_x).then(|| plan.matrix(&sources.gate_going_back(layer))),
+                gate_going_back: (!recomputes_gates).then(|| plan.matrix(&sources.gate_going_back(layer))),
                 residual_going_back: kernels.is_none().then(|| plan.matrix(&residual.transposed())),
             }
         });
@@ -72,7 +72,7 @@ impl Layers {
 
     /// The columns that [`Activations::openings`] needs.
     pub fn opening_channels(&self, training: bool) -> usize {
-        let is_kept = training && self.kernels.as_ref().is_some_and(|kernels| !kernels.reaches_x());
+        let is_kept = training && self.kernels.as_ref().is_some_and(|kernels| !kernels.recomputes_gates());
         if is_kept { self.z_channels() } else { 0 }
     }
 
