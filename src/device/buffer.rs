@@ -42,15 +42,6 @@ impl<T: Pod> Buffer<T> {
         Ok(())
     }
 
-    pub fn fill_zero(&mut self) -> Result<()> {
-        match self {
-            Self::Host(values) => values.fill(T::zeroed()),
-            #[cfg(feature = "cuda")]
-            Self::Gpu(buffer) => buffer.fill_zero()?,
-        }
-        Ok(())
-    }
-
     /// Takes the length and contents of `values`, without waiting for the device.
     pub fn assign(&mut self, values: &[T]) -> Result<()> {
         self.set_len(values.len())?;

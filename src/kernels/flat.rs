@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use crate::device::Buffer;
+use crate::device::{Buffer, Pending};
 
 /// `target[i] += source[i]` over the length of `source`.
 pub fn add(target: &mut Buffer<f32>, source: &Buffer<f32>) -> Result<()> {
@@ -15,6 +15,18 @@ pub fn add(target: &mut Buffer<f32>, source: &Buffer<f32>) -> Result<()> {
         Buffer::Gpu(target) => super::cuda::flat::add(target, source.gpu())?,
     }
     Ok(())
+}
+
+/// Starts to read `totals`, and then leaves zeros in them and in `others`.
+pub fn drain(totals: &mut Buffer<f32>, others: &mut Buffer<f32>) -> Result<Pending<f32>> {
+    match totals {
+        Buffer::Host(totals) => {
+            others.host_mut().fill(0.0);
+            Ok(Pending::Ready(totals.iter_mut().map(std::mem::take).collect()))
+        }
+        #[cfg(feature = "cuda")]
+        Buffer::Gpu(totals) => super::cuda::flat::drain(totals, others.gpu()).map(Pending::Gpu),
+    }
 }
 
 /// What a [`Reducer`] adds up.
@@ -177,6 +189,17 @@ mod tests {
                     assert!((f64::from(total) - expected).abs() < 1e-6 * (1.0 + expected.abs()));
                 }
             }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn draining_gives_the_totals_and_leaves_zeros() -> Result<()> {
+        for (device, len) in test_devices().into_iter().flat_map(|device| [(device.clone(), 1), (device, 300_007)]) {
+            let (mut totals, mut others) = (device.upload(&noise(7, 0))?, device.upload(&noise(len, 1))?);
+            let (first, second) = (drain(&mut totals, &mut others)?, drain(&mut totals, &mut others)?);
+            assert_eq!((first.wait()?, second.wait()?), (noise(7, 0), vec![0.0; 7]));
+            assert!(others.to_vec()? == vec![0.0; len]);
         }
         Ok(())
     }

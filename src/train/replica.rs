@@ -13,7 +13,7 @@ use crate::data::Corpus;
 use crate::device::team::Collective;
 use crate::device::{Buffer, Device};
 use crate::features::{Extractor, Features};
-use crate::kernels::flat::{OptimizerState, Reducer, Terms};
+use crate::kernels::flat::{OptimizerState, Reducer, Terms, drain};
 use crate::model::{Layout, Model, Spec, Training, open_stage};
 use crate::report;
 use crate::synth::score;
@@ -112,8 +112,6 @@ impl<'a> Replica<'a> {
     pub fn step(&mut self, step: u64, requests: impl FnOnce() -> Requests) -> Result<InFlight> {
         let config = &self.setup.config.train;
         let training = Training { loss_scale: 1.0 / self.samples as f32, seed: config.seed, step };
-        self.gradient.fill_zero()?;
-        self.totals.fill_zero()?;
         let sums = Sums { gradient: &mut self.gradient, loss: (&mut self.totals, LOSS) };
         self.pipeline.run(&self.micro_batches, training, &self.collective, sums)?;
 
@@ -130,7 +128,7 @@ impl<'a> Replica<'a> {
         }
         schedule::adamw(config, step).apply(&mut self.optimizer, &self.gradient, &self.totals)?;
         self.pipeline.stage.load_weights(&self.optimizer.weights)?;
-        Ok(InFlight { step, samples: self.samples, totals: self.totals.read_later(0..TOTALS)? })
+        Ok(InFlight { step, samples: self.samples, totals: drain(&mut self.totals, &mut self.gradient)? })
     }
 
     /// The NLL of a whole `model` on this device. A stage that has all layers lends its workspace.

@@ -16,7 +16,7 @@ use crate::error::failure;
 
 /// An address on the device, as a kernel's `T *` parameter takes it.
 #[repr(transparent)]
-pub struct Ptr<T>(pub sys::CUdeviceptr, PhantomData<T>);
+pub struct Ptr<T>(pub sys::CUdeviceptr, pub(super) PhantomData<T>);
 
 impl<T> Clone for Ptr<T> {
     fn clone(&self) -> Self {

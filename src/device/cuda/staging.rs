@@ -80,12 +80,25 @@ impl Gpu {
     /// # Safety
     /// `source` must hold `len` elements.
     pub(super) unsafe fn fetch<T: Pod>(&self, source: Ptr<T>, len: usize) -> Result<Download<T>> {
-        let (stream, bytes) = (self.bind()?, len * size_of::<T>());
-        let block = self.take_block(bytes)?;
-        if bytes > 0 {
-            // SAFETY: the block is large enough, and nothing reads it before the event below has passed.
-            unsafe { sys::cuMemcpyDtoHAsync_v2(block.start.cast(), source.0, bytes, stream) }.result()?;
+        // SAFETY: both sides hold `len` elements.
+        unsafe {
+            self.receive(len, |target: Ptr<T>| {
+                if len > 0 {
+                    sys::cuMemcpyDtoHAsync_v2(target.0 as _, source.0, len * size_of::<T>(), self.bind()?).result()?;
+                }
+                Ok(())
+            })
         }
+    }
+
+    /// Lends `start` page-locked memory, which has the same address on the device.
+    ///
+    /// # Safety
+    /// `start` must give this stream work that writes all `len` elements, and nothing else may keep the address.
+    pub unsafe fn receive<T: Pod>(&self, len: usize, start: impl FnOnce(Ptr<T>) -> Result<()>) -> Result<Download<T>> {
+        self.bind()?;
+        let block = self.take_block(len * size_of::<T>())?;
+        start(Ptr(block.start as _, PhantomData))?;
         block.copied.record(&self.0.stream)?;
         Ok(Download { block, gpu: self.clone(), len, element: PhantomData })
     }

@@ -75,6 +75,7 @@ template <int STAGES, int THREADS> struct ThreadFeed {
 };
 
 #if HAS_WGMMA
+// Many copies should not all read the same part of it: one slice of the L2 cache would have to serve them.
 __device__ const uint4 ZEROS[4 * PLANE * sizeof(float) / 16] = {};
 
 // A number for each thread of a warpgroup. A warp starts its copies one by one, so the low ones are dealt round.

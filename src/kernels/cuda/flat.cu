@@ -9,6 +9,14 @@ extern "C" __global__ void add_into(float *target, const float *source, unsigned
     if (i < count) target[i] += source[i];
 }
 
+// `copy` is in the host's memory.
+extern "C" __global__ void drain(float *copy, float *totals, unsigned total_count, float *others, unsigned count) {
+    wait_for_previous_kernel();
+    unsigned first = blockIdx.x * blockDim.x + threadIdx.x, stride = gridDim.x * blockDim.x;
+    for (unsigned i = first; i < total_count; i += stride) copy[i] = totals[i], totals[i] = 0;
+    for (unsigned i = first; i < count; i += stride) others[i] = 0;
+}
+
 // The sum over the block, in thread 0.
 __device__ double block_sum(double value) {
     __shared__ double of_warp[32];

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use crate::device::cuda::{Argument, GpuBuffer, Launch, Module};
+use crate::device::cuda::{Argument, Download, GpuBuffer, Launch, Module};
 use crate::kernels::flat::{AdamW, OptimizerState, Terms};
 
 static MODULE: Module = module!("flat");
@@ -17,6 +17,18 @@ pub fn add(target: &mut GpuBuffer<f32>, source: &GpuBuffer<f32>) -> Result<()> {
     let kernel = target.device().kernel(&MODULE, "add_into")?;
     // SAFETY: the target is at least as long as the source.
     unsafe { kernel.launch(Launch::elementwise(source.len()), &[&target.ptr(), &source.ptr(), &(source.len() as u32)]) }
+}
+
+/// One kernel, since each copy or fill by the driver leaves the card idle for several microseconds.
+pub fn drain(totals: &mut GpuBuffer<f32>, others: &GpuBuffer<f32>) -> Result<Download<f32>> {
+    let (gpu, [total_count, count]) = (totals.device(), [totals.len(), others.len()].map(|len| len as u32));
+    let (kernel, launch) = (gpu.kernel(&MODULE, "drain")?, Launch::elementwise(4 * 256 * gpu.multiprocessors()));
+    // SAFETY: each count is that of its buffer, and the kernel writes every element of the copy.
+    unsafe {
+        gpu.receive(totals.len(), |copy| {
+            kernel.launch(launch, &[&copy, &totals.ptr(), &total_count, &others.ptr(), &count])
+        })
+    }
 }
 
 pub fn accumulate(

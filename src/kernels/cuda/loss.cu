@@ -9,6 +9,18 @@ template <class T> struct Loss {
     float scale;
 };
 
+// Joins the two halves, each folded in turn. `join` is told the bit by which their indices differ.
+template <int COUNT, class Join> DEVICE float fold(const float *values, Join join) {
+    if constexpr (COUNT == 1) return *values;
+    else return join(fold<COUNT / 2>(values, join), fold<COUNT / 2>(values + COUNT / 2, join), COUNT / 2);
+}
+
+// Replaces half of a pair that was just stored. The compiler would take the two types for different places.
+DEVICE void store_over(bf16 *target, float value) {
+    asm volatile("" ::: "memory");
+    *reinterpret_cast<uint16_t *>(target) = pack(value, 0);
+}
+
 // With 256 classes a row's logits lie in the registers of four neighbouring threads, and are never stored.
 struct LossFromSums {
     const float *bias;
@@ -25,34 +37,31 @@ struct LossFromSums {
         constexpr float LOG2_E = 1.4426950408889634f;
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            int row = place.row + 8 * half, target = (half ? targets.y : targets.x) - own_channel();
-            float largest = -INFINITY, chosen = 0, total = 0;
+            int row = place.row + 8 * half, target = half ? targets.y : targets.x;
+            float own[64];
 #pragma unroll
-            for (int i = 0; i < 64; i++) {
-                float logit = logits.pair(i / 2, half)[i % 2];
-                largest = fmaxf(largest, logit);
-                if (target == i / 2 * 8 + i % 2) chosen = logit;
-            }
+            for (int i = 0; i < 64; i++) own[i] = logits.pair(i / 2, half)[i % 2];
+            // Only the thread that has the target gets its logit.
+            const bool has_target = (target & 6) == own_channel();
+            const int own_target = target / 8 * 2 + target % 2;
+            float chosen = fold<64>(own, [&](float a, float b, int bit) { return own_target & bit ? b : a; });
+            float largest = fold<64>(own, [](float a, float b, int) { return fmaxf(a, b); });
             for (int lanes = 1; lanes < 4; lanes *= 2) largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, lanes));
+            auto odds_of = [&](float logit) { return exp2_approximate(fmaf(logit, LOG2_E, -largest * LOG2_E)); };
 #pragma unroll
-            for (int i = 0; i < 64; i++) {
-                float &logit = logits.pair(i / 2, half)[i % 2];
-                total += logit = exp2_approximate(fmaf(logit, LOG2_E, -largest * LOG2_E));
-            }
-            for (int lanes = 1; lanes < 4; lanes *= 2) {
-                total += __shfl_xor_sync(~0u, total, lanes);
-                chosen += __shfl_xor_sync(~0u, chosen, lanes);
-            }
-            if (row < loss.rows && own_channel() == 0) loss.nll[row] = __logf(total) + largest - chosen;
+            for (float &value : own) value = odds_of(value);
+            float total = fold<64>(own, [](float a, float b, int) { return a + b; });
+            for (int lanes = 1; lanes < 4; lanes *= 2) total += __shfl_xor_sync(~0u, total, lanes);
+            if (row < loss.rows && has_target) loss.nll[row] = __logf(total) + largest - chosen;
             if (!loss.gradient.planes) continue;
             float scale = row < loss.rows ? loss.scale : 0, share = __fdividef(scale, total);
             bf16 *first = loss.gradient.at(row) + own_channel();
 #pragma unroll
-            for (int plane = 0; plane < 32; plane++) {
-                const float *odds = logits.pair(plane, half);
-                store_pair(first + plane * PLANE, fmaf(odds[0], share, target == plane * 8 ? -scale : 0),
-                           fmaf(odds[1], share, target == plane * 8 + 1 ? -scale : 0));
-            }
+            for (int plane = 0; plane < 32; plane++)
+                store_pair(first + plane * PLANE, own[2 * plane] * share, own[2 * plane + 1] * share);
+            // Storing one value twice is cheaper than asking of each whether it is the target.
+            if (has_target)
+                store_over(first + target / 8 * PLANE + target % 2, fmaf(odds_of(chosen), share, -scale));
         }
     }
 };

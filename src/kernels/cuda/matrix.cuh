@@ -95,5 +95,10 @@ DEVICE void store_eight(bf16 *target, const Eight &v) {
         make_uint4(pack(v.at[0], v.at[1]), pack(v.at[2], v.at[3]), pack(v.at[4], v.at[5]), pack(v.at[6], v.at[7]));
 }
 
+// How a kernel that runs beside the previous one ends. One block waits, so the others leave their places free.
+DEVICE void end_after_previous_kernel() {
+    if ((blockIdx.x | blockIdx.y | blockIdx.z) == 0) wait_for_previous_kernel();
+}
+
 // Defines a kernel for each precision, through a macro that takes the name's suffix and the element type.
 #define FOR_EACH_PRECISION(DEFINE) DEFINE(f32, float) DEFINE(bf16, bf16)

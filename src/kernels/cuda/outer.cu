@@ -9,7 +9,7 @@ template <class T> struct Outer {
     Input<T> input;
     Partials<T> partials;
     const uint32_t *classes;  // if given, their one-hot rows stand in for `output_gradient`
-    int class_count, backwards;
+    int class_count, backwards, is_beside;
 };
 
 template <class T, int ROWS> DEVICE void write_one_hot(Tile<T, ROWS> tile, int hot) {
@@ -41,7 +41,8 @@ template <int WIDTH, class T> DEVICE void run_outer(const Outer<T> &outer) {
     if (threadIdx.x < DEPTH) store_eight(ones.at(threadIdx.x, 0), Eight{{1, 1}});
     // With two blocks on a multiprocessor, the engine's many short copies are the slower way.
     std::conditional_t<WIDTH == 256, Feed<STAGES, PRODUCT_THREADS>, ThreadFeed<STAGES, PRODUCT_THREADS>> feed;
-    wait_for_previous_kernel();
+    if (outer.is_beside) let_next_kernel_start();
+    else wait_for_previous_kernel();
 
     unsigned loaded = 0, used = 0, next = blockIdx.z;
     int next_class;
@@ -84,6 +85,7 @@ template <int WIDTH, class T> DEVICE void run_outer(const Outer<T> &outer) {
     wait_for_products(weights, bias);
     outer.partials.store(blockIdx.z, first_output + group * 64, first_plane, weights);
     if (blockIdx.x == 0) outer.partials.store_bias(blockIdx.z, first_output + group * 64, bias);
+    if (outer.is_beside) end_after_previous_kernel();
 }
 
 #define OUTER(SUFFIX, T, WIDTH) \
@@ -95,7 +97,7 @@ OUTER(bf16, bf16, 128)
 OUTER(bf16, bf16, 256)
 
 #if HAS_WGMMA
-// The same for tiles of 128 × 256 without a shift or classes. A third warpgroup starts the copies, one in each thread.
+// The same for plain tiles of 128 × 256. A third warpgroup starts the copies, one in each thread.
 extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void supplied_outer(Outer<bf16> outer) {
     using Stages = Ring<bf16, 256>;
     using Rows = Tile<bf16, Stages::DEPTH>;

@@ -18,6 +18,7 @@ struct Outer<'a> {
     classes: Ptr<u32>,
     class_count: u32,
     backwards: u32,
+    is_beside: u32,
 }
 
 impl Argument for Outer<'_> {}
@@ -35,15 +36,19 @@ impl Engine {
 
     /// Overwrites `partials` with the parts of `output_gradientᵀ × input`, and of the sum of `output_gradient`'s rows.
     pub fn outer<'a>(&self, output_gradient: Matrix, input: impl Into<Input<'a>>, partials: Partials) -> Result<()> {
-        let input = input.into();
-        assert!(output_gradient.has_shape(input.rows(), partials.outputs()));
-        self.launch_outer(output_gradient, (Ptr::NULL, 0), input, partials)
+        self.launch_outer(output_gradient, (Ptr::NULL, 0), input.into(), partials, false)
     }
 
-    /// The same with the one-hot rows of `classes` on the left: an embedding's gradient.
+    /// The same while the previous kernel still runs, and any that this runs beside in turn. None of those may write
+    /// its operands or use its result. It pays behind a kernel that leaves most of the card idle.
+    pub fn outer_beside(&self, output_gradient: Matrix, input: Matrix, partials: Partials) -> Result<()> {
+        self.launch_outer(output_gradient, (Ptr::NULL, 0), input.into(), partials, true)
+    }
+
+    /// [`Self::outer_beside`] with the one-hot rows of `classes` on the left: an embedding's gradient.
     pub fn one_hot_outer(&self, classes: &GpuBuffer<u32>, input: Matrix, partials: Partials) -> Result<()> {
         assert_eq!(padded_rows(classes.len()), input.rows());
-        self.launch_outer(Matrix::ABSENT, (classes.ptr(), classes.len() as u32), input.into(), partials)
+        self.launch_outer(Matrix::ABSENT, (classes.ptr(), classes.len() as u32), input.into(), partials, true)
     }
 
     fn launch_outer(
@@ -52,10 +57,12 @@ impl Engine {
         (classes, class_count): (Ptr<u32>, u32),
         input: Input,
         partials: Partials,
+        is_beside: bool,
     ) -> Result<()> {
+        assert!(class_count > 0 || output_gradient.has_shape(input.rows(), partials.outputs()));
         assert_eq!(input.channels(), partials.inputs());
         let tiling = self.tiling(input.channels());
-        let is_supplied = tiling.0 == 256 && !output_gradient.is_absent() && !input.has_tap() && self.is_hopper()?;
+        let is_supplied = tiling.0 == 256 && !is_beside && !input.has_tap() && self.is_hopper()?;
         let (kernel, threads) = if is_supplied {
             (self.gpu.kernel(&MODULE, "supplied_outer")?, BLOCK_THREADS + 128)
         } else {
@@ -69,6 +76,7 @@ impl Engine {
             classes,
             class_count,
             backwards: self.next_direction(),
+            is_beside: is_beside.into(),
         };
         // SAFETY: both sides have the same rows and the partials' widths, and there is a layer of blocks for each part.
         unsafe { kernel.launch(Launch { threads, ..tiling.launch(&kernel, blocks) }, &[&outer]) }

@@ -14,13 +14,20 @@ DEVICE char *dynamic_shared_memory() {
 
 DEVICE uint32_t shared_address(const void *pointer) { return uint32_t(__cvta_generic_to_shared(pointer)); }
 
-// A kernel that is launched early calls this before it touches global memory. It also lets the next kernel start
-// early, which is safe because that one waits here in turn: so all kernels but the previous one are always complete.
+// The next kernel may start once all blocks have called this or ended.
+DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// A kernel that is launched early calls this before it touches what the previous one uses. Even one that runs beside
+// that calls it before it ends, so kernels end in their order, and this waits for all earlier ones.
 DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+    let_next_kernel_start();
 }
 
 // Starts a copy of 16 bytes to shared memory. Without `real`, zeros are written and `source` is not read.

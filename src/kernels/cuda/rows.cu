@@ -50,7 +50,7 @@ template <class T> DEVICE void add_rotated(Matrix<T> sum, Matrix<T> other, int r
         wait_for_previous_kernel(), export_rows(source, plain, rows, width);                                       \
     }                                                                                                              \
     extern "C" __global__ void embed_##SUFFIX(Matrix<T> out, Matrix<T> table, const uint32_t *classes, int rows) { \
-        wait_for_previous_kernel(), embed(out, table, classes, rows);                                              \
+        let_next_kernel_start(), embed(out, table, classes, rows), end_after_previous_kernel();                    \
     }                                                                                                              \
     extern "C" __global__ void add_rotated_##SUFFIX(Matrix<T> sum, Matrix<T> other, int rotation) {                \
         wait_for_previous_kernel(), add_rotated(sum, other, rotation);                                             \

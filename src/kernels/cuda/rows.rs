@@ -51,6 +51,7 @@ impl Engine {
     }
 
     /// `out = one-hot(classes) × table`. The table must have a row for every class.
+    /// It runs beside the previous kernel, as [`Self::outer_beside`] does.
     pub fn embed(&self, classes: &GpuBuffer<u32>, table: Matrix, out: Matrix) -> Result<()> {
         assert!(out.has_shape(padded_rows(classes.len()), table.channels()));
         let (first, rows) = (classes.ptr(), classes.len() as u32);

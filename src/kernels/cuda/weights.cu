@@ -31,7 +31,7 @@ struct Strip {
     uint32_t first_partial, first_index, eights, stride, parts;  // all but the last in eights
 };
 
-// Four lanes share the parts of each eight.
+// Four lanes share the parts of each eight. Without launch bounds ptxas would save registers by breaking up the batches.
 template <class T>
 DEVICE void gather_gradient(float *flat, const T *partials, const Indices *map, const Strip *strips) {
     wait_for_previous_kernel();
@@ -74,8 +74,8 @@ DEVICE void gather_gradient(float *flat, const T *partials, const Indices *map, 
                                                      unsigned bias_count) {                                     \
         pack_weights(flat, matrices, matrix_map, eights, biases, bias_map, bias_count);                         \
     }                                                                                                           \
-    extern "C" __global__ void gather_gradient_##SUFFIX(float *flat, const T *partials, const Indices *map,     \
-                                                        const Strip *strips) {                                  \
+    extern "C" __global__ __launch_bounds__(256, 4) void gather_gradient_##SUFFIX(                              \
+        float *flat, const T *partials, const Indices *map, const Strip *strips) {                              \
         gather_gradient(flat, partials, map, strips);                                                           \
     }
 FOR_EACH_PRECISION(WEIGHTS)

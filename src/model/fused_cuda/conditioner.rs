@@ -113,13 +113,14 @@ impl Conditioner {
     }
 
     /// `from_later` is the hidden layer's gradient from the stages after this one. The result adds this stage's to it,
-    /// for the stage before.
+    /// for the stage before. `meanwhile` may launch kernels beside the conditioner's, which keep few blocks busy.
     pub fn backward<'a>(
         &self,
         on: &Machine,
         work: &'a mut ConditionerWork,
         moments: &Moments,
         from_later: Option<PlainRows>,
+        meanwhile: impl FnOnce() -> Result<()>,
     ) -> Result<Matrix<'a>> {
         let (edges, hidden) = (work.time.edges(), work.hidden.view());
         let edges_gradient = work.edges_gradient.reshape(edges, self.projection.outputs)?;
@@ -127,7 +128,10 @@ impl Conditioner {
         let gradient = work.hidden_gradient.reshape(edges, self.width)?;
         let addend = from_later.map(|plain| on.engine.import(plain, gradient).map(|()| gradient)).transpose()?;
         let activation = if self.convolution.is_some() { Activation::TanhGradient(hidden) } else { Activation::None };
-        self.projection.backward(on, hidden, edges_gradient, Finish { bias: None, addend, activation }, gradient)?;
+        let finish = Finish { bias: None, addend, activation };
+        on.engine.product(edges_gradient, on.weights.matrix(self.projection.transposed), finish, gradient)?;
+        meanwhile()?;
+        on.engine.outer_beside(edges_gradient, hidden, on.weights.partials(self.projection.gradient))?;
         if let Some(convolution) = &self.convolution {
             on.engine.outer(gradient, work.windows.view(), on.weights.partials(convolution.gradient))?;
         }

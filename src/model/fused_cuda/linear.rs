@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::features::Features;
 use crate::kernels::cuda::{
     Activation, BiasSlot, Engine, Finish, GradientSlot, Matrix, MatrixSlot, Plan, Source, Weights,
 };
@@ -77,12 +78,19 @@ impl Linear {
 /// The table that stands for one-hot rows times `embed.weight`.
 pub struct Embedding {
     pub table: MatrixSlot,
-    pub gradient: GradientSlot,
+    gradient: GradientSlot,
 }
 
 impl Embedding {
     pub fn new(plan: &mut Plan, engine: &Engine, layout: &Layout) -> Self {
         let source = dense(layout, "embed");
-        Self { table: plan.matrix(&source), gradient: plan.gradient(&source, engine.outer_parts(&source)) }
+        // The conditioner's blocks need room beside these.
+        let parts = (engine.outer_parts(&source) * 9).div_ceil(10);
+        Self { table: plan.matrix(&source), gradient: plan.gradient(&source, parts) }
+    }
+
+    /// Writes the table's gradient, beside the previous kernel.
+    pub fn backward(&self, on: &Machine, features: &Features, output_gradient: Matrix) -> Result<()> {
+        on.engine.one_hot_outer(features.previous.gpu(), output_gradient, on.weights.partials(self.gradient))
     }
 }

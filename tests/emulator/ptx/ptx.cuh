@@ -13,6 +13,7 @@ DEVICE char *dynamic_shared_memory() { return emulator::shared_memory(); }
 
 DEVICE uint32_t shared_address(const void *pointer) { return static_cast<const char *>(pointer) - dynamic_shared_memory(); }
 
+DEVICE void let_next_kernel_start() {}
 DEVICE void wait_for_previous_kernel() {}
 
 DEVICE void copy_async(void *shared, const void *source, bool real = true) {

@@ -49,7 +49,7 @@ struct Supplier {
         for (int step = 0, index = first; index < layer.x.rows / 64; step++, index += stride) {
             Piece piece = piece_at(layer, index);
             int row = piece.row + shift + start;
-            const char *from = reinterpret_cast<const char *>(ZEROS);
+            const char *from = reinterpret_cast<const char *>(ZEROS + threadIdx.x % 16 * 64);
             if (is_edge) from = source + size_t(piece.frame.edge) * layer.edges.pitch * 4;
             else if (is_real && !(ends_with_item && row < piece.item_start())) {
                 unsigned at = wrapped(layer.x, row);

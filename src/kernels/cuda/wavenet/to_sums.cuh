@@ -21,7 +21,7 @@ struct Stage {
 
 // Starts copying `rows` rows of each plane, which lie in one block. Without a source they become zeros.
 template <int PLANES> DEVICE void copy_planes(Tile<bf16, 64> target, const bf16 *source, int rows, Signal done) {
-    const int pitch = source ? PLANE : 0;
+    const int pitch = source ? PLANE : 64 * 8;
     if (!source) source = reinterpret_cast<const bf16 *>(ZEROS);
 #pragma unroll
     for (int plane = 0; plane < PLANES; plane++)

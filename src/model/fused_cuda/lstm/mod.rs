@@ -137,10 +137,10 @@ impl Stage for Lstm {
         let first = self.input.reshape(rows, packed.channels())?;
         packing.unpack(engine, packed, first)?;
         if let Some((conditioner, embedding)) = &self.entrance {
-            engine.one_hot_outer(pass.features.previous.gpu(), first, on.weights.partials(embedding.gradient))?;
             self.moments.reshape(&lane.conditioning.time, self.hop, first.channels())?;
             engine.frame_moments(&lane.conditioning.time, first, &self.moments, 0)?;
-            conditioner.backward(on, &mut lane.conditioning, &self.moments, None)?;
+            let meanwhile = || embedding.backward(on, pass.features, first);
+            conditioner.backward(on, &mut lane.conditioning, &self.moments, None, meanwhile)?;
         } else if let Some(input_gradient) = input_gradient {
             hand_over(engine, first, input_gradient, rows, self.hidden)?;
         }

@@ -180,12 +180,10 @@ impl Stage for Wavenet {
         let incoming = Incoming { output: given.map(|given| given.x), skip_sum, skips_going_back };
         self.layers.backward(on, &kept, incoming, &mut self.scratch)?;
         let x_gradient = self.scratch.input_gradient(&self.layers);
-        if let Some(embedding) = &self.embedding {
-            engine.one_hot_outer(features.previous.gpu(), x_gradient, on.weights.partials(embedding.gradient))?;
-        }
+        let meanwhile = || self.embedding.iter().try_for_each(|embedding| embedding.backward(on, features, x_gradient));
         let from_later = given.map(|given| given.hidden);
         let hidden_gradient =
-            self.conditioner.backward(on, &mut lane.conditioning, &self.scratch.moments, from_later)?;
+            self.conditioner.backward(on, &mut lane.conditioning, &self.scratch.moments, from_later, meanwhile)?;
         if let Some(input_gradient) = input_gradient {
             Boundary::write(engine, [x_gradient, skip_sum, hidden_gradient], input_gradient, self.shape, features)?;
         }
