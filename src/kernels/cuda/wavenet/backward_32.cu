@@ -1,5 +1,6 @@
-// A layer of 32 channels going back. The block takes 128 rows at a time: each warpgroup has 64 of them for the gradient
-// of x, and half of each weight matrix for the sums over all 128. Two blocks share a multiprocessor.
+// A layer of 32 channels going back, on other cards than Hopper. The block takes 128 rows at a time: each warpgroup has
+// 64 of them for the gradient of x, and half of each weight matrix for the sums over all 128. Two blocks share a
+// multiprocessor.
 #include "wavenet/backward.cuh"
 
 constexpr int R = 32, THREADS = 2 * GROUP;

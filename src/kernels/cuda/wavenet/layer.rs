@@ -10,7 +10,7 @@ use crate::kernels::cuda::{Bias, Edges, Engine, Input, Matrix, Moments, Partials
 
 static FORWARD: Module = module!("wavenet/forward");
 static BACKWARD_32: Module = module!("wavenet/backward_32");
-static BACKWARD_64: Module = module!("wavenet/backward_64");
+static SUPPLIED: Module = module!("wavenet/backward_supplied");
 static BACKWARD_128: Module = module!("wavenet/backward_128");
 
 /// The rows that one warpgroup takes at a time. They must lie in one frame.
@@ -114,11 +114,14 @@ impl LayerKernels {
         };
         let forward = |groups| launch(processors, groups, (10 * width + 4 + groups * (128 + 16)) * width);
         let (forward, (module, name), backward, parts) = match width {
+            32 if is_hopper => {
+                (forward(6), (&SUPPLIED, "supplied_backward_32"), launch(processors, 6, 219_136), processors)
+            }
             32 if gpu.shared_memory_limit() >= 104_448 => {
                 (forward(6), (&BACKWARD_32, "layer_backward_32"), launch(2 * processors, 2, 104_448), 2 * processors)
             }
             64 if is_hopper => {
-                (forward(4), (&BACKWARD_64, "layer_backward_64"), launch(processors, 4, 229_376), processors)
+                (forward(4), (&SUPPLIED, "supplied_backward_64"), launch(processors, 4, 229_376), processors)
             }
             // Two blocks make each part, and the blocks that are left take the gradient on to x.
             128 if is_hopper => {
