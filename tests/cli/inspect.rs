@@ -1,11 +1,11 @@
-//! `melwave inspect`, and the pictures and events of a run.
+//! `melwave inspect`, and the pictures of a run.
 
 use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{in_checkout, melwave, number, python, with_tiny_model};
+use crate::support::{in_checkout, melwave, number, with_tiny_model};
 
 /// The JSON and the text about `path`, after checking that a picture is drawn.
 fn inspect(folder: impl AsRef<Path>, path: &str) -> (Value, String) {
@@ -98,40 +98,4 @@ fn mistakes_get_a_cause_and_a_remedy() {
     assert!(melwave(&folder).line("inspect models").fails(2).contains("such as models/voice"));
     assert!(melwave(&folder).line("inspect gone").fails(2).contains("gone does not exist"));
     assert!(melwave(&folder).line("inspect a.wav --plot a.wav").fails(2).contains("does not end in .png"));
-}
-
-#[test]
-#[ignore = "needs Python with TensorBoard"]
-fn tensorboard_loads_a_resumed_run() {
-    const READ: &str = "
-import json, sys
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-events = EventAccumulator(sys.argv[1]).Reload()
-tags = events.Tags()
-print(json.dumps({
-    'scalars': {tag: [(own.step, own.value) for own in events.Scalars(tag)] for tag in tags['scalars']},
-    'audio': [(own.sample_rate, own.encoded_audio_string[:4].decode()) for own in map(lambda tag: events.Audio(tag)[-1], tags['audio'])],
-    'images': [events.Images(tag)[-1].encoded_image_string[1:4].decode() for tag in tags['images']],
-}))";
-    let folder = with_tiny_model("--set train.log_every=1");
-    melwave(&folder).line("train wavs --out run --steps 4 --set train.log_every=1").args(crate::support::TINY).ok();
-    let logs = folder.path().join("run/tensorboard");
-    let events: Value = serde_json::from_str(&python("-c", [READ, logs.to_str().unwrap()])).unwrap();
-    has(&events, json!({ "audio": [[22050.0, "RIFF"], [22050.0, "RIFF"]], "images": ["PNG"] }));
-
-    let lines = fs::read_to_string(folder.path().join("run/metrics.jsonl")).unwrap();
-    let metrics: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    for (tag, key) in [
-        ("train/loss", "loss"),
-        ("train/learning_rate", "lr"),
-        ("train/grad_norm", "grad_norm"),
-        ("train/samples_per_second", "samples_per_second"),
-        ("valid/nll", "valid_nll"),
-    ] {
-        let point = |step: &Value, value: &Value| (step.as_u64(), number(value) as f32);
-        let logged = metrics.iter().filter_map(|metric| Some(point(&metric["step"], metric.get(key)?)));
-        let shown: Vec<_> =
-            events["scalars"][tag].as_array().unwrap().iter().map(|own| point(&own[0], &own[1])).collect();
-        assert!(shown.len() >= 2 && logged.eq(shown), "{tag}: {events}");
-    }
 }

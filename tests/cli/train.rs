@@ -165,6 +165,7 @@ fn tensorboard_reads_a_resumed_run_and_shows_each_step_once() {
         ("train/loss", "loss"),
         ("train/learning_rate", "lr"),
         ("train/grad_norm", "grad_norm"),
+        ("train/samples_per_second", "samples_per_second"),
         ("valid/nll", "valid_nll"),
     ] {
         assert_eq!(series(tag), logged(key));

@@ -78,9 +78,6 @@ template <int STAGES, int THREADS> struct ThreadFeed {
 // Many copies should not all read the same part of it: one slice of the L2 cache would have to serve them.
 __device__ const uint4 ZEROS[4 * PLANE * sizeof(float) / 16] = {};
 
-// A number for each thread of a warpgroup. A warp starts its copies one by one, so the low ones are dealt round.
-DEVICE int copy_turn() { return threadIdx.x % 32 * 4 + threadIdx.x % GROUP / 32; }
-
 // The same copies by the engine. Working out an address takes a while, so the warps take turns.
 template <int THREADS> struct BulkCopies : ThreadCopies<THREADS> {
     static constexpr unsigned WARPS = THREADS / 32;

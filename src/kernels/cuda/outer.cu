@@ -3,6 +3,7 @@
 
 #include "partials.cuh"
 #include "product.cuh"
+#include "supply.cuh"
 
 template <class T> struct Outer {
     Matrix<T> output_gradient;
@@ -97,7 +98,7 @@ OUTER(bf16, bf16, 128)
 OUTER(bf16, bf16, 256)
 
 #if HAS_WGMMA
-// The same for plain tiles of 128 × 256. A third warpgroup starts the copies, one in each thread.
+// The same for plain tiles of 128 × 256. A third warpgroup starts the copies, 16 planes in each of three warps.
 extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void supplied_outer(Outer<bf16> outer) {
     using Stages = Ring<bf16, 256>;
     using Rows = Tile<bf16, Stages::DEPTH>;
@@ -107,23 +108,25 @@ extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void supplied_outer(Outer<
     const int pieces = outer.input.matrix.rows / 64;
     Rows ones{Stages::right(STAGES)};
     if (threadIdx.x < 64) store_eight(ones.at(threadIdx.x, 0), Eight{{1, 1}});
-    filled.init(1), freed.init(8);
+    filled.init(3), freed.init(8);
     __syncthreads();
     wait_for_previous_kernel();
 
     if (group == 2) {
-        const int own = copy_turn(), is_left = own < 16;
-        const Matrix<bf16> matrix = is_left ? outer.output_gradient : outer.input.matrix;
-        const int plane = is_left ? first_output / 8 + own : first_plane + own - 16;
+        const int warp = own_warp();
+        if (warp == 3 || !is_elected()) return;
+        const Matrix<bf16> matrix = warp ? outer.input.matrix : outer.output_gradient;
+        const int first = warp ? first_plane + 16 * (warp - 1) : first_output / 8;
         for (int step = 0, index = blockIdx.z; index < pieces; step++, index += gridDim.z) {
-            const void *source = matrix.at((outer.backwards ? pieces - 1 - index : index) * 64, plane);
-            bf16 *target = is_left ? Rows{Stages::left(step % STAGES)}.at(0, own)
-                                   : Rows{Stages::right(step % STAGES)}.at(0, own - 16);
+            const bf16 *source = matrix.at((outer.backwards ? pieces - 1 - index : index) * 64, first);
+            const Rows target =
+                warp ? Rows{Stages::right(step % STAGES)}.from(0, 16 * (warp - 1)) : Rows{Stages::left(step % STAGES)};
             freed.wait(step - STAGES);
-            if (own == 0) filled.of(step).expect(48 * 1024);
-            if (own < 48)
-                copy_bulk(shared_address(target), plane < matrix.planes ? source : ZEROS, 1024, filled.of(step));
-            __syncwarp();
+            filled.of(step).expect(16 * 1024);
+#pragma unroll
+            for (int plane = 0; plane < 16; plane += 4)
+                copy_planes<4>(target.from(0, plane), first + plane < matrix.planes ? source + plane * PLANE : nullptr,
+                               64, filled.of(step));
         }
         return;
     }

@@ -2,6 +2,7 @@
 // it. A block keeps the weights of 256 outputs, and its three warpgroups take turns on the tensor cores, 64 rows each.
 #pragma once
 #include "product.cuh"
+#include "supply.cuh"
 #if HAS_WGMMA
 
 #define SHORT_PRODUCT_KERNEL extern "C" __global__ __launch_bounds__(3 * GROUP, 1) void
@@ -18,10 +19,11 @@ template <class Epilogue> DEVICE void run_short_product(const Product<bf16> &pro
     auto row_of = [&](int index) { return (product.backwards ? pieces - 1 - index : index) * 64; };
     auto load = [&](int index) {
         if (index >= pieces) return;
-        int plane = copy_turn();
-        if (plane == 0) filled.of(group).expect(input.planes * 1024);
-        if (plane < input.planes)
-            copy_bulk(shared_address(rows.at(0, plane)), input.at(row_of(index), plane), 1024, filled.of(group));
+        const int plane = 8 * own_warp();
+        if (plane < input.planes && is_elected()) {
+            copy_planes<8>(rows.from(0, plane), input.at(row_of(index), plane), 64, filled.of(group));
+            if (plane == 0) filled.of(group).expect(input.planes * 1024);
+        }
         __syncwarp();
     };
 

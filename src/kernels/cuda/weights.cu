@@ -31,7 +31,7 @@ struct Strip {
     uint32_t first_partial, first_index, eights, stride, parts;  // all but the last in eights
 };
 
-// Four lanes share the parts of each eight. Without launch bounds ptxas would save registers by breaking up the batches.
+// Four lanes share the parts of each eight. Without launch bounds, ptxas would break up the batches.
 template <class T>
 DEVICE void gather_gradient(float *flat, const T *partials, const Indices *map, const Strip *strips) {
     wait_for_previous_kernel();

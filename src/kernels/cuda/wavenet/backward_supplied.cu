@@ -1,9 +1,9 @@
 // A layer of 32 or 64 channels going back, on Hopper. A warp cannot run ahead of its products, so only warpgroups with
 // different jobs keep the tensor cores busy. Each piece passes from the supplier to one of the carriers, which take the
 // gradient through the gate, and from there to a warpgroup that sums the weights' gradients.
+#include "supply.cuh"
 #include "wavenet/backward.cuh"
 #if HAS_WGMMA
-#include "wavenet/supplier.cuh"
 
 // The ramps lie between `taps` and `z`, so that the products with those give the moments and the bias as well.
 // The first 64 channels of the sums' gradient take the place of `earlier`, which therefore has room for that many.
@@ -17,6 +17,43 @@ template <int R> struct Stage : PieceTiles<64> {
         now = memory.tile<64>(R), earlier = memory.tile<64>(64), edges = memory.take<float>(4 * R);
     }
 };
+
+// Each of four warps has its own operands.
+template <int R, class Ring>
+DEVICE void supply(const Layer &layer, const SplitGradient &from_next, char *ring, Ring &filled, Ring &freed) {
+    constexpr int PLANES = R / 8, ROW_BYTES = 64 * R * 2, EDGE_BYTES = 2 * R * 4;
+    auto for_each_piece = [&](int bytes, auto copy) {
+        Route route(layer, blockIdx.x, gridDim.x);
+        wait_for_previous_kernel();
+        for (int step = 0; route.goes_on(); step++, route.advance()) {
+            const Piece piece = route.piece();
+            freed.wait(step - Stage<R>::COUNT);
+            if (is_elected()) filled.of(step).expect(bytes), copy(piece, Stage<R>(ring, step), filled.of(step));
+            __syncwarp();
+        }
+    };
+    const int warp = own_warp();
+    if (warp == 0)
+        for_each_piece(ROW_BYTES, [&](Piece piece, Stage<R> stage, Signal done) {
+            copy_rows<PLANES>(stage.taps, layer.x, piece.row - layer.dilation, piece.item_start(), done);
+        });
+    else if (warp == 1)
+        for_each_piece(2 * ROW_BYTES, [&](Piece piece, Stage<R> stage, Signal done) {
+            copy_planes<PLANES>(stage.taps.from(0, PLANES), layer.x.at(piece.row), 64, done);
+            copy_planes<PLANES>(stage.z, layer.z.at(piece.row), 64, done);
+        });
+    else if (warp == 2)
+        for_each_piece(ROW_BYTES + 2 * EDGE_BYTES, [&](Piece piece, Stage<R> stage, Signal done) {
+            copy_planes<PLANES>(stage.now, from_next.now.planes ? from_next.now.at(piece.row) : nullptr, 64, done);
+            for (int edge = 0; edge < 2; edge++)
+                copy_bulk(shared_address(stage.edges + edge * 2 * R), layer.edges.row(piece.frame.edge + edge),
+                          EDGE_BYTES, done);
+        });
+    else
+        for_each_piece(ROW_BYTES, [&](Piece piece, Stage<R> stage, Signal done) {
+            copy_rows<PLANES>(stage.earlier, from_next.earlier, piece.row + from_next.rotation, 0, done);
+        });
+}
 
 template <int R, int CARRIERS, int CARRIER_REGISTERS, int SUM_REGISTERS>
 DEVICE void layer_backward(const Layer &layer, const SplitGradient &from_next, const SplitGradient &to_previous,
@@ -38,20 +75,12 @@ DEVICE void layer_backward(const Layer &layer, const SplitGradient &from_next, c
     load_weights<R / 8>(residual_weights, layer.residual_weights);
     commit_copies();
     for (int stage = 0; stage < STAGES; stage++) write_ramps(Stage<R>(ring, stage).ramps);
-    filled.init(1), gated.init(4), freed.init(4);
+    filled.init(4), gated.init(4), freed.init(4);
     __syncthreads();
 
     if (group == CARRIERS + 1) {
         keep_registers<24>();
-        Stage<R> first(ring, 0);
-        Supplier supplier;
-        supplier.taps(first.taps, layer, R / 8);
-        supplier.rows(first.z, layer.z, R / 8);
-        supplier.rows(first.now, from_next.now, R / 8);
-        supplier.rows(first.earlier, from_next.earlier, R / 8, from_next.rotation);
-        supplier.edges(first.edges, layer, 2 * R);
-        wait_for_previous_kernel();
-        supplier.run(layer, blockIdx.x, gridDim.x, first.BYTES, filled, freed);
+        supply<R>(layer, from_next, ring, filled, freed);
     } else if (group == CARRIERS) {
         take_registers<SUM_REGISTERS>();
         Sums<2 * R + 8> gate[SLICES];
@@ -82,14 +111,14 @@ DEVICE void layer_backward(const Layer &layer, const SplitGradient &from_next, c
         out.residual.store_bias(blockIdx.x, 0, residual.template part<8>(0));
     } else {
         take_registers<CARRIER_REGISTERS>();
+        Route route(layer, blockIdx.x + group * gridDim.x, CARRIERS * gridDim.x);
         wait_for_copies<0>();
         publish_tiles();
         named_barrier(1, CARRIERS * GROUP);
         wait_for_previous_kernel();
-        for (int step = group, index = blockIdx.x + group * gridDim.x; index < pieces;
-             step += CARRIERS, index += CARRIERS * gridDim.x) {
+        for (int step = group; route.goes_on(); step += CARRIERS, route.advance()) {
             Stage<R> stage(ring, step);
-            Piece piece = piece_at(layer, index);
+            Piece piece = route.piece();
             Sums<2 * R> sums;
             Sums<R> z_gradient;
             Packed<R> x_gradient;

@@ -1,5 +1,6 @@
 // Brings a warpgroup the earlier tap and both edges of one piece after another, each to the same place.
 #pragma once
+#include "supply.cuh"
 #include "wavenet/layer.cuh"
 
 #if HAS_WGMMA
@@ -17,19 +18,17 @@ template <int R, int GROUPS> struct EarlierTap {
     // A barrier among all threads must follow.
     DEVICE void init() { filled().init(1); }
 
-    // Cut in two at a multiple of 64, each part of a plane is all real or all zeros.
+    // Each warp takes a quarter of the planes.
     DEVICE void start(const Layer &layer, Piece piece) {
-        const int own = copy_turn(), cut = layer.dilation % 64u;
-        const int first = own < R / 8 ? cut : 0, row = piece.row - layer.dilation + first;
-        int bytes = (own < R / 8 ? 64 - cut : cut) * 16;
-        const void *source = layer.x.at(row, own % (R / 8));
-        void *target = x.at(first, own % (R / 8));
-        if (row < piece.item_start()) source = ZEROS;
-        if (own >= R / 4)
-            source = layer.edges.row(piece.frame.edge + own % 2), target = edges + own % 2 * 2 * R, bytes = 8 * R;
-        Signal done = filled().of(warpgroup());
-        if (own == 0) done.expect(64 * R * 2 + 4 * R * 4);
-        if (own < R / 4 + 2 && bytes) copy_bulk(shared_address(target), source, bytes, done);
+        auto uniform = [](int value) { return __shfl_sync(~0u, value, 0); };
+        const int warp = own_warp(), plane = warp * (R / 32);
+        const int item_start = uniform(piece.item_start()), edge = uniform(piece.frame.edge);
+        const Signal done = filled().of(warpgroup());
+        if (is_elected()) {
+            copy_rows<R / 32>(x.from(0, plane), layer.x, piece.row - layer.dilation, item_start, done, plane);
+            if (warp < 2) copy_bulk(shared_address(edges + warp * 2 * R), layer.edges.row(edge + warp), 8 * R, done);
+            if (warp == 3) done.expect(64 * R * 2 + 4 * R * 4);
+        }
         __syncwarp();
     }
 

@@ -16,8 +16,6 @@ struct Piece {
     int row, offset;
     Frame frame;
 
-    DEVICE Piece(const Layer &layer, int row)
-        : row(row), offset(row % layer.time.hop), frame(layer.time.frames[row / layer.time.hop]) {}
     DEVICE int item_start() const { return row - offset - frame.position; }
 };
 
@@ -27,7 +25,36 @@ DEVICE int row_at(const Layer &layer, int index) {
     return (layer.backwards ? max(last - index, 0) : min(index, last)) * 64;
 }
 
-DEVICE Piece piece_at(const Layer &layer, int index) { return Piece(layer, row_at(layer, index)); }
+DEVICE Piece piece_at(const Layer &layer, int index) {
+    const int row = row_at(layer, index);
+    return {row, int(row % layer.time.hop), layer.time.frames[row / layer.time.hop]};
+}
+
+// A warp's pieces, `stride` apart. Finding one takes a division and a trip to memory, so each lane finds one of the
+// next 32.
+struct Route {
+    const Layer &layer;
+    const int stride;
+    int index, lane = 0;
+    Piece ahead;
+
+    DEVICE Route(const Layer &layer, int first, int stride) : layer(layer), stride(stride), index(first) {
+        look_ahead();
+    }
+
+    DEVICE void look_ahead() { ahead = piece_at(layer, index + threadIdx.x % 32 * stride); }
+    DEVICE bool goes_on() const { return index < layer.x.rows / 64; }
+
+    DEVICE Piece piece() const {
+        auto own = [&](int value) { return __shfl_sync(~0u, value, lane); };
+        return {row_at(layer, index), own(ahead.offset), {own(ahead.frame.edge), own(ahead.frame.position)}};
+    }
+
+    DEVICE void advance() {
+        index += stride, lane = (lane + 1) % 32u;
+        if (lane == 0) look_ahead();
+    }
+};
 
 // Starts copying both edges of a piece, with the threads numbered `lane`.
 template <int R> DEVICE void copy_edges(float *target, const Layer &layer, Piece piece, int lane) {

@@ -2,6 +2,7 @@
 // gradients outgrow one block's registers, so two blocks take the same pieces, each for one side of z.
 #pragma once
 #include "ptx_relaxed.cuh"
+#include "supply.cuh"
 #include "wavenet/backward.cuh"
 #include "wavenet/handover.cuh"
 #include "wavenet/openings.cuh"
@@ -18,15 +19,6 @@ struct Stage {
         z = memory.tile<64>(SIDE);
     }
 };
-
-// Starts copying `rows` rows of each plane, which lie in one block. Without a source they become zeros.
-template <int PLANES> DEVICE void copy_planes(Tile<bf16, 64> target, const bf16 *source, int rows, Signal done) {
-    const int pitch = source ? PLANE : 64 * 8;
-    if (!source) source = reinterpret_cast<const bf16 *>(ZEROS);
-#pragma unroll
-    for (int plane = 0; plane < PLANES; plane++)
-        copy_bulk(shared_address(target.at(0, plane)), source + plane * pitch, rows * 16, done);
-}
 
 // Each piece passes from the suppliers to a warpgroup that carries the gradient through the gate, and from there to two
 // that sum the weights' gradients and to a thread that sends it on.
@@ -64,7 +56,7 @@ struct ToSums {
         filled.init(1), tapped.init(2), gated.init(4), freed.init(9);
         __syncthreads();
 
-        const int group = warpgroup(), warp = __shfl_sync(~0u, threadIdx.x / 32 % 4, 0);
+        const int group = warpgroup(), warp = own_warp();
         if (group == 3) {
             keep_registers<24>();
             wait_for_previous_kernel();
@@ -95,17 +87,13 @@ struct ToSums {
         });
     }
 
-    // Cut in two at a multiple of 64, each part is all real or all zeros.
     DEVICE void supply_tap(int delay, int plane) const {
         for_each_piece([&](int step, int index, Stage stage) {
             const Piece piece = piece_at(layer, index);
-            const int start = piece.item_start(), row = piece.row - delay, cut = delay % 64u;
             const Signal done = signals().tapped.of(step);
             signals().freed.wait(step - STAGES);
             done.expect(64 * R * 2);
-            if (cut) copy_planes<R / 8>(stage.taps.from(0, plane), row < start ? nullptr : layer.x.at(row), cut, done);
-            copy_planes<R / 8>(stage.taps.from(cut, plane), row + cut < start ? nullptr : layer.x.at(row + cut),
-                               64 - cut, done);
+            copy_rows<R / 8>(stage.taps.from(0, plane), layer.x, piece.row - delay, piece.item_start(), done);
         });
     }
 
