@@ -31,7 +31,8 @@ DEVICE bool is_elected() {
     return elected;
 }
 
-// Arrives once for the warp, at a signal that counts warps.
+// Arrives once for the warp, at a signal that counts warps. racecheck then credits only the elected lane, so a warp
+// that has itself read a stage arrives with every thread instead.
 DEVICE void arrive_as_warp(Signal signal) {
     __syncwarp();
     if (is_elected()) signal.arrive();

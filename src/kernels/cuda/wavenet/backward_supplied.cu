@@ -75,7 +75,7 @@ DEVICE void layer_backward(const Layer &layer, const SplitGradient &from_next, c
     load_weights<R / 8>(residual_weights, layer.residual_weights);
     commit_copies();
     for (int stage = 0; stage < STAGES; stage++) write_ramps(Stage<R>(ring, stage).ramps);
-    filled.init(4), gated.init(4), freed.init(4);
+    filled.init(4), gated.init(GROUP), freed.init(4);
     __syncthreads();
 
     if (group == CARRIERS + 1) {
@@ -131,7 +131,7 @@ DEVICE void layer_backward(const Layer &layer, const SplitGradient &from_next, c
                 through_gate(sums.template part<64>(8 * slice), z_gradient.template part<32>(4 * slice),
                              gradient.values + 16 * slice, slice_of(stage, step, slice), stage.z.from(0, 4 * slice));
             publish_tiles();
-            arrive_as_warp(gated.of(step));
+            gated.of(step).arrive();
             down_to_x(layer, piece, gradient, x_gradient, gate_weights, to_previous, from_next.rotation);
         }
     }

@@ -53,7 +53,7 @@ struct ToSums {
         commit_copies();
         for (int stage = 0; stage < STAGES; stage++) write_ramps(Stage(shared.next, stage).ramps);
         wait_for_copies<0>();
-        filled.init(1), tapped.init(2), gated.init(4), freed.init(9);
+        filled.init(1), tapped.init(2), gated.init(GROUP), freed.init(9);
         __syncthreads();
 
         const int group = warpgroup(), warp = own_warp();
@@ -137,7 +137,7 @@ struct ToSums {
             signals().freed.wait(step - 2);
             FOR_PAIRS(SIDE / 4) own_pair(sums_gradient(step), plane, half) = gradient.pair(plane, half);
             publish_tiles();
-            arrive_as_warp(signals().gated.of(step));
+            signals().gated.of(step).arrive();
             load(index + parts);
         });
     }
