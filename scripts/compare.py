@@ -71,7 +71,7 @@ def for_this_processor(case: Training) -> Training:
     """Without bf16 instructions PyTorch's bf16 forms are very slow, and its LSTM fails."""
     if "bf16" in Path("/proc/cpuinfo").read_text():
         return case
-    return replace(case, forms=list(dict.fromkeys(form.removesuffix(":bf16") for form in case.forms)))
+    return replace(case, forms=sorted({"eager", *(form.removesuffix(":bf16") for form in case.forms)}))
 
 
 def json_lines(*command: object) -> list[Result]:
