@@ -157,9 +157,10 @@ fn tensorboard_reads_a_resumed_run_and_shows_each_step_once() {
     let events: Value =
         serde_json::from_str(&python("tests/cli/read_events.py", [scene.path("run/tensorboard")])).unwrap();
     let series = |tag: &str| serde_json::from_value::<Vec<(u64, f32)>>(events[tag].clone()).expect(tag);
+    let lines = fs::read_to_string(scene.path("run/metrics.jsonl")).unwrap();
     let logged = |key: &str| -> Vec<(u64, f32)> {
-        let point = |metric: &Value| Some((metric["step"].as_u64()?, metric[key].as_f64()? as f32));
-        scene.metrics("run").iter().filter_map(point).collect()
+        let point = |metric: Value| Some((metric["step"].as_u64()?, metric[key].as_f64()? as f32));
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).filter_map(point).collect()
     };
     for (tag, key) in [
         ("train/loss", "loss"),
