@@ -1,4 +1,4 @@
-"""Print what TensorBoard's own reader finds in a folder of events, as JSON: each tag's steps and values."""
+"""Print as JSON what TensorBoard's own reader finds in a folder of events: steps, values and formats."""
 
 import io
 import json
@@ -20,4 +20,9 @@ for tag in tags["audio"]:
     found[tag] = [(event.step, samples_in(event.encoded_audio_string)) for event in events.Audio(tag)]
 for tag in tags["images"]:
     found[tag] = [(event.step, len(event.encoded_image_string)) for event in events.Images(tag)]
-print(json.dumps(found))
+sounds = [events.Audio(tag)[-1] for tag in tags["audio"]]
+formats = {
+    "audio": [(sound.sample_rate, sound.encoded_audio_string[:4].decode()) for sound in sounds],
+    "images": [events.Images(tag)[-1].encoded_image_string[1:4].decode() for tag in tags["images"]],
+}
+print(json.dumps({**found, "formats": formats}))

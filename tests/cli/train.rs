@@ -156,6 +156,8 @@ fn tensorboard_reads_a_resumed_run_and_shows_each_step_once() {
 
     let events: Value =
         serde_json::from_str(&python("tests/cli/read_events.py", [scene.path("run/tensorboard")])).unwrap();
+    let formats = serde_json::json!({ "audio": [[22050.0, "RIFF"], [22050.0, "RIFF"]], "images": ["PNG"] });
+    assert_eq!(events["formats"], formats);
     let series = |tag: &str| serde_json::from_value::<Vec<(u64, f32)>>(events[tag].clone()).expect(tag);
     let lines = fs::read_to_string(scene.path("run/metrics.jsonl")).unwrap();
     let logged = |key: &str| -> Vec<(u64, f32)> {
