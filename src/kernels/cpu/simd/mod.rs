@@ -10,6 +10,7 @@ mod x86;
 
 use std::f32::consts::LOG2_E;
 use std::ops::{Add, Div, Mul, Sub};
+use std::sync::LazyLock;
 
 use bytemuck::Pod;
 use half::bf16;
@@ -88,7 +89,8 @@ impl Isa {
     }
 
     pub fn best() -> Self {
-        Self::available().pop().unwrap_or(Self::Portable(Portable))
+        static BEST: LazyLock<Isa> = LazyLock::new(|| Isa::available().pop().unwrap_or(Isa::Portable(Portable)));
+        *BEST
     }
 
     /// Whether [`Simd::dot_pairs`] is one instruction.
