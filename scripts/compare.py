@@ -67,11 +67,15 @@ STREAMS = {
 SECTION_OF_KEY = {"bits": "audio", "hop": "mel", "mels": "mel"}
 
 
-def for_this_processor(case: Training) -> Training:
-    """Without bf16 instructions PyTorch's bf16 forms are very slow, and its LSTM fails."""
+def for_this_processor(cases: list[Training]) -> list[Training]:
+    """Without bf16 instructions PyTorch's bf16 forms are very slow and its LSTM fails. Each case runs once, in f32."""
     if "bf16" in Path("/proc/cpuinfo").read_text():
-        return case
-    return replace(case, forms=sorted({"eager", *(form.removesuffix(":bf16") for form in case.forms)}))
+        return cases
+    in_f32 = [
+        replace(case, precision="f32", forms=sorted({"eager", *(form.removesuffix(":bf16") for form in case.forms)}))
+        for case in cases
+    ]
+    return list({case.title(): case for case in in_f32}.values())
 
 
 def json_lines(*command: object) -> list[Result]:
@@ -192,7 +196,7 @@ def main() -> None:
     args = parser.parse_args()
     cases = (BUILT_IN[args.device] if "train" in args.only else []) + (OWN_SHAPES if "shapes" in args.only else [])
     if args.device == "cpu":
-        cases = [for_this_processor(case) for case in cases]
+        cases = for_this_processor(cases)
     if cases:
         try:
             print_table(compare_training(args, cases))
