@@ -37,6 +37,15 @@ impl Device {
         Ok(Self::Cpu(Arc::new(ThreadPoolBuilder::new().num_threads(threads).build()?)))
     }
 
+    /// The same hardware, for work that may overlap with this one's.
+    pub fn sibling(&self) -> Result<Self> {
+        Ok(match self {
+            Self::Cpu(_) => self.clone(),
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu) => Self::Gpu(cuda::Gpu::open(gpu.ordinal())?),
+        })
+    }
+
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         Ok(match self {
             Self::Cpu(_) => Buffer::Host(vec![T::zeroed(); len]),

@@ -58,7 +58,7 @@ impl Matrix {
             Some(MelLayout::FramesFirst) => Ok(self.values),
             Some(MelLayout::BandsFirst) => {
                 let mut frames = reserve(self.values.len())?;
-                frames.extend((0..self.values.len()).map(transposed));
+                (0..columns).for_each(|frame| frames.extend(self.values[frame..].iter().step_by(columns)));
                 Ok(frames)
             }
             None => Err(usage(

@@ -31,6 +31,11 @@ pub trait Speaker: Send {
     /// The most frames that [`Self::push`] waits for before it returns a frame's samples.
     fn lookahead(&self) -> usize;
 
+    /// How many such speakers, each with a thread and a stream of its own, it takes to keep the device busy.
+    fn side_by_side(&self) -> usize {
+        1
+    }
+
     /// Times the work that [`Self::speak`] repeats, on so many independent streams, for a few seconds at most.
     fn samples_per_second(&mut self, streams: usize) -> Result<f64>;
 }

@@ -9,9 +9,15 @@ use super::vocoder::Shared;
 use super::{Usage, Vocoder};
 #[cfg(feature = "cli")]
 use crate::data::{Span, scatter};
+#[cfg(feature = "cli")]
+use crate::device::on_each_device;
 use crate::error::failure;
 use crate::model::{Sink, Speaker};
 use crate::observer::{Observer, Progress, Task};
+
+/// With less to do, a further speaker on a device saves less time than it takes to open.
+#[cfg(feature = "cli")]
+const FRAMES_PER_SPEAKER: usize = 20_000;
 
 impl Vocoder {
     /// Deals whole clips to the devices by length. Each device makes a sink, which takes one clip after another.
@@ -31,10 +37,18 @@ impl Vocoder {
             |span| span.clip,
             observer,
             |worker, clips| {
-                let (mut speaker, mut sink) = (voice.speaker(worker, *sampling)?, sink());
-                let own: Vec<&[f32]> = clips.iter().map(|span| mels[span.clip]).collect();
-                let write = &mut |index: usize, samples: &[f32]| sink(clips[index].clip, samples);
-                self.deliver(&mut *speaker, &own, write, &*progress, worker.observer)
+                let first = voice.speaker(worker, *sampling)?;
+                let frames: usize = clips.iter().map(|span| span.frames).sum();
+                let count = first.side_by_side().min(clips.len()).min(frames.div_ceil(FRAMES_PER_SPEAKER));
+                let speakers = std::iter::once(Some(first)).chain(std::iter::repeat_with(|| None));
+                let jobs = speakers.zip(scatter(clips, count)).map(|job| (worker.id, job));
+                on_each_device(jobs, worker.observer, |(speaker, clips), observer| {
+                    let open = || voice.speaker(&mut worker.on(&worker.device.sibling()?, observer), *sampling);
+                    let (mut speaker, mut sink) = (speaker.map_or_else(open, Ok)?, sink());
+                    let own: Vec<&[f32]> = clips.iter().map(|span| mels[span.clip]).collect();
+                    let write = &mut |index: usize, samples: &[f32]| sink(clips[index].clip, samples);
+                    self.deliver(&mut *speaker, &own, write, &*progress, observer)
+                })
             },
         );
         Ok(shared?.1)

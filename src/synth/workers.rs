@@ -19,6 +19,7 @@ pub struct Workers {
 
 /// One device, on its own thread.
 pub struct Worker<'a> {
+    pub id: &'a str,
     pub device: &'a Device,
     pub compute: Compute,
     pub observer: &'a dyn Observer,
@@ -49,6 +50,10 @@ impl Worker<'_> {
         self.method = [opened.kernels, opened.precision.name()];
         opened.stage
     }
+
+    pub fn on<'b>(&'b self, device: &'b Device, observer: &'b dyn Observer) -> Worker<'b> {
+        Worker { device, observer, ..*self }
+    }
 }
 
 impl Workers {
@@ -76,7 +81,8 @@ impl Workers {
 
     fn worker<'a>(&'a self, device: usize, observer: &'a dyn Observer) -> Worker<'a> {
         let Self { devices, compute, fallback_warning, .. } = self;
-        Worker { device: &devices[device].1, compute: *compute, observer, fallback_warning, method: [""; 2] }
+        let (id, device) = &devices[device];
+        Worker { id, device, compute: *compute, observer, fallback_warning, method: [""; 2] }
     }
 
     /// Gives each device its list of pieces, in which `clip` knows those that belong together. With none it idles.

@@ -70,6 +70,10 @@ impl Gpu {
         })))
     }
 
+    pub fn ordinal(&self) -> usize {
+        self.0.stream.context().ordinal()
+    }
+
     pub fn multiprocessors(&self) -> usize {
         self.0.multiprocessors
     }
@@ -103,7 +107,7 @@ impl Gpu {
         if let Some(device) = self.0.candle.get() {
             return Ok(device.clone());
         }
-        let device = candle_core::Device::new_cuda_with_stream(self.0.stream.context().ordinal())?;
+        let device = candle_core::Device::new_cuda_with_stream(self.ordinal())?;
         Ok(self.0.candle.get_or_init(|| device).clone())
     }
 }

@@ -20,6 +20,8 @@ const CONTEXT: usize = 32;
 /// The most frames that a window gives, and that one call of the network computes on a CPU and on a GPU.
 const OWN_FRAMES: usize = 1024;
 const CALL_FRAMES: [usize; 2] = [1100, 8192];
+/// One clip is a chain of short kernels, which leaves most of a GPU idle.
+const SIDE_BY_SIDE: [usize; 2] = [1, 4];
 
 /// A stream speaks a frame once it has this many more, or to spare a call with up to `STREAM_BATCH` fewer.
 const LOOKAHEAD: usize = 24;
@@ -43,6 +45,7 @@ pub struct SpectralSpeaker {
     /// Of the phases of the first frame of the margin before a clip.
     key: u32,
     call_frames: usize,
+    side_by_side: usize,
     mel: Buffer<f32>,
     signal: Buffer<f32>,
     stream: Backlog,
@@ -74,12 +77,14 @@ impl SpectralSpeaker {
         device: &Device,
         seed: u64,
     ) -> Result<Self> {
+        let kind = usize::from(!matches!(device, Device::Cpu(_)));
         Ok(Self {
             network,
             recipe: recipe.clone(),
             treble,
             key: (seed as u32).wrapping_mul(1_000_003),
-            call_frames: CALL_FRAMES[usize::from(!matches!(device, Device::Cpu(_)))],
+            call_frames: CALL_FRAMES[kind],
+            side_by_side: SIDE_BY_SIDE[kind],
             mel: device.zeros(0)?,
             signal: device.zeros(0)?,
             stream: Backlog::default(),
@@ -206,6 +211,10 @@ impl Speaker for SpectralSpeaker {
 
     fn lookahead(&self) -> usize {
         LOOKAHEAD
+    }
+
+    fn side_by_side(&self) -> usize {
+        self.side_by_side
     }
 
     /// The median over calls of the network, each with as many of the clips as `speak` gives it, after one to warm up.
