@@ -91,6 +91,9 @@ impl Architecture {
     pub fn lacks(&self, key: &str) -> Option<&'static str> {
         match self {
             Self::Wavenet(_) | Self::Lstm(_) if key == "train.tones" => Some("only a spectral model trains on tones"),
+            Self::Wavenet(_) | Self::Lstm(_) if key == "train.recipes" => {
+                Some("only a spectral model reads other bands")
+            }
             Self::Wavenet(_) => (key == "train.carry_state").then_some("a WaveNet has no state to carry"),
             Self::Lstm(_) => None,
             Self::Spectral(_) => {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use super::{Config, Difference, TrainConfig, differences};
+use super::{Config, Difference, RECIPES, TrainConfig, differences, suggestion};
 pub(super) use crate::error::refusal;
 use crate::error::{usage, within};
 
@@ -48,6 +48,10 @@ impl TrainConfig {
         within("train.ema_decay", self.ema_decay, FRACTION)?;
         within("train.mel_blur", self.mel_blur, 0.0..=1.0)?;
         within("train.tones", self.tones, 0.0..=1.0)?;
+        within("the length of train.recipes", self.recipes.len(), 0..=64)?;
+        if let Some(name) = self.recipes.iter().find(|name| !RECIPES.contains(&name.as_str())) {
+            return Err(usage(format!("train.recipes has {name:?}, which is unknown"), suggestion(name, &RECIPES)));
+        }
         within("train.speed_percent", self.speed_percent, 0.0..=50.0)?;
         within("train.input_noise", self.input_noise, 0.0..=64.0)?;
         within("train.gain_offset_db", self.gain_offset_db, -60.0..=60.0)?;

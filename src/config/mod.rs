@@ -40,6 +40,16 @@ impl Config {
         if self.model.reads_mel_bands() { self.mel.mels } else { 0 }
     }
 
+    /// The run's own recipe, and then the same with the bands of each of `train.recipes`.
+    pub fn training_recipes(&self) -> Vec<MelConfig> {
+        let others = self.train.recipes.iter().filter_map(|name| MelConfig::named(name));
+        let with_bands = |MelConfig { rate, mels, fmin, fmax, scale, norm, .. }| {
+            // A ceiling and statistics fit only their own bands.
+            MelConfig { rate, mels, fmin, fmax, scale, norm, ceiling: 0.0, stats: Vec::new(), ..self.mel.clone() }
+        };
+        std::iter::once(self.mel.clone()).chain(others.map(with_bands)).collect()
+    }
+
     pub fn geometry(&self) -> Geometry {
         self.model.geometry(self.mel.signal(&self.audio))
     }

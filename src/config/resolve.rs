@@ -117,6 +117,7 @@ fn overlay<T: Serialize + DeserializeOwned>(mut typed: T, section: &str, layer: 
                 Value::Integer(_) => "a whole number, 0 or more and not too large".into(),
                 Value::Float(_) => "a number".into(),
                 Value::Boolean(_) => "true or false".into(),
+                Value::Array(_) if section == "train" => r#"a list of names, such as ["hifigan", "vocos"]"#.into(),
                 Value::Array(_) => "a file's name, or a list of means and a list of scales".into(),
                 _ => error.message().split_once("expected ").map_or("a word", |(_, choices)| choices).replace('`', ""),
             };

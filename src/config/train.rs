@@ -27,6 +27,8 @@ pub struct TrainConfig {
     pub mel_blur: f64,
     /// The share of items that are synthetic tones and glides.
     pub tones: f64,
+    /// Each step takes its mel bands from one of these recipes, at random. Without any, from the run's own.
+    pub recipes: Vec<String>,
     /// The standard deviation, in classes, of noise added to the model's input but not to its targets.
     pub input_noise: f64,
     pub carry_state: bool,
@@ -54,6 +56,7 @@ impl Default for TrainConfig {
             speed_percent: 0.0,
             mel_blur: 0.0,
             tones: 0.0,
+            recipes: Vec::new(),
             input_noise: 0.0,
             carry_state: false,
             log_every: 50,

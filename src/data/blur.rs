@@ -3,9 +3,7 @@
 //! A good TTS model keeps the harmonics and loses the random texture of fricatives, pauses and top bands. A weak one
 //! blurs everything. The vocoder is told neither the kind nor the strength.
 
-use crate::architecture::Geometry;
 use crate::config::MelConfig;
-use crate::features::{Analyzer, Batch, MelSource};
 use crate::random::Random;
 
 /// The widest Gaussians' deviations, in bands and in frames: over everything, and over texture alone.
@@ -14,37 +12,22 @@ const TEXTURE: [f32; 2] = [1.6, 2.2];
 /// Harmonics are resolved in this share of the bands.
 const RESOLVED: f32 = 0.3;
 
-pub struct Blur {
-    recipe: MelConfig,
-    analyzer: Analyzer,
+pub struct Blur<'a> {
+    pub recipe: &'a MelConfig,
     /// Of all items.
-    share: f32,
+    pub share: f64,
 }
 
-impl Blur {
-    pub fn new(recipe: &MelConfig, share: f64) -> Option<Self> {
-        (share > 0.0).then(|| Self { recipe: recipe.clone(), analyzer: Analyzer::new(recipe), share: share as f32 })
-    }
-
-    /// What happens to an item depends on its key alone. The mels are computed here, and not on the device.
-    pub fn apply(&self, batch: &mut Batch, geometry: Geometry) {
-        let mut columns = match &mut batch.mel {
-            MelSource::Stored(columns) => std::mem::take(columns),
-            MelSource::Audio { samples, starts, floors } => {
-                let mut columns = vec![0.0; starts.len() * self.recipe.mels];
-                self.analyzer.columns(samples, starts, floors, &mut columns);
-                columns
-            }
-        };
-        let mut rest = &mut columns[..];
-        for (item, &key) in batch.items.iter().zip(&batch.keys) {
-            let mel = rest.split_off_mut(..geometry.columns(item.frames) * self.recipe.mels).unwrap_or_default();
+impl Blur<'_> {
+    /// Each of `items` is a count of `columns` and a key. What happens to one depends on its key alone.
+    pub fn apply(&self, mut columns: &mut [f32], items: impl IntoIterator<Item = (usize, u32)>) {
+        for (count, key) in items {
+            let mel = columns.split_off_mut(..count * self.recipe.mels).unwrap_or_default();
             let mut random = Random::new("mel blur", &[key.into()]);
-            if random.unit() < self.share {
+            if random.unit() < self.share as f32 {
                 self.degrade(mel, &mut random);
             }
         }
-        batch.mel = MelSource::Stored(columns);
     }
 
     fn degrade(&self, mel: &mut [f32], random: &mut Random) {
@@ -98,7 +81,6 @@ fn gaussian(mel: &[f32], mels: usize, [in_bands, in_frames]: [f32; 2]) -> Vec<f3
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::features::Item;
 
     #[test]
     fn a_point_spreads_by_the_deviations_and_keeps_its_sum() {
@@ -114,13 +96,10 @@ mod tests {
     #[test]
     fn the_share_of_items_loses_texture_each_by_its_own_key() {
         let (recipe, mut random) = (MelConfig::default(), Random::new("texture", &[]));
-        let geometry = Geometry { samples: [0, 0], columns: [0, 0], is_padded: false };
         let mel: Vec<f32> = (0..12 * 80).map(|_| random.within(0.5) - 5.0).collect();
         let blurred = |keys: std::ops::Range<u32>| {
-            let (items, stored) = (vec![Item { slot: 0, frames: 12 }; keys.len()], mel.repeat(keys.len()));
-            let mut batch = Batch { items, keys: keys.collect(), wave: Vec::new(), mel: MelSource::Stored(stored) };
-            Blur::new(&recipe, 0.25).unwrap().apply(&mut batch, geometry);
-            let MelSource::Stored(columns) = batch.mel else { unreachable!() };
+            let mut columns = mel.repeat(keys.len());
+            Blur { recipe: &recipe, share: 0.25 }.apply(&mut columns, keys.map(|key| (12, key)));
             columns
         };
         let (all, roughness) =

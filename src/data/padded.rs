@@ -37,7 +37,7 @@ impl Corpus {
             None => MelSource::Audio { samples: wave.clone(), starts, floors },
         };
         let (items, keys) = spans.iter().map(|span| (span.item(), span.key)).unzip();
-        Ok(Batch { items, keys, wave, mel })
+        Ok(Batch { items, keys, wave, mel, recipe: 0 })
     }
 }
 

@@ -58,6 +58,14 @@ impl Sampler {
         slots.map(draw).collect()
     }
 
+    /// Which of `Config::training_recipes` all mels of `step` follow.
+    pub fn recipe(&self, step: u64) -> usize {
+        match self.config.recipes.len() {
+            0 => 0,
+            count => 1 + Random::new("recipe", &[self.config.seed, step]).below(count),
+        }
+    }
+
     /// The whole of a clip, altered as the config asks.
     fn altered(&self, step: u64, slot: usize, clip: usize) -> Span {
         let (config, frames) = (&self.config, &self.clips[clip]);

@@ -59,6 +59,9 @@ impl Corpus {
             let cause = format!("{key} changes the audio in a way that the mels of --mels cannot follow");
             return Err(usage(cause, format!("add --set {key}=0")));
         }
+        if self.given.is_some() && !config.recipes.is_empty() {
+            return Err(usage("train.recipes needs other mels than those of --mels", "add --set train.recipes=[]"));
+        }
         Ok(())
     }
 
@@ -80,7 +83,7 @@ impl Corpus {
             self.stored_columns(spans, geometry)?
         };
         let (items, keys) = spans.iter().map(|span| (span.item(), span.key)).unzip();
-        Ok(Batch { items, keys, wave, mel })
+        Ok(Batch { items, keys, wave, mel, recipe: 0 })
     }
 
     pub(super) fn wave_range(&self, span: &Span, geometry: Geometry) -> Range<isize> {

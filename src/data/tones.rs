@@ -51,7 +51,7 @@ mod tests {
         let waves = |keys: std::ops::Range<u32>| {
             let (items, wave) = (vec![Item { slot: 0, frames: 2 }; keys.len()], vec![0.0; 512 * keys.len()]);
             let mel = MelSource::Audio { samples: wave.clone(), starts: Vec::new(), floors: Vec::new() };
-            let mut batch = Batch { items, keys: keys.collect(), wave, mel };
+            let mut batch = Batch { items, keys: keys.collect(), wave, mel, recipe: 0 };
             add_tones(&mut batch, 0.25, 22_050);
             assert!(matches!(batch.mel, MelSource::Audio { samples, .. } if samples == batch.wave));
             batch.wave

@@ -49,6 +49,10 @@ impl Analyzer {
         Self { config: config.clone(), quick, exact, bands, weights, sensitivities }
     }
 
+    pub fn recipe(&self) -> &MelConfig {
+        &self.config
+    }
+
     /// Writes `[columns, mels]` as [`MelSource::Audio`](super::MelSource::Audio) describes.
     pub fn columns(&self, samples: &[f32], starts: &[u32], floors: &[f32], out: &mut [f32]) {
         self.columns_on(Isa::best(), samples, starts, floors, out);

@@ -1,5 +1,7 @@
 //! A list of items, as the host sends it to a device. Items lie end to end, each cut to the model's `Geometry`.
 
+use super::Analyzer;
+
 /// A run of whole frames from one clip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Item {
@@ -26,4 +28,19 @@ pub struct Batch {
     pub keys: Vec<u32>,
     pub wave: Vec<f32>,
     pub mel: MelSource,
+    /// Which of `Config::training_recipes` the mel follows. Any but the first is `Stored`.
+    pub recipe: usize,
+}
+
+impl Batch {
+    /// The finished columns, which are computed here if they are not yet, and so not on the device.
+    pub fn columns_on_host(&mut self, analyzer: &Analyzer) -> &mut [f32] {
+        if let MelSource::Audio { samples, starts, floors } = &self.mel {
+            let mut columns = vec![0.0; starts.len() * analyzer.recipe().mels];
+            analyzer.columns(samples, starts, floors, &mut columns);
+            self.mel = MelSource::Stored(columns);
+        }
+        let MelSource::Stored(columns) = &mut self.mel else { unreachable!("they were just stored") };
+        columns
+    }
 }

@@ -20,6 +20,7 @@ pub struct Features {
     /// As in the [`Batch`]. A model with no classes gets these in place of `previous` and `targets`.
     pub keys: Vec<u32>,
     pub wave: Buffer<f32>,
+    pub recipe: usize,
 }
 
 impl Features {
@@ -31,6 +32,7 @@ impl Features {
             mel: device.zeros(0)?,
             keys: Vec::new(),
             wave: device.zeros(0)?,
+            recipe: 0,
         })
     }
 }
@@ -69,6 +71,7 @@ impl Extractor {
             None => {
                 features.keys.clone_from(&batch.keys);
                 features.wave.assign(&batch.wave)?;
+                features.recipe = batch.recipe;
             }
         }
         match &batch.mel {

@@ -1,8 +1,9 @@
 //! The seam for compute: a contiguous group of layers on one device. The whole model is the one-stage case.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::Features;
+use crate::config::MelConfig;
 use crate::device::Buffer;
 use crate::random::Random;
 
@@ -42,6 +43,11 @@ impl Training {
 pub trait Stage: Send {
     /// Takes the weights for all passes until the next call, in whatever form the kernels want them.
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()>;
+
+    /// Lets later passes bring mels with other bands. `Features::recipe` counts these from 1.
+    fn add_recipe(&mut self, _recipe: &MelConfig) -> Result<()> {
+        bail!("this kind of model reads only its own mel bands")
+    }
 
     /// `input` is the previous stage's output; the first stage has none. `output` is resized and overwritten: by the
     /// last stage with each row's negative log-likelihood.

@@ -79,7 +79,7 @@ fn random_work(setup: &Setup, rank: usize) -> Work {
         let wave = (0..items.len() * samples).map(|_| random.within(0.9).powi(3)).collect();
         let mel = MelSource::Stored((0..items.len() * columns * mel.mels).map(|_| random.normal()).collect());
         let keys = items.iter().map(|_| random.bits() as u32).collect();
-        MicroBatch { batch: Batch { items, keys, wave, mel }, restarts: Vec::new() }
+        MicroBatch { batch: Batch { items, keys, wave, mel, recipe: 0 }, restarts: Vec::new() }
     };
     let samples = train.batch_size * train.segment_frames * mel.hop;
     Work { micro_batches: setup.plan.slots(rank).into_iter().map(micro_batch).collect(), samples }

@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 
 use super::Job;
 use super::plan::Plan;
-use crate::architecture::Geometry;
+use crate::config::Config;
 use crate::data::{Blur, Corpus, Sampler, Span, add_tones};
-use crate::features::Batch;
+use crate::features::{Analyzer, Batch};
 
 pub const STEPS_AHEAD: usize = 6;
 
@@ -36,11 +36,11 @@ impl Loader {
         let threads = if job.setup.group.ranks[rank].is_gpu() { STEPS_AHEAD } else { 1 };
         let start_thread = |turn: usize| {
             let mut sampler = Sampler::new(job.corpus, &job.setup.config.train).cut_to(job.setup.config.geometry());
-            let (config, corpus, plan) = (job.setup.config, job.corpus.clone(), job.setup.plan.clone());
-            let blur = Blur::new(&config.mel, config.train.mel_blur);
-            let reader = Reader { corpus, geometry: config.geometry(), tones: config.train.tones, blur, plan, rank };
+            let (config, corpus, plan) = (job.setup.config.clone(), job.corpus.clone(), job.setup.plan.clone());
+            let analyzers = config.training_recipes().iter().map(Analyzer::new).collect();
+            let reader = Reader { corpus, config, analyzers, plan, rank };
             let own_steps = steps.clone().skip(turn).step_by(threads);
-            let mut work = own_steps.map(move |step| reader.read(&sampler.draw(step)));
+            let mut work = own_steps.map(move |step| reader.read(&sampler.draw(step), sampler.recipe(step)));
             let (sender, receiver) = sync_channel(STEPS_AHEAD / threads);
             std::thread::spawn(move || work.try_for_each(|work| sender.send(work).ok()));
             Ok(receiver)
@@ -57,24 +57,28 @@ impl Loader {
 
 struct Reader {
     corpus: Corpus,
-    geometry: Geometry,
-    tones: f64,
-    blur: Option<Blur>,
+    config: Config,
+    /// One for each of the training recipes.
+    analyzers: Vec<Analyzer>,
     plan: Plan,
     rank: usize,
 }
 
 impl Reader {
-    fn read(&self, spans: &[Span]) -> Result<Work> {
-        let micro_batches = self.plan.share(self.rank, spans).into_iter().map(|spans| self.micro_batch(&spans));
-        let samples = spans.iter().map(|span| span.frames * self.corpus.recipe.hop).sum();
-        Ok(Work { micro_batches: micro_batches.collect::<Result<_>>()?, samples })
+    fn read(&self, spans: &[Span], recipe: usize) -> Result<Work> {
+        let shares = self.plan.share(self.rank, spans);
+        let micro_batches = shares.iter().map(|spans| self.micro_batch(spans, recipe)).collect::<Result<_>>()?;
+        Ok(Work { micro_batches, samples: spans.iter().map(|span| span.frames * self.corpus.recipe.hop).sum() })
     }
 
-    fn micro_batch(&self, spans: &[Span]) -> Result<MicroBatch> {
-        let mut batch = self.corpus.batch(spans, self.geometry)?;
-        add_tones(&mut batch, self.tones, self.corpus.recipe.rate);
-        self.blur.iter().for_each(|blur| blur.apply(&mut batch, self.geometry));
+    fn micro_batch(&self, spans: &[Span], recipe: usize) -> Result<MicroBatch> {
+        let (train, geometry, analyzer) = (&self.config.train, self.config.geometry(), &self.analyzers[recipe]);
+        let mut batch = Batch { recipe, ..self.corpus.batch(spans, geometry)? };
+        add_tones(&mut batch, train.tones, analyzer.recipe().rate);
+        if recipe > 0 || train.mel_blur > 0.0 {
+            let items = spans.iter().map(|span| (geometry.columns(span.frames), span.key));
+            Blur { recipe: analyzer.recipe(), share: train.mel_blur }.apply(batch.columns_on_host(analyzer), items);
+        }
         Ok(MicroBatch { batch, restarts: (0..spans.len()).filter(|&item| spans[item].starts_walk).collect() })
     }
 }

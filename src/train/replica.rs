@@ -62,6 +62,7 @@ impl<'a> Replica<'a> {
         let (whole, layout) = (Layout::whole(spec), Layout::part(spec, plan.layers(rank)));
         let extractor = Extractor::new(&device, spec)?;
         let mut opened = open_stage(spec, &layout, &device, &extractor, setup.kernels, setup.precision)?;
+        setup.config.training_recipes()[1..].iter().try_for_each(|recipe| opened.stage.add_recipe(recipe))?;
         let mut fallbacks = collective.endpoint.share(&opened.fallback)?;
         fallbacks.dedup();
         fallbacks

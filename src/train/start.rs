@@ -93,14 +93,23 @@ impl Start {
             None => Config::resolve(&layers)?,
         };
         if whole.mels.is_some() && self.saved.is_none() {
-            let TrainConfig { speed_percent, mel_blur, tones, .. } = &mut config.train;
+            let turns_off = |key: &str, is_on: bool| {
+                let does = is_on && !whole.overrides.iter().any(|layer| layer.keys.contains_key(key));
+                if does {
+                    observer.note(&format!("{key} is off in this run, since the mels of --mels are taken as they are"));
+                }
+                does
+            };
+            let TrainConfig { speed_percent, mel_blur, tones, recipes, .. } = &mut config.train;
             for (key, value) in
                 [("train.speed_percent", speed_percent), ("train.mel_blur", mel_blur), ("train.tones", tones)]
             {
-                if *value != 0.0 && !whole.overrides.iter().any(|layer| layer.keys.contains_key(key)) {
-                    observer.note(&format!("{key} is 0 in this run, since the mels of --mels are taken as they are"));
+                if turns_off(key, *value != 0.0) {
                     *value = 0.0;
                 }
+            }
+            if turns_off("train.recipes", !recipes.is_empty()) {
+                recipes.clear();
             }
         }
         match &self.saved {

@@ -132,8 +132,13 @@ mod tests {
             }
             let items: Vec<Item> = frames.iter().enumerate().map(|(slot, &frames)| Item { slot, frames }).collect();
             let stored = vec![0.5; items.iter().map(Item::columns).sum()];
-            let batch =
-                Batch { items, keys: (0..frames.len() as u32).collect(), wave, mel: MelSource::Stored(stored.clone()) };
+            let batch = Batch {
+                items,
+                keys: (0..frames.len() as u32).collect(),
+                wave,
+                mel: MelSource::Stored(stored.clone()),
+                recipe: 0,
+            };
             for device in test_devices() {
                 let mut extractor = Extractor::new(&device, &spec).unwrap();
                 let mut features = Features::empty(&device).unwrap();

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::transform::Transform;
 use crate::device::Buffer;
 
 /// Equally long runs of mel frames. Each is computed as if nothing lay beyond its ends.
@@ -13,6 +14,8 @@ pub struct Pieces<'a> {
     pub keys: &'a [u32],
     /// In each item, margins included. At least 1, and enough for the loss wherever that is computed.
     pub frames: usize,
+    /// 0 for the plan's own, and then those of [`Network::add_recipe`].
+    pub recipe: usize,
 }
 
 /// One micro-batch on its way through a group of stages.
@@ -35,6 +38,9 @@ pub struct MicroBatch<'a> {
 pub trait Network: Send {
     /// Takes the weights, laid out as the plan says, for all calls until the next one.
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()>;
+
+    /// Keeps the tables of a recipe that differs from the plan's only in its bands.
+    fn add_recipe(&mut self, transform: Transform) -> Result<()>;
 
     /// `input` is the previous group's output; the first group has none. `output` is resized and overwritten: by the
     /// last group with `[items]`, each item's loss times the count of its `Loss::scored` samples.

@@ -114,7 +114,7 @@ impl SpectralSpeaker {
             keys.push(self.key.wrapping_add((own.start + MARGIN - around[0]) as u32));
         }
         self.mel.assign(&columns)?;
-        self.network.speak(Pieces { mel: &self.mel, keys: &keys, frames }, &mut self.signal)?;
+        self.network.speak(Pieces { mel: &self.mel, keys: &keys, frames, recipe: 0 }, &mut self.signal)?;
         self.signal.read_later(0..self.signal.len())
     }
 

@@ -3,20 +3,27 @@
 use anyhow::Result;
 
 use super::network::{MicroBatch, Network, Pieces};
+use super::transform::Transform;
 use crate::architecture::spectral::MARGIN;
+use crate::config::MelConfig;
 use crate::device::Buffer;
 use crate::model::{Pass, Stage};
 
 pub struct SpectralStage(pub Box<dyn Network>);
 
 fn micro_batch(Pass { features, lane, training }: Pass) -> MicroBatch {
-    let pieces = Pieces { mel: &features.mel, keys: &features.keys, frames: features.items[0].frames + 2 * MARGIN };
+    let frames = features.items[0].frames + 2 * MARGIN;
+    let pieces = Pieces { mel: &features.mel, keys: &features.keys, frames, recipe: features.recipe };
     MicroBatch { pieces, real: &features.wave, lane, loss_scale: training.map(|training| training.loss_scale) }
 }
 
 impl Stage for SpectralStage {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
         self.0.load_weights(weights)
+    }
+
+    fn add_recipe(&mut self, recipe: &MelConfig) -> Result<()> {
+        self.0.add_recipe(Transform::new(recipe))
     }
 
     fn forward(

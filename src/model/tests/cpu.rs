@@ -138,6 +138,7 @@ fn excerpt(spec: &Spec, all: &Features, item: usize, frames: std::ops::Range<usi
         mel: Buffer::Host(mel),
         keys: Vec::new(),
         wave: Buffer::Host(Vec::new()),
+        recipe: 0,
     }
 }
 

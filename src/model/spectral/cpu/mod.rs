@@ -31,6 +31,7 @@ use self::stages::{Input, Stages, Tape, Workspace};
 use self::tiling::{Scratch, Tables, Threads, Tiling};
 use super::network::{MicroBatch, Network, Pieces};
 use super::plan::{PER_BIN, Plan};
+use super::transform::Transform;
 use crate::device::Buffer;
 use crate::kernels::Precision;
 use crate::kernels::cpu::Isa;
@@ -38,11 +39,12 @@ use crate::kernels::cpu::channel_major::{Matmul, Operands, TOKENS};
 
 struct Fused {
     pool: Arc<ThreadPool>,
-    tables: Tables,
+    plan: Plan,
+    /// One for each recipe.
+    tables: Vec<Tables>,
     stages: Stages,
     /// Only in the last group.
     objective: Option<Objective>,
-    weight_count: usize,
     /// The first is for passes that no backward follows, and then comes one for each lane.
     tapes: Vec<Tape>,
     workspace: Workspace,
@@ -56,17 +58,17 @@ pub fn open(plan: &Plan, pool: Arc<ThreadPool>, isa: Isa, precision: Precision) 
     Box::new(Fused {
         stages: Stages::new(plan, &tables),
         objective: plan.layout.is_last.then(|| Objective::new(isa, &plan.loss)),
-        weight_count: plan.weights,
+        plan: plan.clone(),
         tapes: vec![Tape::default()],
         workspace: Workspace::default(),
         scratch: (0..pool.current_num_threads()).map(scratch).collect(),
         pool,
-        tables,
+        tables: vec![tables],
     })
 }
 
-fn tiling<'a>(tables: &'a Tables, pieces: Pieces) -> Tiling<'a> {
-    Tiling { tables, items: pieces.keys.len(), frames: pieces.frames }
+fn tiling<'a>(tables: &'a [Tables], pieces: Pieces) -> Tiling<'a> {
+    Tiling { tables: &tables[pieces.recipe], items: pieces.keys.len(), frames: pieces.frames }
 }
 
 /// Writes the buffer that passes between two groups, or its gradient.
@@ -83,7 +85,12 @@ fn boundary_len(tiling: Tiling) -> usize {
 impl Network for Fused {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
         let weights = weights.host();
-        Threads::run(&self.pool, &mut self.scratch, |threads| self.stages.load(threads, &self.tables, weights));
+        Threads::run(&self.pool, &mut self.scratch, |threads| self.stages.load(threads, &self.tables[0], weights));
+        Ok(())
+    }
+
+    fn add_recipe(&mut self, transform: Transform) -> Result<()> {
+        self.tables.push(Tables::new(&Plan { transform, ..self.plan.clone() }, self.tables[0].operands));
         Ok(())
     }
 
@@ -147,10 +154,11 @@ impl Network for Fused {
     }
 
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
-        let (tables, tiling) = (&self.tables, Tiling { tables: &self.tables, items, frames });
+        let (tables, tiling) = (&self.tables[0], Tiling { tables: &self.tables[0], items, frames });
+        let mels = self.tables.iter().map(|tables| tables.transform.mel_bands.len()).fold(0, usize::max);
         let (tiles, hidden, samples) = (tiling.tile_count(), tiling.hidden_len(), tiling.samples());
         let (per_bin, signal) = (tiles * tables.tile_len(1), tiles * tables.analysis.span());
-        let conditioning = tiles * tables.transform.mel_bands.len() * tables.lanes + per_bin;
+        let conditioning = tiles * mels * tables.lanes + per_bin;
         let forward = conditioning + 2 * hidden + 4 * per_bin + 2 * signal;
         let tape = conditioning + (self.stages.steps() + 1) * hidden + self.stages.len() * 4 * per_bin + signal;
         let units = tiles * tables.groups.len();
@@ -161,7 +169,7 @@ impl Network for Fused {
         let objective = usize::from(self.objective.is_some()) * 10 * items * padded;
         // The pulses of one item, and the matmuls' operands and the spectra of one tile.
         let scratch = 11 * samples + 16 * (tables.width + 128) * TOKENS + 24 * tables.tile_len(1);
-        let constant = 4 * self.weight_count + hidden / tiles + 16 * tables.tile_len(1);
+        let constant = 4 * self.plan.weights + hidden / tiles + 16 * self.tables.len() * tables.tile_len(1);
         let training = if lanes > 0 { lanes * tape + backward } else { 0 };
         // The caller's buffers between groups: one for each lane, and one for the gradient.
         let neighbours = usize::from(!self.stages.is_first()) + usize::from(self.objective.is_none());

@@ -9,7 +9,7 @@ use crate::kernels::Precision::{self, Bf16, F32};
 use crate::kernels::cpu::Isa;
 use crate::model::spectral::network::Network;
 use crate::model::spectral::plan::Plan;
-use crate::model::spectral::testing::{Check, Example, Group, recipe, weights};
+use crate::model::spectral::testing::{Check, Example, Group, check_added_recipe, recipe, reference, weights};
 use crate::random::Random;
 
 fn open(isa: Isa, threads: usize, precision: Precision) -> impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {
@@ -82,4 +82,10 @@ fn the_count_of_threads_changes_no_bit() -> Result<()> {
         assert!(run(threads)? == alone, "{threads} threads");
     }
     Ok(())
+}
+
+#[test]
+fn an_added_recipe_computes_as_the_plans_own() -> Result<()> {
+    check_added_recipe(&Device::cpu(1)?, reference)?;
+    check_added_recipe(&Device::cpu(1)?, open(Isa::best(), 2, F32))
 }

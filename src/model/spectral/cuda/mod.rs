@@ -14,6 +14,7 @@ use self::weights::Weights;
 use self::workspace::{Buffers, Saved, Scratch, Sizes};
 use super::network::{MicroBatch, Network, Pieces};
 use super::plan::{BANDS, Plan};
+use super::transform::Transform;
 use crate::device::Buffer;
 use crate::device::cuda::{Gpu, GpuBuffer};
 use crate::kernels::Precision;
@@ -26,7 +27,8 @@ pub fn open(plan: &Plan, gpu: &Gpu, precision: Precision) -> Result<Option<Box<d
     }
     let (on, shape) = (Launcher { gpu: gpu.clone(), precision }, tables::token_shape(plan));
     let stages = Stages {
-        stft: tables::stft(plan, &shape, &on)?,
+        stfts: vec![tables::stft(plan, &plan.transform, &shape, &on)?],
+        most_mels: plan.transform.mel_bands.len(),
         weights: Weights::new(plan, &shape, &on)?,
         keys: gpu.zeros(0)?,
         lanes: Vec::new(),
@@ -47,7 +49,9 @@ struct Stages {
     plan: Plan,
     shape: TokenShape,
     on: Launcher,
-    stft: Stft,
+    /// One for each recipe.
+    stfts: Vec<Stft>,
+    most_mels: usize,
     weights: Weights,
     keys: GpuBuffer<u32>,
     lanes: Vec<Buffers<Saved>>,
@@ -56,7 +60,7 @@ struct Stages {
 
 impl Stages {
     fn sizes(&self, extent: [usize; 2], trains: bool) -> Sizes {
-        Sizes::new(&self.plan, &self.shape, self.on.precision, extent, trains)
+        Sizes::new(&self.plan, (&self.shape, self.most_mels), self.on.precision, extent, trains)
     }
 
     /// Sizes the buffers. A lane's contents stay as long as its sizes do.
@@ -68,8 +72,8 @@ impl Stages {
     }
 
     fn pass(&self, pieces: Pieces, lane: usize, trains: bool) -> Pass<'_> {
-        let Self { plan, shape, on, stft, weights, scratch, .. } = self;
-        let saved = &self.lanes[lane];
+        let Self { plan, shape, on, weights, scratch, .. } = self;
+        let (stft, saved) = (&self.stfts[pieces.recipe], &self.lanes[lane]);
         let frames = saved.frames(extent(pieces));
         let tokens = Tokens { on, shape, frames: frames.count(), per_item: pieces.frames };
         Pass { plan, stft, weights, saved, scratch, frames, tokens, trains }
@@ -93,6 +97,13 @@ fn view(buffer: &Buffer<f32>) -> View<'_> {
 impl Network for CudaNetwork {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
         self.stages.weights.load(&self.stages.plan, view(weights))
+    }
+
+    fn add_recipe(&mut self, transform: Transform) -> Result<()> {
+        let Stages { plan, shape, on, stfts, most_mels, .. } = &mut self.stages;
+        stfts.push(tables::stft(plan, &transform, shape, on)?);
+        *most_mels = transform.mel_bands.len().max(*most_mels);
+        Ok(())
     }
 
     fn forward(&mut self, batch: MicroBatch, input: Option<&Buffer<f32>>, output: &mut Buffer<f32>) -> Result<()> {
@@ -143,12 +154,12 @@ impl Network for CudaNetwork {
     }
 
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
-        let (Stages { plan, weights, .. }, trains) = (&self.stages, lanes > 0);
+        let (Stages { plan, weights, stfts, most_mels, .. }, trains) = (&self.stages, lanes > 0);
         let Sizes { saved, scratch } = self.stages.sizes([items, frames], trains);
         let saved: usize = saved.iter().map(|(_, bytes)| bytes).sum();
         let scratch: usize = scratch.iter().map(|(_, bytes)| bytes).sum();
         let loss = if plan.layout.is_last { self.objective.bytes(items, frames * plan.transform.hop) } else { 0 };
-        let tables = 4 * plan.transform.n_fft * 48 + 128 * plan.transform.mel_bands.len();
+        let tables = stfts.len() * (4 * plan.transform.n_fft * 48 + 128 * most_mels);
         // The caller's buffers between groups count too, and their gradients.
         let boundaries =
             (usize::from(!plan.layout.is_first) + usize::from(!plan.layout.is_last)) * (1 + usize::from(trains));

@@ -6,6 +6,7 @@ use crate::device::cuda::Gpu;
 use crate::kernels::cuda::spectral::{BinRow, Launcher, LossTerm, Objective, RecipeTables, Slice, Stft, TokenShape};
 use crate::model::spectral::loss::{PULSE_HOPS, PULSE_SIZE, PULSE_WEIGHT, unit_window};
 use crate::model::spectral::plan::{PER_BIN, Plan};
+use crate::model::spectral::transform::Transform;
 
 /// The octave of each slice of eight bands.
 pub fn slice_octaves(plan: &Plan) -> [usize; 5] {
@@ -22,8 +23,7 @@ pub fn token_shape(plan: &Plan) -> TokenShape {
     TokenShape { width: plan.width, slices }
 }
 
-pub fn stft(plan: &Plan, shape: &TokenShape, on: &Launcher) -> Result<Stft> {
-    let transform = &plan.transform;
+pub fn stft(plan: &Plan, transform: &Transform, shape: &TokenShape, on: &Launcher) -> Result<Stft> {
     let of_slice = |(slice, octave): (Slice, usize)| {
         let bins = plan.octaves[octave].bins;
         (0..8 * bins).map(move |bin| (slice.first_column + bin / bins * slice.width + bin % bins * PER_BIN) as u32)

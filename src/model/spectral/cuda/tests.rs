@@ -8,7 +8,7 @@ use crate::device::cuda::Gpu;
 use crate::kernels::Precision::{self, Bf16, F32};
 use crate::model::spectral::network::Network;
 use crate::model::spectral::plan::Plan;
-use crate::model::spectral::testing::{Check, Example, Group, recipe, weights};
+use crate::model::spectral::testing::{Check, Example, Group, check_added_recipe, recipe, weights};
 
 fn open(precision: Precision) -> impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {
     move |plan, device| {
@@ -96,4 +96,9 @@ fn a_step_takes_no_more_memory_than_announced() -> Result<()> {
     let held = device.peak_bytes() - given;
     assert!(held <= announced && announced < held + held / 4, "{held} bytes were held, and {announced} announced");
     Ok(())
+}
+
+#[test]
+fn a_step_on_an_added_recipe_is_that_on_the_plans_own() -> Result<()> {
+    check_added_recipe(&Device::Gpu(Gpu::open(0)?), open(Bf16))
 }

@@ -54,14 +54,14 @@ impl Sizes {
     /// Without a backward pass, all stages and blocks work in the memory of the first.
     pub fn new(
         plan: &Plan,
-        shape: &TokenShape,
+        (shape, mels): (&TokenShape, usize),
         precision: Precision,
         [items, frames]: [usize; 2],
         trains: bool,
     ) -> Self {
         use {Saved::*, Scratch::*};
         let (count, value) = (items * frames, precision.bytes());
-        let (mel, framed) = (4 * count * plan.transform.mel_bands.len(), 4 * count * plan.transform.n_fft);
+        let (mel, framed) = (4 * count * mels, 4 * count * plan.transform.n_fft);
         let (tokens, columns) = (value * count * BANDS * shape.padded(), value * count * shape.columns());
         let mlp = value * count * BANDS * shape.mlp_scratch(precision, trains);
         let (stages, blocks) = if trains { (plan.stages.len(), plan.stages[0].blocks.len()) } else { (1, 0) };

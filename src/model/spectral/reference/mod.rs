@@ -20,13 +20,15 @@ use self::spectra::Spectra;
 use self::stage::{Stage, State};
 use super::network::{MicroBatch, Network, Pieces};
 use super::plan::{BANDS, Plan};
+use super::transform::Transform;
 use crate::device::{Buffer, Device};
 use crate::kernels::flat;
 
 pub struct Reference {
     plan: Plan,
     device: Device,
-    spectra: Spectra,
+    /// One for each recipe.
+    spectra: Vec<Spectra>,
     /// Made when first needed, as speaking does without its large matrices.
     objective: Option<Objective>,
     weights: Tensor,
@@ -44,7 +46,7 @@ struct Recording {
 impl Reference {
     pub fn new(plan: &Plan, device: &Device) -> Result<Self> {
         let weights = device.zeros::<f32>(plan.weights)?.to_tensor()?;
-        let spectra = Spectra::new(&plan.transform, weights.device())?;
+        let spectra = vec![Spectra::new(&plan.transform, weights.device())?];
         Ok(Self {
             plan: plan.clone(),
             device: device.clone(),
@@ -60,18 +62,19 @@ impl Reference {
         Ok(self.weights.narrow(0, range.start, range.len())?)
     }
 
-    fn stage<'a>(&'a self, index: usize, weights: &'a Tensor) -> Stage<'a> {
-        Stage { plan: &self.plan, spectra: &self.spectra, offsets: &self.plan.stages[index], weights }
+    fn stage<'a>(&'a self, index: usize, pieces: Pieces, weights: &'a Tensor) -> Stage<'a> {
+        Stage { plan: &self.plan, spectra: &self.spectra[pieces.recipe], offsets: &self.plan.stages[index], weights }
     }
 
     fn record(&self, pieces: Pieces, input: Option<&Buffer<f32>>, keeps_inputs: bool) -> Result<Recording> {
         let (items, frames, width) = (pieces.keys.len(), pieces.frames, self.plan.width);
-        let mel = self.spectra.linear(&pieces.mel.to_tensor()?.reshape((items, frames, ()))?)?;
-        let envelope = self.spectra.envelope(&mel)?;
+        let spectra = &self.spectra[pieces.recipe];
+        let mel = spectra.linear(&pieces.mel.to_tensor()?.reshape((items, frames, ()))?)?;
+        let envelope = spectra.envelope(&mel)?;
         let mut output = match self.plan.band {
             Some(band) => {
                 let tokens = self.weights.narrow(0, band, BANDS * width)?.reshape((BANDS, width))?;
-                let signal = self.spectra.griffin_lim(&mel, &envelope, pieces.keys, self.plan.rounds)?;
+                let signal = spectra.griffin_lim(&mel, &envelope, pieces.keys, self.plan.rounds)?;
                 [tokens.broadcast_left((items, frames))?, signal]
             }
             None => self.unpack(pieces, input.context("a later group of stages without its input")?)?,
@@ -79,7 +82,7 @@ impl Reference {
         let mut inputs = Vec::new();
         for index in 0..self.plan.stages.len() {
             inputs.extend(keeps_inputs.then(|| output.clone()));
-            output = self.stage(index, &self.stage_weights(index)?).forward(&output, &mel, &envelope)?;
+            output = self.stage(index, pieces, &self.stage_weights(index)?).forward(&output, &mel, &envelope)?;
         }
         Ok(Recording { mel, envelope, inputs, output })
     }
@@ -122,6 +125,11 @@ impl Network for Reference {
         Ok(())
     }
 
+    fn add_recipe(&mut self, transform: Transform) -> Result<()> {
+        self.spectra.push(Spectra::new(&transform, self.weights.device())?);
+        Ok(())
+    }
+
     fn forward(&mut self, batch: MicroBatch, input: Option<&Buffer<f32>>, output: &mut Buffer<f32>) -> Result<()> {
         let recording = self.record(batch.pieces, input, batch.loss_scale.is_some())?;
         *output = if self.plan.layout.is_last {
@@ -159,7 +167,8 @@ impl Network for Reference {
             let [to_hidden, to_signal, to_weights] =
                 gradients([hidden, signal, &self.stage_weights(index)?], |leaves| {
                     let input = [leaves[0].clone(), leaves[1].clone()];
-                    let [hidden, signal] = self.stage(index, &leaves[2]).forward(&input, &mel, &envelope)?;
+                    let [hidden, signal] =
+                        self.stage(index, batch.pieces, &leaves[2]).forward(&input, &mel, &envelope)?;
                     Ok(((hidden * &incoming[0])?.sum_all()? + (signal * &incoming[1])?.sum_all()?)?)
                 })?;
             incoming = [to_hidden, to_signal];
@@ -186,6 +195,6 @@ impl Network for Reference {
         let graph =
             if lanes == 0 { 24 * tokens + 40 * n_fft + 60 * transform.hop } else { stage.max(900 * transform.hop) };
         let kept = lanes * (stages.len() + 2) * (tokens + n_fft);
-        4 * (items * frames * (graph + kept) + 24 * n_fft * n_fft + 4 * weights)
+        4 * (items * frames * (graph + kept) + (20 + 4 * self.spectra.len()) * n_fft * n_fft + 4 * weights)
     }
 }

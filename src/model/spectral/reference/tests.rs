@@ -30,8 +30,14 @@ fn samples_losses_and_gradients_are_those_of_pytorch() -> Result<()> {
             &plan.layout.parameters.iter().flat_map(|own| floats(&model, &own.name)).collect::<Vec<_>>(),
         )?;
         let (keys, frames) = (pytorch["keys"].to_dtype(DType::U32)?.to_vec1()?, pytorch["mel"].dim(1)?);
-        let example =
-            Example { keys, frames, mel: floats(&pytorch, "mel"), real: floats(&pytorch, "real"), input: None };
+        let example = Example {
+            keys,
+            frames,
+            mel: floats(&pytorch, "mel"),
+            real: floats(&pytorch, "real"),
+            input: None,
+            recipe: 0,
+        };
         let error = relative_error(&group.speak(&example)?, &floats(&pytorch, "made"));
         assert!(error < 1e-4, "{name}: {error:e}");
 

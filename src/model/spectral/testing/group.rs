@@ -35,7 +35,8 @@ struct Uploaded<'a> {
 
 impl Uploaded<'_> {
     fn batch(&self, lane: usize, trains: bool) -> MicroBatch<'_> {
-        let pieces = Pieces { mel: &self.mel, keys: &self.example.keys, frames: self.example.frames };
+        let Example { keys, frames, recipe, .. } = self.example;
+        let pieces = Pieces { mel: &self.mel, keys, frames: *frames, recipe: *recipe };
         MicroBatch { pieces, real: &self.real, lane, loss_scale: trains.then(|| self.example.loss_scale()) }
     }
 }

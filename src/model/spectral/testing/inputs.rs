@@ -26,6 +26,7 @@ pub struct Example {
     pub keys: Vec<u32>,
     pub frames: usize,
     pub mel: Vec<f32>,
+    pub recipe: usize,
     pub real: Vec<f32>,
     /// What the previous group gave.
     pub input: Option<Vec<f32>>,
@@ -39,7 +40,7 @@ impl Example {
         // The first key wraps around within its item.
         let keys = (0..items).map(|item| if item == 0 { u32::MAX - 2 } else { random.bits() as u32 }).collect();
         let mel = real.chunks(samples).flat_map(|item| log_mel(&transform, item)).collect();
-        Self { keys, frames, mel, real, input: None }
+        Self { keys, frames, mel, recipe: 0, real, input: None }
     }
 
     pub fn loss_scale(&self) -> f32 {

@@ -26,6 +26,26 @@ pub fn reference(plan: &Plan, device: &Device) -> Result<Box<dyn Network>> {
     Ok(Box::new(Reference::new(plan, device)?))
 }
 
+/// A network that takes turns between two recipes gives the bits of one that was made for each.
+pub fn check_added_recipe(
+    device: &Device,
+    mut open: impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>>,
+) -> Result<()> {
+    let recipes = [recipe(256, 128), MelConfig { mels: 33, fmax: 11_025.0, ..recipe(256, 128) }];
+    let plans = recipes.each_ref().map(|mel| Plan::new([1, 1, 1, 8], mel, 0..1));
+    let mut both = open(&plans[0], device)?;
+    both.add_recipe(plans[1].transform.clone())?;
+    let mut both = Group::new(both, &plans[0], device);
+    both.load_weights(&weights(&plans[0], 0))?;
+    for recipe in [1, 0] {
+        let (plan, example) = (&plans[recipe], Example::new(&recipes[recipe], 1, 18, 0));
+        let mut alone = Group::new(open(plan, device)?, plan, device);
+        alone.load_weights(&weights(plan, 0))?;
+        assert!(alone.train(&[&example])? == both.train(&[&Example { recipe, ..example }])?, "recipe {recipe}");
+    }
+    Ok(())
+}
+
 /// `Check::new([rounds, stages, blocks, width], &mel, &device, precision).cuts(&[1]).run(|plan, device| ...)`.
 ///
 /// Every group of stages gets the reference's own input, and but for the last a random output gradient, so that an
