@@ -34,17 +34,22 @@ def spectrum_error(made: Tensor, real: Tensor, size: int, phase: float) -> Tenso
     return error
 
 
-def pulses(signal: Tensor) -> Tensor:
-    """The spectrum of each band's loudness over time: it shows glottal pulses without asking where they fall."""
+def pulses(signal: Tensor, coupling: float) -> Tensor:
+    """The spectrum of each band's loudness over time: it shows glottal pulses without asking where they fall.
+
+    In the mean over the bands they show only where they fall together.
+    """
     loudness = modulus(unit_stft(signal, 64, 16), 1e-7) ** COMPRESSION
+    if coupling:
+        loudness = loudness + coupling * loudness.mean(-1, keepdim=True)
     return modulus(unit_stft(loudness.mT, 64, 32), 1e-8)
 
 
-def loss(made: Tensor, real: Tensor, n_fft: int, hop: int) -> Tensor:
+def loss(made: Tensor, real: Tensor, n_fft: int, hop: int, pulse_coupling: float = 0) -> Tensor:
     """The mean over items, each at unit level, of the error between their margins."""
     cut = MARGIN * hop + (n_fft - hop) // 2
     made, real = made[:, cut:-cut], real[:, cut:-cut]
     level = (real.square().mean(1, keepdim=True) + 1e-6).sqrt()
     made, real = made / level, real / level
     error = sum(weight * spectrum_error(made, real, int(n_fft * part), phase) for part, weight, phase in TERMS)
-    return (error + PULSES * (pulses(made) - pulses(real)).abs().mean((1, 2, 3))).mean()
+    return (error + PULSES * (pulses(made, pulse_coupling) - pulses(real, pulse_coupling)).abs().mean((1, 2, 3))).mean()

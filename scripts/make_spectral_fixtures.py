@@ -19,7 +19,7 @@ SHAPE = dict(kind="spectral", rounds=2, stages=2, blocks=2, width=5)
 SEED = 7
 
 
-def write(name: str, section: dict[str, Any], frames: int) -> None:
+def write(name: str, section: dict[str, Any], frames: int, **loss_keys: float) -> None:
     recipe = features.recipe_of(section)
     model, transform = spectral.build(SHAPE, recipe.n_fft), spectral.Transform(recipe)
     with torch.no_grad():
@@ -35,10 +35,11 @@ def write(name: str, section: dict[str, Any], frames: int) -> None:
     mel = (mel.log() / features.nats_per_unit(recipe) + recipe.shift) * recipe.factor
     keys = torch.tensor([2**32 - 3, 12345])
     made = model(transform, transform.linear(mel), keys)
-    losses = torch.stack([spectral_loss.loss(a[None], b[None], recipe.n_fft, recipe.hop) for a, b in zip(made, real)])
+    pairs = zip(made[:, None], real[:, None])
+    losses = torch.stack([spectral_loss.loss(*pair, recipe.n_fft, recipe.hop, **loss_keys) for pair in pairs])
     losses.mean().backward()
 
-    header = dict(format=2, model=SHAPE, mel=section)
+    header = dict(format=2, model=SHAPE | loss_keys, mel=section)
     save_file(model.state_dict(), FOLDER / f"{name}.safetensors", {"melwave": json.dumps(header)})
     values = {key: parameter.grad for key, parameter in model.named_parameters() if parameter.grad is not None}
     values.update(
@@ -50,4 +51,4 @@ def write(name: str, section: dict[str, Any], frames: int) -> None:
 if __name__ == "__main__":
     torch.manual_seed(0)
     write("spectral", dict(recipe="tacotron2", n_fft=256, win=256, hop=64, pad=128, mels=20), 27)
-    write("spectral-whisper", dict(recipe="whisper", mels=20), 17)
+    write("spectral-whisper", dict(recipe="whisper", mels=20), 17, pulse_coupling=12.0)

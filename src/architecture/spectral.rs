@@ -31,6 +31,9 @@ pub struct SpectralConfig {
     /// The gain, in finished speech, of the frequencies above the mel's last band.
     #[serde(default)]
     pub treble_db: f64,
+    /// How much the loss asks that the pulses of all bands fall together.
+    #[serde(default)]
+    pub pulse_coupling: f64,
 }
 
 /// Four runs of bands, each as its count of bands and the bins in one. They are finest where harmonics are resolved.
@@ -55,6 +58,7 @@ impl SpectralConfig {
         within("model.blocks", self.blocks, 1..=16)?;
         within("model.width", self.width, 1..=1024)?;
         within("model.treble_db", self.treble_db, -12.0..=12.0)?;
+        within("model.pulse_coupling", self.pulse_coupling, 0.0..=100.0)?;
         let require = |holds: bool, key: &str, value: usize, rule: &str| {
             if holds { Ok(()) } else { Err(refusal(key, value, &format!("{rule} for a spectral model"))) }
         };
@@ -91,13 +95,13 @@ impl SpectralConfig {
 
 impl From<[usize; 4]> for SpectralConfig {
     fn from([rounds, stages, blocks, width]: [usize; 4]) -> Self {
-        Self { rounds, stages, blocks, width, treble_db: 0.0 }
+        Self { rounds, stages, blocks, width, treble_db: 0.0, pulse_coupling: 0.0 }
     }
 }
 
 impl fmt::Display for SpectralConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rounds, stages, blocks, width, treble_db } = self;
+        let Self { rounds, stages, blocks, width, treble_db, .. } = self;
         write!(f, "spectral: rounds {rounds}, stages {stages}, blocks {blocks}, width {width}, treble {treble_db} dB")
     }
 }

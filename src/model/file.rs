@@ -26,12 +26,10 @@ static UNIVERSAL_FILE: &[u8] = include_bytes!("../../models/universal.safetensor
 impl Spec {
     /// The sections of the config that this kind of model has, but for `[train]`.
     pub fn sections(&self) -> Value {
-        // Without it the header has just the keys that every reader of format 2 knows.
+        // Without them the header has just the keys that every reader of format 2 knows.
+        let is_unused = |key: &str, value: &Value| ["treble_db", "pulse_coupling"].contains(&key) && *value == 0.0;
         let mut model = json!(self.model);
-        model
-            .as_object_mut()
-            .into_iter()
-            .for_each(|keys| keys.retain(|key, value| key != "treble_db" || *value != 0.0));
+        model.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, value| !is_unused(key, value)));
         let all =
             [("model", model), ("mel", json!(self.mel)), ("audio", json!(self.audio)), ("synth", json!(self.synth))];
         all.into_iter().filter(|(name, _)| self.model.lacks(name).is_none()).collect()

@@ -96,7 +96,28 @@ fn audio_a_dataset_and_given_mels_train_alike() {
     train(&scene, "long", "given", &format!("{flags} --mels dataset/mel")).ok();
     assert_losses_agree(&scene, ["given", "audio-run"], 1e-3);
     let notes = train(&scene, "long", "augmented", "--steps=1 --mels dataset/mel").ok().stderr;
-    assert!(notes.contains("train.speed_percent is 0"), "{notes}");
+    assert!(notes.contains("train.speed_percent is off"), "{notes}");
+}
+
+#[test]
+fn steps_take_their_bands_from_the_listed_recipes() {
+    let scene = Scene::new();
+    let run = |out: &str, recipes: &str, flags: &str| {
+        let flags = format!("--steps=8 --set=train.learning_rate=0 --set=mel.mels=80 {flags}");
+        train(&scene, "audio", out, &flags).arg(format!("--set=train.recipes={recipes}"))
+    };
+    run("own", "[]", "").ok();
+    run("vocos", r#"["vocos"]"#, "").ok();
+    run("both", r#"["tacotron2", "vocos"]"#, "").ok();
+    let [own, vocos, both] = ["own", "vocos", "both"].map(|run| scene.losses(run));
+    let steps_like = |one: &[f64]| both.iter().zip(one).filter(|(a, b)| (*a - *b).abs() < 1e-6).count();
+    assert!(steps_like(&own) + steps_like(&vocos) == 8 && (1..8).contains(&steps_like(&own)), "{both:?}");
+    run("stages", r#"["tacotron2", "vocos"]"#, "--device-ids=cpu:0,cpu:1 --split=layers").ok();
+    assert_losses_agree(&scene, ["stages", "both"], 1e-5);
+
+    assert!(run("wrong", r#"["vokos"]"#, "").fails(2).contains("did you mean vocos"));
+    assert!(run("wrong", "vocos", "").fails(2).contains("a list of names"));
+    assert!(scene.train("wrong", r#"--set=train.recipes=["vocos"]"#).fails(2).contains("only a spectral model"));
 }
 
 #[test]

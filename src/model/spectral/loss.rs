@@ -42,12 +42,15 @@ pub struct Resolution {
 #[derive(Clone, Debug)]
 pub struct Loss {
     pub resolutions: [Resolution; 4],
+    /// The pulse term adds this times the mean loudness of all bins to each one's. Pulses show in that mean only where
+    /// they fall together, as a glottis makes them. The map is its own adjoint.
+    pub pulse_coupling: f32,
     /// Samples left out at each end of an item.
     cut: usize,
 }
 
 impl Loss {
-    pub fn new(transform: &Transform) -> Self {
+    pub fn new(transform: &Transform, pulse_coupling: f32) -> Self {
         let resolution = |(eighths, weight, phase): (usize, f32, f32)| {
             let size = transform.n_fft * eighths / 8;
             let falling: Vec<f64> = (0..size / 2).map(|bin| (KNEE + bin as f64 / (size / 2) as f64).recip()).collect();
@@ -55,7 +58,8 @@ impl Loss {
             let bin_weights = falling.iter().map(|weight| (weight / mean) as f32).collect();
             Resolution { size, hop: size / 4, weight, phase, window: unit_window(size), bin_weights }
         };
-        Self { resolutions: TERMS.map(resolution), cut: MARGIN * transform.hop + (transform.n_fft - transform.hop) / 2 }
+        let cut = MARGIN * transform.hop + (transform.n_fft - transform.hop) / 2;
+        Self { resolutions: TERMS.map(resolution), pulse_coupling, cut }
     }
 
     /// The part of an item's `samples` that is compared. It holds two frames of each resolution, and one of pulses.

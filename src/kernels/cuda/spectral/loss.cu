@@ -69,6 +69,7 @@ struct Term {
     int hop, per_item, count, first_error, errors_per_item;
     // What a term of each of the three sums is multiplied by.
     float of_magnitude, of_time_step, of_bin_step;
+    float pulse_coupling;
 };
 
 // Calls `body(fft)` in the threads that have a frame. The sizes from LEAST to MOST are compiled as constants.
@@ -87,6 +88,18 @@ template <int SIZE> DEVICE void store_error(const Term &term, const Fft<SIZE> &f
     if (f.lane % 32 == 0) term.errors[size_t(item) * term.errors_per_item + term.first_error + own] = error;
 }
 
+// Stores each bin's value plus `pulse_coupling` times the frame's mean. Only the pulse term's size is compiled.
+template <int SIZE, class Load, class Store> DEVICE void couple(const Term &term, const Fft<SIZE> &f, Load load, Store store) {
+    if constexpr (SIZE == 64) {
+        float own[4], sum = 0;
+#pragma unroll
+        for (int i = 0; i < 4; i++) sum += own[i] = load(f.lane + i * f.lanes());
+        for (int step = f.lanes() / 2; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
+#pragma unroll
+        for (int i = 0; i < 4; i++) store(f.lane + i * f.lanes(), own[i] + term.pulse_coupling * sum / f.bins());
+    }
+}
+
 // blockIdx.y chooses the signal. `loudness`, if given, is written too: [2, items, bins, pitch].
 FRAME_KERNEL compressed_spectra(const __grid_constant__ Term term, const float *made, const float *real, Scored scored,
                                 const float *gains, float *loudness, int pitch) {
@@ -101,8 +114,10 @@ FRAME_KERNEL compressed_spectra(const __grid_constant__ Term term, const float *
             float power = dot(z, z) + BIN_EPSILON, per_size = rsqrt_approximate(power);
             float root = exp2_approximate(log2_approximate(power) * (COMPRESSION / 4));
             spectrum[k] = {z * (root * per_size), root * root, per_size};
-            if (loudness) loudness[(first_row + k) * pitch + time] = root * root;
         });
+        if (loudness)
+            couple(term, f, [&](int k) { return spectrum[k].loudness; },
+                   [&](int k, float value) { loudness[(first_row + k) * pitch + time] = value; });
     });
 }
 
@@ -168,9 +183,9 @@ FRAME_KERNEL pulse_errors(const __grid_constant__ Term term, const float *loudne
 FRAME_KERNEL loudness_backward(const __grid_constant__ Term term, Signal of_loudness) {
     with_frame<64, 64>(term, [&](auto &f) {
         const int item = f.frame / term.per_item, time = f.frame % term.per_item;
-        f.for_each_bin([&](int k) {
+        couple(term, f, [&](int k) { return of_loudness.at<float>(item * f.bins() + k, time); }, [&](int k, float value) {
             const Compressed own = term.spectra[size_t(f.frame) * f.bins() + k];
-            f.spectrum[k] = own.backward({}, of_loudness.at<float>(item * f.bins() + k, time));
+            f.spectrum[k] = own.backward({}, value);
         });
         f.transform_backward(term.window, term.gradient + size_t(f.frame) * f.size());
     });

@@ -37,6 +37,7 @@ struct Term {
     first_error: u32,
     errors_per_item: u32,
     factors: [f32; 3],
+    pulse_coupling: f32,
 }
 
 #[repr(C)]
@@ -64,6 +65,7 @@ const SPECTRA: usize = 4;
 /// The pulse term's two STFTs follow the others.
 const LOUDNESS: usize = 4;
 const PULSES: usize = 5;
+const PULSE_BINS: usize = 32;
 
 /// Of a row of loudness, so that each starts at a multiple of 16 bytes.
 fn pitch(frames: usize) -> usize {
@@ -73,6 +75,7 @@ fn pitch(frames: usize) -> usize {
 pub struct Objective {
     gpu: Gpu,
     resolutions: Vec<Resolution>,
+    pulse_coupling: f32,
     gains: GpuBuffer<f32>,
     spectra: GpuBuffer<f32>,
     loudness: GpuBuffer<f32>,
@@ -81,10 +84,10 @@ pub struct Objective {
 
 impl Objective {
     /// Four spectrum errors, then the pulse term's STFT of the signal and its STFT of each bin's loudness.
-    pub fn new(gpu: &Gpu, terms: [LossTerm; 6]) -> Result<Self> {
+    pub fn new(gpu: &Gpu, terms: [LossTerm; 6], pulse_coupling: f32) -> Result<Self> {
         let resolution = |(index, term): (usize, &LossTerm)| {
             let bins = term.window.len() / 2;
-            assert!(index >= SPECTRA || term.bin_weights.len() == bins);
+            assert!(bins == if index < SPECTRA { term.bin_weights.len() } else { PULSE_BINS });
             Ok(Resolution {
                 fft: Fft::new(gpu, term.window.len(), if index == PULSES { bins } else { 0 })?,
                 window: gpu.upload(term.window)?,
@@ -98,6 +101,7 @@ impl Objective {
         Ok(Self {
             gpu: gpu.clone(),
             resolutions: terms.iter().enumerate().map(resolution).collect::<Result<_>>()?,
+            pulse_coupling,
             gains: gpu.zeros(0)?,
             spectra: gpu.zeros(0)?,
             loudness: gpu.zeros(0)?,
@@ -211,6 +215,7 @@ impl Objective {
             first_error: earlier.sum::<usize>() as u32,
             errors_per_item: errors as u32,
             factors: [mean_of(count * bins), phase * mean_of((count - 1) * bins), phase * mean_of(count * (bins - 1))],
+            pulse_coupling: self.pulse_coupling,
         }
     }
 }

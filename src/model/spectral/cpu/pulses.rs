@@ -15,11 +15,12 @@ pub struct Pulses {
     isa: Isa,
     /// Of the signal, and of a band's loudness.
     stfts: [Stft; 2],
+    coupling: f32,
 }
 
 impl Pulses {
-    pub fn new(isa: Isa) -> Self {
-        Self { isa, stfts: PULSE_HOPS.map(|hop| Stft::new(isa, &unit_window(PULSE_SIZE), hop)) }
+    pub fn new(isa: Isa, coupling: f32) -> Self {
+        Self { isa, stfts: PULSE_HOPS.map(|hop| Stft::new(isa, &unit_window(PULSE_SIZE), hop)), coupling }
     }
 
     /// How far past a signal's end it reads and writes.
@@ -54,6 +55,9 @@ impl Pulses {
             });
         }
 
+        self.couple(made_loudness, frames);
+        self.couple(real_loudness, frames);
+
         let (windows, loudness_grads) =
             (frame_count(frames, PULSE_SIZE, PULSE_HOPS[1]), loudness_grads.zeroed(BINS * stride));
         let (weight, mut total) = (PULSE_WEIGHT / (BINS * windows * BINS) as f32, 0.0);
@@ -69,6 +73,7 @@ impl Pulses {
 
         if let Some(grads) = grads {
             grads.fill(0.0);
+            self.couple(loudness_grads, frames);
             for (first, derivatives) in (0..).step_by(lanes).zip(derivatives.chunks_exact_mut(len)) {
                 dispatch_f32!(
                     isa,
@@ -80,6 +85,21 @@ impl Pulses {
             }
         }
         total as f32
+    }
+
+    /// Applies `Loss::pulse_coupling` to the first so many `frames` of a row for each bin.
+    fn couple(&self, rows: &mut [f32], frames: usize) {
+        let stride = rows.len() / BINS;
+        dispatch_f32!(self.isa, |simd| for first in (0..frames).step_by(self.isa.lanes()) {
+            let mut sum = simd.splat(0.0);
+            for row in rows.chunks_exact(stride) {
+                sum = sum + simd.load(&row[first..]);
+            }
+            for row in rows.chunks_exact_mut(stride) {
+                let coupled = sum.mul_add(simd.splat(self.coupling / BINS as f32), simd.load(&row[first..]));
+                simd.store(&mut row[first..], coupled);
+            }
+        });
     }
 }
 

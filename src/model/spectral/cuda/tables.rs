@@ -55,5 +55,5 @@ pub fn objective(plan: &Plan, gpu: &Gpu) -> Result<Objective> {
     });
     let window = &unit_window(PULSE_SIZE);
     let [e, f] = PULSE_HOPS.map(|hop| LossTerm { window, hop, bin_weights: &[], weight: PULSE_WEIGHT, phase: 0.0 });
-    Objective::new(gpu, [a, b, c, d, e, f])
+    Objective::new(gpu, [a, b, c, d, e, f], plan.loss.pulse_coupling)
 }

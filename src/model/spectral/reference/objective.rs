@@ -44,6 +44,7 @@ impl Objective {
     /// The spectrum of each band's loudness over time: it shows glottal pulses without asking where they fall.
     fn pulses(&self, signal: &Tensor) -> Result<Tensor> {
         let loudness = self.pulses[0].of(signal)?.modulus(BIN_EPSILON)?.powf(f64::from(COMPRESSION))?;
+        let loudness = loudness.broadcast_add(&(loudness.mean_keepdim(2)? * f64::from(self.loss.pulse_coupling))?)?;
         let over_time = loudness.transpose(1, 2)?.contiguous()?.flatten_to(1)?;
         self.pulses[1].of(&over_time)?.modulus(PULSE_EPSILON)?.reshape((signal.dim(0)?, ()))
     }

@@ -11,7 +11,7 @@ pub use self::inputs::{Example, weights};
 use super::network::Network;
 use super::plan::{BANDS, Plan};
 use super::reference::Reference;
-use crate::architecture::spectral::{MARGIN, least_frames};
+use crate::architecture::spectral::{MARGIN, SpectralConfig, least_frames};
 use crate::config::MelConfig;
 use crate::device::Device;
 use crate::kernels::Precision;
@@ -57,12 +57,21 @@ pub struct Check {
     precision: Precision,
     batches: Vec<(usize, usize)>,
     cuts: Vec<usize>,
+    pulse_coupling: f64,
 }
 
 impl Check {
     pub fn new(shape: [usize; 4], mel: &MelConfig, device: &Device, precision: Precision) -> Self {
         let batches = vec![(2, 1), (1, 0)];
-        Self { shape, mel: mel.clone(), device: device.clone(), precision, batches, cuts: Vec::new() }
+        Self {
+            shape,
+            mel: mel.clone(),
+            device: device.clone(),
+            precision,
+            batches,
+            cuts: Vec::new(),
+            pulse_coupling: 0.0,
+        }
     }
 
     /// For each micro-batch its items, and its frames beyond the fewest that the loss takes.
@@ -75,21 +84,28 @@ impl Check {
         Self { cuts: cuts.to_vec(), ..self }
     }
 
+    pub fn coupled(self) -> Self {
+        Self { pulse_coupling: 12.0, ..self }
+    }
+
     /// Compares each micro-batch's output, scoring and training, and every gradient. Then the first and last run again,
     /// in flight together: the gradients must add, and the bits repeat. Prints every error before it panics.
+    /// `MELWAVE_TEST_SEED` draws other sounds and weights.
     pub fn run(self, mut open: impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>>) -> Result<()> {
         let least = 2 * MARGIN + least_frames(self.mel.n_fft, self.mel.hop);
+        let first_seed = std::env::var("MELWAVE_TEST_SEED").map_or(Ok(0), |seed| seed.parse())?;
         let example =
-            |(&(items, more), index): (&(usize, usize), u64)| Example::new(&self.mel, items, least + more, index);
-        let mut examples: Vec<Example> = self.batches.iter().zip(0..).map(example).collect();
+            |(&(items, more), seed): (&(usize, usize), u64)| Example::new(&self.mel, items, least + more, seed);
+        let mut examples: Vec<Example> = self.batches.iter().zip(first_seed..).map(example).collect();
         let mut table = self.table();
         for bounds in [&[0], &self.cuts[..], &[self.shape[1]]].concat().windows(2) {
-            let plan = Plan::new(self.shape, &self.mel, bounds[0]..bounds[1]);
+            let shape = SpectralConfig { pulse_coupling: self.pulse_coupling, ..self.shape.into() };
+            let plan = Plan::new(shape, &self.mel, bounds[0]..bounds[1]);
             let [mut tested, mut trusted] = self.groups(&plan, &mut open)?;
             let mut outputs = Vec::new();
-            for (index, example) in examples.iter().enumerate() {
+            for (example, seed) in examples.iter().zip(first_seed..) {
                 println!(" stages {bounds:?}: {} items of {} frames", example.keys.len(), example.frames);
-                let weights = weights(&plan, index as u64);
+                let weights = weights(&plan, seed);
                 tested.load_weights(&weights)?;
                 trusted.load_weights(&weights)?;
                 let expected = trusted.train(&[example])?;
