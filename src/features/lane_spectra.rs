@@ -2,21 +2,24 @@
 //! lanes after the samples are read, and the order of the transform's results costs nothing.
 
 use std::f64::consts::TAU;
-use std::ops::{Add, Sub};
 
 use super::framing::precise_window;
 use crate::config::MelConfig;
+use crate::kernels::cpu::complex::{Complex, splat};
 use crate::kernels::cpu::simd::{MOST_LANES, Simd, Vector};
 
 /// The usual rounding error in a bin, as a share of the windowed frame's norm.
 const ROUNDING: f32 = 1e-7;
+
+/// A root of unity: its real and its imaginary part.
+type Root = [f32; 2];
 
 /// As in [`Spectrum`](super::spectrum::Spectrum), the even and odd samples share a transform of half the length.
 pub struct LaneSpectra {
     /// Halved, since taking the parts apart doubles them.
     window: Vec<f32>,
     /// For each pass of radix 4, the three roots of each butterfly in a block.
-    passes: Vec<Vec<[Complex<f32>; 3]>>,
+    passes: Vec<Vec<[Root; 3]>>,
     bins: Vec<Bin>,
 }
 
@@ -25,13 +28,7 @@ struct Bin {
     own: usize,
     mirror: usize,
     /// Brings the odd samples' part into phase.
-    turn: Complex<f32>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Complex<T> {
-    re: T,
-    im: T,
+    turn: Root,
 }
 
 impl LaneSpectra {
@@ -41,7 +38,7 @@ impl LaneSpectra {
         if !config.n_fft.is_power_of_two() || config.n_fft < MOST_LANES {
             return None;
         }
-        let root = |turns: f64| Complex { re: (TAU * turns).cos() as f32, im: -(TAU * turns).sin() as f32 };
+        let root = |turns: f64| [(TAU * turns).cos() as f32, -(TAU * turns).sin() as f32];
         let blocks = std::iter::successors(Some(length), |block| Some(block / 4)).take_while(|&block| block >= 4);
         let roots = |block: usize, index: usize| [1, 2, 3].map(|power| root((power * index) as f64 / block as f64));
         let place = |bin: usize| (bin % length).reverse_bits() >> (usize::BITS - length.ilog2());
@@ -86,7 +83,7 @@ impl LaneSpectra {
             let (own, mirror) = (values[bin.own], values[bin.mirror]);
             let even = Complex { re: own.re + mirror.re, im: own.im - mirror.im };
             let odd = Complex { re: own.re - mirror.re, im: own.im + mirror.im };
-            let value = even + turned(simd, odd, bin.turn);
+            let value = even + odd * splat(simd, bin.turn);
             simd.store(power, value.re.mul_add(value.re, value.im * value.im));
         }
         norm * simd.splat(2.0 * ROUNDING)
@@ -121,7 +118,7 @@ impl LaneSpectra {
 
 /// Splits each block's transform into those of its quarters, by decimation in frequency.
 #[inline(always)]
-fn quarter_blocks<S: Simd>(simd: S, values: &mut [Complex<S::Vector>], roots: &[[Complex<f32>; 3]]) {
+fn quarter_blocks<S: Simd>(simd: S, values: &mut [Complex<S::Vector>], roots: &[[Root; 3]]) {
     for block in values.chunks_exact_mut(4 * roots.len()) {
         let (first, rest) = block.split_at_mut(roots.len());
         let (second, rest) = rest.split_at_mut(roots.len());
@@ -130,36 +127,11 @@ fn quarter_blocks<S: Simd>(simd: S, values: &mut [Complex<S::Vector>], roots: &[
         for (at, &[once, twice, thrice]) in roots.iter().enumerate() {
             let (even_sum, even_gap) = (first[at] + third[at], first[at] - third[at]);
             let (odd_sum, odd_gap) = (second[at] + fourth[at], second[at] - fourth[at]);
-            let lagging = Complex { re: even_gap.re + odd_gap.im, im: even_gap.im - odd_gap.re };
-            let leading = Complex { re: even_gap.re - odd_gap.im, im: even_gap.im + odd_gap.re };
+            let (lagging, leading) = even_gap.sub_add_i(odd_gap);
             first[at] = even_sum + odd_sum;
-            second[at] = turned(simd, even_sum - odd_sum, twice);
-            third[at] = turned(simd, lagging, once);
-            fourth[at] = turned(simd, leading, thrice);
+            second[at] = (even_sum - odd_sum) * splat(simd, twice);
+            third[at] = lagging * splat(simd, once);
+            fourth[at] = leading * splat(simd, thrice);
         }
-    }
-}
-
-#[inline(always)]
-fn turned<S: Simd>(simd: S, value: Complex<S::Vector>, root: Complex<f32>) -> Complex<S::Vector> {
-    let (re, im) = (simd.splat(root.re), simd.splat(root.im));
-    Complex { re: value.re.mul_sub(re, value.im * im), im: value.re.mul_add(im, value.im * re) }
-}
-
-impl<V: Vector> Add for Complex<V> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn add(self, other: Self) -> Self {
-        Self { re: self.re + other.re, im: self.im + other.im }
-    }
-}
-
-impl<V: Vector> Sub for Complex<V> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn sub(self, other: Self) -> Self {
-        Self { re: self.re - other.re, im: self.im - other.im }
     }
 }
