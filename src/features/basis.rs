@@ -50,14 +50,9 @@ impl MelBasis {
         (self.bands.iter().cloned().zip(places).collect(), self.weights)
     }
 
-    /// How many bands fall between two bins, and so hold nothing but the floor.
-    pub fn empty_bands(&self) -> usize {
-        self.bands.iter().filter(|bins| bins.is_empty()).count()
-    }
-
-    /// What to tell the user about empty bands, if there are any.
+    /// What to tell the user about bands that fall between two bins, and so hold nothing but the floor.
     pub fn warning(&self) -> Option<String> {
-        let (empty, all) = (self.empty_bands(), self.bands.len());
+        let (empty, all) = (self.bands.iter().filter(|bins| bins.is_empty()).count(), self.bands.len());
         (empty > 0).then(|| {
             format!("{empty} of {all} mel bands are empty, as they cover no FFT bin; lower mel.mels or raise mel.n_fft")
         })

@@ -15,7 +15,7 @@ fn slice_of(magnitude: f64) -> usize {
 #[derive(Clone, Debug)]
 pub struct MuLaw {
     preemphasis: f64,
-    /// The value at the centre of each class.
+    /// The pre-emphasized value at the centre of each class.
     levels: Vec<f32>,
     /// The magnitude at which each class ends, counting outwards from silence.
     ends: Vec<f64>,
@@ -39,22 +39,12 @@ impl MuLaw {
     }
 
     /// The class of a value that is already pre-emphasized.
-    #[cfg(test)]
-    fn class(&self, value: f32) -> u32 {
-        self.quantize(f64::from(value))
-    }
-
     fn quantize(&self, value: f64) -> u32 {
         let magnitude = if value.abs() > SMALLEST { value.abs().min(1.0) } else { SMALLEST };
         let innermost = self.slices[slice_of(magnitude)];
         let outwards = u32::from(innermost) + u32::from(magnitude >= self.ends[usize::from(innermost)]);
         let silence = self.ends.len() as u32;
         if value < 0.0 { silence - 1 - outwards } else { silence + outwards }
-    }
-
-    /// The pre-emphasized value that a class stands for.
-    pub fn level(&self, class: u32) -> f32 {
-        self.levels[class as usize]
     }
 
     /// `before` is the sample that precedes `samples`: zero at the start of a clip.
@@ -68,7 +58,7 @@ impl MuLaw {
     /// `before` is the last sample decoded so far: zero at the start of a clip.
     pub fn decode(&self, before: &mut f32, classes: &[u32], samples: &mut [f32]) {
         for (&class, sample) in classes.iter().zip(samples) {
-            *before = self.level(class) + self.preemphasis as f32 * *before;
+            *before = self.levels[class as usize] + self.preemphasis as f32 * *before;
             *sample = *before;
         }
     }
@@ -94,10 +84,10 @@ mod tests {
             let around_edges = edges.flat_map(|end| [end.next_down(), end.next_up()]);
             let drawn = (0..20_000).map(|_| random.within(1.1).powi(5)).filter(|value| value.abs() > 1e-12);
             for value in drawn.chain(around_edges).chain([0.0, -0.0, 1.0, -1.0, 7.0, -7.0]) {
-                assert_eq!(law.class(value), textbook(value, config.classes()), "{value} at {bits} bits");
+                assert_eq!(law.quantize(value.into()), textbook(value, config.classes()), "{value} at {bits} bits");
             }
-            assert_eq!(law.class(0.0), config.silence());
-            assert!((0..1 << bits).all(|class| law.class(law.level(class)) == class));
+            assert_eq!(law.quantize(0.0), config.silence());
+            assert!((0..1 << bits).all(|class| law.quantize(law.levels[class as usize].into()) == class));
         }
     }
 

@@ -1,5 +1,6 @@
 //! The recipes that have a symmetric window, an offset, zero padding or statistics, on every device.
 
+use super::tests::buzz;
 use super::{SharedExtractor, for_each_chunk, limit_range};
 use crate::config::{MelConfig, PadMode};
 use crate::device::test_devices;
@@ -11,9 +12,6 @@ fn every_device_matches_pytorch() -> anyhow::Result<()> {
     let stats = Vec::from([-3.0, 0.4].map(|first| (0..80).map(|band| first + 0.01 * f64::from(band)).collect()));
     let standardised = |name| MelConfig { stats: stats.clone(), ..named(name) };
     let zero_padded = MelConfig { pad_mode: PadMode::Zeros, win: 801, ..named("nemo") };
-    // It drops by 72 dB halfway, so that floors matter.
-    let loud = |i: i64| ((i * i % 997 - 498) * 8 + (i * 37 % 200 - 100) * 120) as f32 / 32768.0;
-    let buzz: Vec<f32> = (0..6000).map(|i| if i < 3000 { loud(i) } else { loud(i) / 4096.0 }).collect();
     for (recipe, columns, expected) in [
         (named("parallel-wavegan"), 24, [-0.7815, -0.97484, -4.62224, -2.64683]),
         (named("speecht5"), 24, [-0.59966, -1.25257, -4.4313, -2.49697]),
@@ -27,7 +25,7 @@ fn every_device_matches_pytorch() -> anyhow::Result<()> {
     ] {
         for device in test_devices() {
             let (extractor, mut mel) = (SharedExtractor::new(&device, &recipe)?, Vec::new());
-            for_each_chunk(&buzz, &recipe, |chunk, starts, floors| {
+            for_each_chunk(&buzz(6000), &recipe, |chunk, starts, floors| {
                 extractor.columns(chunk, starts, floors).map(|columns| mel.extend(columns))
             })?;
             limit_range(&mut mel, &recipe);

@@ -5,7 +5,7 @@ use crate::kernels::cpu::Isa;
 use crate::random::Random;
 
 /// A buzz that drops by 72 dB halfway, so that floors and dynamic ranges matter.
-fn buzz(len: i64) -> Vec<f32> {
+pub fn buzz(len: i64) -> Vec<f32> {
     let loud = |i: i64| ((i * i % 997 - 498) * 8 + (i * 37 % 200 - 100) * 120) as f32 / 32768.0;
     (0..len).map(|i| if i < len / 2 { loud(i) } else { loud(i) / 4096.0 }).collect()
 }

@@ -6,15 +6,16 @@ use super::search::first_near_best;
 use crate::config::{LogBase, MelNorm, PadMode};
 
 /// One line for all bands. Medians keep a few bands from bending it, such as those that a resampler cut.
-struct SharedLine {
-    slope: f64,
+pub struct SharedLine {
+    /// How much the given bands move for each unit that the guess predicts.
+    pub slope: f64,
     /// What is left about the bands' own lines, as a share of their deviation.
-    residual: f64,
+    pub residual: f64,
     lines: Vec<Line>,
 }
 
 impl SharedLine {
-    fn new(evidence: &Evidence, guess: &Guess) -> Self {
+    pub fn new(evidence: &Evidence, guess: &Guess) -> Self {
         let lines: Vec<Line> = evidence.lines(guess).into_iter().flatten().collect();
         let (slope, residual) =
             (median(lines.iter().map(|line| line.slope)), median(lines.iter().map(|line| line.residual)));
@@ -34,12 +35,6 @@ impl SharedLine {
 }
 
 impl Evidence<'_> {
-    /// How much the given bands move for each unit that `guess` predicts, and the share that it leaves unexplained.
-    pub fn slope_and_residual(&self, guess: &Guess) -> (f64, f64) {
-        let shared = SharedLine::new(self, guess);
-        (shared.slope, shared.residual)
-    }
-
     /// `plain` is in natural logarithms.
     pub fn with_levels(&self, plain: &Guess) -> Guess {
         // An offset or a floor is an energy, so finding one has settled the norm.

@@ -17,6 +17,7 @@ use rayon::prelude::*;
 use self::clip::Audio;
 use self::evidence::{Evidence, mean_difference};
 use self::guess::Guess;
+use self::levels::SharedLine;
 use self::search::{BLUR, first_near_best};
 use super::analyzer::log_mel;
 use crate::audio::resample;
@@ -103,7 +104,7 @@ impl Pair<'_> {
         self.examine(|sampled, whole| {
             let exact = known.par_iter().find_first(|guess| whole.error(guess) < ROUNDING).cloned();
             let guess = exact.or_else(|| self.search(sampled, whole, &known, expected.rate))?;
-            let mut recipe = guess.recipe().filter(|_| whole.slope_and_residual(&guess).1 < UNRELATED)?;
+            let mut recipe = guess.recipe().filter(|_| SharedLine::new(whole, &guess).residual < UNRELATED)?;
             let with_last = self.frames_under(&MelConfig { drop_last_frame: false, ..recipe.clone() });
             recipe.drop_last_frame = with_last == self.mel.len() / self.mels + 1;
             let named = RECIPES.into_iter().filter_map(MelConfig::named);
@@ -128,7 +129,7 @@ impl Pair<'_> {
             sampled.roughly(survey::band_edges(sampled, &survey::timing(whole, frames, self.seconds())))
         };
         let rough = counts.iter().map(rough).min_by(|a, b| a.misfit.total_cmp(&b.misfit))?.guess;
-        let is_related = sampled.slope_and_residual(&rough).1 < UNRELATED + 0.1;
+        let is_related = SharedLine::new(sampled, &rough).residual < UNRELATED + 0.1;
         let found = if is_related { sampled.exactly(&rough, expected_rate) } else { Vec::new() };
         let mut found: Vec<Guess> = found.par_iter().map(|guess| whole.with_levels(guess)).collect();
         // An offset far above every energy would make a straight line of the logarithm, and so fit a mel that has none.
@@ -171,6 +172,6 @@ fn smoothed(sampled: &Evidence, guess: Guess) -> Guess {
     if !blurred.is_blurred() {
         return guess;
     }
-    let slope = sampled.slope_and_residual(&blurred).0;
+    let slope = SharedLine::new(sampled, &blurred).slope;
     Guess { contrast: if (LEAST_CONTRAST..0.98).contains(&slope) { slope } else { 1.0 }, ..blurred }
 }
