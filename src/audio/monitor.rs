@@ -42,12 +42,13 @@ pub(super) struct Repair {
     first_channel: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Monitor {
     repair: Repair,
     channels: usize,
     file_rate: u32,
     rate: u32,
-    frames: u64,
+    pub frames: u64,
     pub peak: f32,
     at_full_scale: u64,
     out_of_scale: u64,
@@ -56,7 +57,7 @@ pub(super) struct Monitor {
     bad_values: u64,
     channel_energy: f64,
     mono_energy: f64,
-    power: [f32; WINDOW / 2 + 1],
+    power: Vec<f32>,
 }
 
 /// Independent lanes let the compiler vectorize a sum of floats.
@@ -97,26 +98,8 @@ fn is_usable(sample: f32) -> bool {
 
 impl Monitor {
     pub fn new(format: &Format, rate: u32, repair: Repair) -> Self {
-        Self {
-            repair,
-            out_of_scale: 0,
-            wraps: 0,
-            sum: 0.0,
-            channels: format.channels,
-            file_rate: format.rate,
-            rate,
-            frames: 0,
-            peak: 0.0,
-            at_full_scale: 0,
-            bad_values: 0,
-            channel_energy: 0.0,
-            mono_energy: 0.0,
-            power: [0.0; WINDOW / 2 + 1],
-        }
-    }
-
-    pub fn frames(&self) -> u64 {
-        self.frames
+        let power = vec![0.0; WINDOW / 2 + 1];
+        Self { repair, channels: format.channels, file_rate: format.rate, rate, power, ..Self::default() }
     }
 
     /// Replaces interleaved frames with the mean of their channels, and unusable values with silence.

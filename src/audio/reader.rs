@@ -50,7 +50,7 @@ fn read_once(
             ended = !decoder.decode(&mut decoded)?;
         }
         monitor.mix_down(&mut decoded);
-        format.check_length(monitor.frames())?;
+        format.check_length(monitor.frames)?;
         match &mut resampler {
             Some(resampler) => resampler.push(&decoded, &mut block),
             None => std::mem::swap(&mut decoded, &mut block),
@@ -62,10 +62,10 @@ fn read_once(
         take(samples, &block)?;
         samples += block.len();
     }
-    if monitor.frames() == 0 {
+    if monitor.frames == 0 {
         return Err(Unreadable(decoder.damage().unwrap_or("the file holds no samples".into())).into());
     }
-    let (frames, peak, findings) = (monitor.frames(), monitor.peak, monitor.findings(decoder.damage()));
+    let (frames, peak, findings) = (monitor.frames, monitor.peak, monitor.findings(decoder.damage()));
     Ok((Recording { format, frames, samples, peak, findings }, monitor.needed_repair()?))
 }
 

@@ -9,8 +9,6 @@ const FILTER_LENGTH: usize = 512;
 /// Resamples a stream. Output sample `k` lies at the time `k / to`, and `n` samples become `ceil(n × to / from)`.
 pub struct Resampler {
     engine: Fft<f32>,
-    from: u64,
-    to: u64,
     waiting: Vec<f32>,
     chunk: Vec<f32>,
     /// Output samples still to drop, for the filter's delay.
@@ -33,36 +31,14 @@ impl Resampler {
         let chunk = periods * (rate_in / common);
         let engine = Fft::new_custom(rate_in, rate_out, chunk, 1, 1, WindowFunction::BlackmanHarris2, FixedSync::Both)
             .expect("sample rates are above zero");
-        Self {
-            chunk: vec![0.0; engine.fft_size_out()],
-            delay: engine.output_delay(),
-            engine,
-            from: from.into(),
-            to: to.into(),
-            waiting: Vec::new(),
-            taken: 0,
-            given: 0,
-        }
+        let (chunk, delay) = (vec![0.0; engine.fft_size_out()], engine.output_delay());
+        Self { engine, waiting: Vec::new(), chunk, delay, taken: 0, given: 0 }
     }
 
     /// Appends to `output` what `input` completes.
     pub fn push(&mut self, input: &[f32], output: &mut Vec<f32>) {
         self.taken += input.len() as u64;
         self.waiting.extend_from_slice(input);
-        self.convert_whole_chunks(output);
-    }
-
-    /// Appends the rest to `output`.
-    pub fn finish(mut self, output: &mut Vec<f32>) {
-        let wanted = (self.taken * self.to).div_ceil(self.from);
-        while self.given < wanted {
-            self.waiting.resize(self.engine.fft_size_in(), 0.0);
-            self.convert_whole_chunks(output);
-        }
-        output.truncate(output.len() - (self.given - wanted) as usize);
-    }
-
-    fn convert_whole_chunks(&mut self, output: &mut Vec<f32>) {
         let (size_in, size_out) = (self.engine.fft_size_in(), self.chunk.len());
         for input in self.waiting.chunks_exact(size_in) {
             let input = InterleavedSlice::new(input, 1, size_in).expect("a whole chunk");
@@ -73,6 +49,17 @@ impl Resampler {
             self.given += kept.len() as u64;
         }
         self.waiting.drain(..self.waiting.len() / size_in * size_in);
+    }
+
+    /// Appends the rest to `output`.
+    pub fn finish(mut self, output: &mut Vec<f32>) {
+        // The sizes of the chunks have the ratio of the rates.
+        let wanted = (self.taken * self.chunk.len() as u64).div_ceil(self.engine.fft_size_in() as u64);
+        while self.given < wanted {
+            self.waiting.resize(self.engine.fft_size_in(), 0.0);
+            self.push(&[], output);
+        }
+        output.truncate(output.len() - (self.given - wanted) as usize);
     }
 }
 
