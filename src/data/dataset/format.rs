@@ -3,14 +3,17 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
+use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use crate::audio::Findings;
 use crate::config::{AudioConfig, MelConfig};
+use crate::error::failure;
+use crate::wording::shown;
 
 const MAGIC: [u8; 8] = *b"melwaveD";
 const VERSION: u32 = 1;
@@ -71,16 +74,15 @@ pub struct Section {
     pub verified: AtomicBool,
 }
 
-pub enum Flaw {
-    Damaged(&'static str),
-    Version(u32),
-    Io(io::Error),
+pub fn damaged(folder: &Path, what: &str) -> anyhow::Error {
+    failure(format!("the dataset {} is damaged: {what}", shown(folder)), "make it again with melwave preprocess")
 }
 
-impl From<io::Error> for Flaw {
-    fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::UnexpectedEof { Self::Damaged("it is cut short") } else { Self::Io(error) }
+pub fn cannot_read(folder: &Path, error: io::Error) -> anyhow::Error {
+    if error.kind() == io::ErrorKind::UnexpectedEof {
+        return damaged(folder, "it is cut short");
     }
+    failure(format!("cannot read the dataset {}: {error}", shown(folder)), "check its disk and its permissions")
 }
 
 impl Header {
@@ -90,28 +92,33 @@ impl Header {
 }
 
 impl Index {
-    pub fn read(file: &File) -> Result<(Header, Self), Flaw> {
-        let (mut header, length) = (Header::zeroed(), file.metadata()?.len());
-        file.read_exact_at(bytemuck::bytes_of_mut(&mut header), 0)?;
+    /// `folder` is for messages.
+    pub fn read(file: &File, folder: &Path) -> Result<(Header, Self)> {
+        let unreadable = |error| cannot_read(folder, error);
+        let (mut header, length) = (Header::zeroed(), file.metadata().map_err(unreadable)?.len());
+        file.read_exact_at(bytemuck::bytes_of_mut(&mut header), 0).map_err(unreadable)?;
         if header.magic != MAGIC {
-            return Err(Flaw::Damaged("its header is missing"));
+            return Err(damaged(folder, "its header is missing"));
         }
         if header.version != VERSION {
-            return Err(Flaw::Version(header.version));
+            return Err(failure(
+                format!("the dataset {} has format {}, which this melwave cannot read", shown(folder), header.version),
+                "update melwave, or make the dataset again with melwave preprocess",
+            ));
         }
-        let bytes = length.checked_sub(header.index_offset).ok_or(Flaw::Damaged("it is cut short"))?;
+        let bytes = length.checked_sub(header.index_offset).ok_or_else(|| damaged(folder, "it is cut short"))?;
         let mut text =
-            bytemuck::try_zeroed_vec(bytes as usize).map_err(|()| io::Error::from(io::ErrorKind::OutOfMemory))?;
-        file.read_exact_at(&mut text, header.index_offset)?;
+            bytemuck::try_zeroed_vec(bytes as usize).map_err(|()| unreadable(io::ErrorKind::OutOfMemory.into()))?;
+        file.read_exact_at(&mut text, header.index_offset).map_err(unreadable)?;
         if crc32c::crc32c(&text) != header.index_crc {
-            return Err(Flaw::Damaged("its index fails its checksum"));
+            return Err(damaged(folder, "its index fails its checksum"));
         }
         let consistent = |Self { mel, clips, exported }: &Self| {
             let is_valid = mel.validate().is_ok() && exported.is_none_or(|audio| audio.validate().is_ok());
             is_valid && clips.iter().all(|record| record.fits(mel, length as usize))
         };
         let index = serde_json::from_slice(&text).ok().filter(consistent);
-        Ok((header, index.ok_or(Flaw::Damaged("its index makes no sense"))?))
+        Ok((header, index.ok_or_else(|| damaged(folder, "its index makes no sense"))?))
     }
 }
 

@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering;
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
-use format::{Flaw, Header, Index, PCM16_SCALE, Section};
+use format::{Header, Index, PCM16_SCALE, Section, cannot_read, damaged};
 pub use format::{Origin, Record};
 pub use writer::{Writer, checksum};
 
@@ -50,7 +50,7 @@ impl Dataset {
                 "run melwave preprocess again",
             ));
         }
-        Self::from_file(File::open(&path).map_err(|error| explain(folder, Flaw::Io(error)))?, folder)
+        Self::from_file(File::open(&path).map_err(|error| cannot_read(folder, error))?, folder)
     }
 
     /// Opens what this process wrote a moment ago, which needs no checking.
@@ -62,7 +62,7 @@ impl Dataset {
     }
 
     fn from_file(file: File, folder: &Path) -> Result<Self> {
-        let (header, Index { mel, clips, exported }) = Index::read(&file).map_err(|flaw| explain(folder, flaw))?;
+        let (header, Index { mel, clips, exported }) = Index::read(&file, folder)?;
         Ok(Self { mel, records: clips, folder: folder.into(), exported, file, header })
     }
 
@@ -155,25 +155,8 @@ impl Dataset {
         let read = self.file.read_exact_at(bytemuck::cast_slice_mut(&mut values), offset as u64);
         match read.and_then(|()| self.file.read_exact_at(bytemuck::bytes_of_mut(&mut header), 0)) {
             Ok(()) if header == self.header => Ok(values),
-            Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(explain(&self.folder, Flaw::Io(error))),
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof => Err(cannot_read(&self.folder, error)),
             _ => Err(damaged(&self.folder, "its file was cut short or overwritten while in use")),
         }
     }
-}
-
-fn explain(folder: &Path, flaw: Flaw) -> anyhow::Error {
-    match flaw {
-        Flaw::Damaged(what) => damaged(folder, what),
-        Flaw::Io(error) => {
-            failure(format!("cannot read the dataset {}: {error}", shown(folder)), "check its disk and its permissions")
-        }
-        Flaw::Version(version) => failure(
-            format!("the dataset {} has format {version}, which this melwave cannot read", shown(folder)),
-            "update melwave, or make the dataset again with melwave preprocess",
-        ),
-    }
-}
-
-fn damaged(folder: &Path, what: &str) -> anyhow::Error {
-    failure(format!("the dataset {} is damaged: {what}", shown(folder)), "make it again with melwave preprocess")
 }

@@ -1,7 +1,5 @@
 //! Whether a given mel is that of its own clip, frame for frame. It is cheap enough to ask of every clip.
 
-use std::fmt;
-
 use crate::config::MelConfig;
 use crate::wording::counted;
 
@@ -14,37 +12,6 @@ const RELATED: f32 = 0.7;
 const FAR: f32 = 1.2;
 /// The share of the misfit that may be left at a lag, for the lag to count.
 const BETTER: f32 = 0.85;
-
-#[derive(Debug, PartialEq)]
-pub enum Mismatch {
-    Unrelated {
-        seconds: f64,
-    },
-    /// Early, if `frames` is negative.
-    Late {
-        seconds: f64,
-        frames: isize,
-    },
-    Level {
-        decibels: f32,
-    },
-}
-
-impl fmt::Display for Mismatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Unrelated { seconds } => {
-                write!(f, "does not follow its clip from {seconds:.1} s on, and may be another clip's")
-            }
-            Self::Late { seconds, frames } => {
-                let (side, frames) =
-                    (if frames > 0 { "behind" } else { "ahead of" }, counted(frames.unsigned_abs(), "frame"));
-                write!(f, "runs {frames} {side} its clip from {seconds:.1} s on")
-            }
-            Self::Level { decibels } => write!(f, "is at another level than its clip, by {decibels:+.0} dB"),
-        }
-    }
-}
 
 /// The lowest so many `bands` as natural logarithms of magnitudes, less each band's mean, and the mean of all.
 fn centred(mel: &[f32], recipe: &MelConfig, bands: usize) -> (Vec<f32>, f32) {
@@ -67,8 +34,8 @@ fn agreement(left: &[f32], right: &[f32]) -> (f32, f32) {
     (lr / (ll * rr).sqrt(), ((ll - 2.0 * lr + rr).max(0.0) / left.len().min(right.len()) as f32).sqrt())
 }
 
-/// Both are `[frames, mels]`, and `own` was computed from the clip.
-pub fn compare(given: &[f32], own: &[f32], recipe: &MelConfig) -> Option<Mismatch> {
+/// What is wrong with `given`, if anything. Both are `[frames, mels]`, and `own` was computed from the clip.
+pub fn compare(given: &[f32], own: &[f32], recipe: &MelConfig) -> Option<String> {
     // The upper bands may hold nothing but what a resampler left there.
     let (mels, bands) = (recipe.mels, (recipe.mels * 3).div_ceil(5));
     // A last frame of zeros is padding.
@@ -97,12 +64,17 @@ pub fn compare(given: &[f32], own: &[f32], recipe: &MelConfig) -> Option<Mismatc
         }
         let seconds = (first * recipe.hop) as f64 / f64::from(recipe.rate);
         if lag != 0 && best > RELATED && 1.0 - best < BETTER * (1.0 - aligned) - 1e-3 {
-            return Some(Mismatch::Late { seconds, frames: lag });
+            let side = if lag > 0 { "behind" } else { "ahead of" };
+            return Some(format!(
+                "runs {} {side} its clip from {seconds:.1} s on",
+                counted(lag.unsigned_abs(), "frame")
+            ));
         }
         if aligned < RELATED && distance > FAR {
-            return Some(Mismatch::Unrelated { seconds });
+            return Some(format!("does not follow its clip from {seconds:.1} s on, and may be another clip's"));
         }
         level += (given_mean - own_mean) / blocks as f32;
     }
-    (level.abs() > FAR).then_some(Mismatch::Level { decibels: level * 20.0 * std::f32::consts::LOG10_E })
+    let decibels = level * 20.0 * std::f32::consts::LOG10_E;
+    (level.abs() > FAR).then(|| format!("is at another level than its clip, by {decibels:+.0} dB"))
 }

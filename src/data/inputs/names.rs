@@ -19,21 +19,17 @@ pub fn output_path(folder: &Path, name: &Path, extension: &str) -> PathBuf {
 pub fn check_names<'a>(clips: impl IntoIterator<Item = (&'a Path, &'a Path)>) -> Result<()> {
     let mut seen = HashMap::new();
     for (name, path) in clips {
-        match seen.insert(name, path) {
-            None => {}
-            Some(first) if first == path => {
-                return Err(usage(
-                    format!("two clips have the name {}: both come from {}", shown(name), shown(path)),
-                    "give each clip once, under a name of its own",
-                ));
-            }
-            Some(first) => {
-                return Err(usage(
-                    format!("two clips have the name {}: {} and {}", shown(name), shown(first), shown(path)),
-                    "rename or move one of them; clips in different folders differ if you name the folder above both",
-                ));
-            }
+        let Some(first) = seen.insert(name, path) else { continue };
+        if first == path {
+            return Err(usage(
+                format!("two clips have the name {}: both come from {}", shown(name), shown(path)),
+                "give each clip once, under a name of its own",
+            ));
         }
+        return Err(usage(
+            format!("two clips have the name {}: {} and {}", shown(name), shown(first), shown(path)),
+            "rename or move one of them; clips in different folders differ if you name the folder above both",
+        ));
     }
     Ok(())
 }

@@ -25,9 +25,9 @@ use crate::wording::shown;
 pub const EXTENSIONS: [&str; 4] = ["npy", "pt", "npz", "safetensors"];
 const HDF5_MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
 
-fn head(path: &Path, length: u64) -> Vec<u8> {
+fn head(path: &Path) -> Vec<u8> {
     let mut head = Vec::new();
-    _ = File::open(path).and_then(|file| file.take(length).read_to_end(&mut head));
+    _ = File::open(path).and_then(|file| file.take(512).read_to_end(&mut head));
     head
 }
 
@@ -37,7 +37,7 @@ fn contains(bytes: &[u8], part: &[u8]) -> bool {
 
 /// Whether a file begins as a container of arrays does, whatever its name.
 pub fn holds_arrays(path: &Path) -> bool {
-    let head = head(path, 512);
+    let head = head(path);
     let is_archive = head.starts_with(b"PK\x03\x04") && (contains(&head, b"/data.pkl") || contains(&head, b".npy"));
     is_archive
         || head.starts_with(npy::MAGIC)
@@ -48,7 +48,7 @@ pub fn holds_arrays(path: &Path) -> bool {
 
 /// Whether such a container is a model, which may lie in a folder of mels.
 pub fn holds_weights(path: &Path) -> bool {
-    let head = head(path, 512);
+    let head = head(path);
     let is_checkpoint = path.extension().is_some_and(|own| ["ckpt", "pth", "bin"].iter().any(|known| own == *known));
     is_checkpoint || (safe_tensors::begins(&head) && (contains(&head, b"\"melwave") || contains(&head, b".weight\"")))
 }
