@@ -52,6 +52,7 @@ impl Files {
     }
 
     /// The checkpoint is the commit: what a resume would not write again comes before it.
+    /// It replaces no model and no older checkpoint, so it also serves one that awaits its validation.
     pub fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         self.metrics.sync().map_err(about(&self.run, metrics::FILE_NAME))?;
         write_synced(&store::path_of(&self.run, checkpoint.history.step), &checkpoint.to_bytes()?)

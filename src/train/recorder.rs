@@ -1,6 +1,6 @@
 //! The primary's extra work: following the steps, validating, and deciding what is saved.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,11 +8,12 @@ use anyhow::Result;
 
 use super::checkpoint::{Checkpoint, History, State};
 use super::divergence::Divergence;
+use super::files::sample_path;
 use super::folder::RunFolder;
 use super::outcome::Outcome;
 use super::replica::{Account, Replica};
 use super::requests::Requests;
-use super::writer::{Entry, Writer};
+use super::writer::Writer;
 use super::{Job, schedule};
 use crate::config::Config;
 use crate::error::failure;
@@ -33,6 +34,7 @@ pub struct Summary {
 
 pub struct Recorder<'a> {
     job: &'a Job<'a>,
+    run: &'a Path,
     start: &'a Arc<Checkpoint>,
     history: History,
     /// The newest state that was kept.
@@ -68,7 +70,7 @@ impl Speedometer {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn open(job: &'a Job, folder: &Arc<RunFolder>, start: &'a Arc<Checkpoint>) -> Result<Self> {
+    pub fn open(job: &'a Job, folder: &'a Arc<RunFolder>, start: &'a Arc<Checkpoint>) -> Result<Self> {
         folder.furnish(&start.config, job.command)?;
         let time_limit = job.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let task = Task {
@@ -80,6 +82,7 @@ impl<'a> Recorder<'a> {
         };
         Ok(Self {
             job,
+            run: &folder.path,
             start,
             history: start.history.clone(),
             newest: start.clone(),
@@ -126,11 +129,15 @@ impl<'a> Recorder<'a> {
         self.history.loss = Some(loss);
         if config.logs_at(step) {
             let (lr, samples_per_second) = (schedule::learning_rate(config, step), self.since_log.rate);
-            self.writer.write(Entry::Metric(Metric::Training { step, loss, lr, grad_norm, samples_per_second }))?;
+            self.log(Metric::Training { step, loss, lr, grad_norm, samples_per_second })?;
             self.since_log.restart();
         }
         self.show(loss);
         self.writer.check()
+    }
+
+    fn log(&mut self, metric: Metric) -> Result<()> {
+        self.writer.write(move |files| files.log(&metric))
     }
 
     fn show(&mut self, loss: f32) {
@@ -145,7 +152,7 @@ impl<'a> Recorder<'a> {
 
     fn end_if_diverged(&self, fault: Option<String>) -> Result<()> {
         let Some(fault) = fault else { return Ok(()) };
-        let saved = match self.writer.saved_step() {
+        let saved = match self.writer.saved_step {
             0 => "no model had been saved".into(),
             step => format!("the checkpoint of step {step} is intact"),
         };
@@ -172,7 +179,8 @@ impl<'a> Recorder<'a> {
         let validates = (start.config.train.validates_at(step) || requests.time_is_up) && !requests.is_signal();
         if validates && self.history.validated() < step {
             // On the disk first, so that a failure in the validation loses no step.
-            self.writer.write(Entry::Provisional(self.newest.clone()))?;
+            let provisional = self.newest.clone();
+            self.writer.write(move |files| files.commit(&provisional))?;
             self.writer.flush()?;
             self.validate(replica)?;
             Arc::make_mut(&mut self.newest).history = self.history.clone();
@@ -190,7 +198,7 @@ impl<'a> Recorder<'a> {
         let step = self.history.step;
         self.end_if_diverged(self.divergence.of_validation(loss, self.history.loss.filter(|_| step > 1)))?;
         let validation = Validation::new(step, self.start.config.model.loss_name(), loss);
-        self.writer.write(Entry::Metric(validation.clone().into()))?;
+        self.log(Metric::Validation(validation.clone()))?;
         if self.history.best.as_ref().is_none_or(|best| loss < best.loss) {
             self.history.best = Some(validation.clone());
         }
@@ -204,7 +212,10 @@ impl<'a> Recorder<'a> {
         let sample = self.job.sample(&self.newest.model(), step, &replica.device);
         self.next_sample = Instant::now() + SAMPLE_SPACING.0.max(began.elapsed() * SAMPLE_SPACING.1);
         match sample {
-            Ok(sample) => self.writer.write(Entry::Sample(sample)).map(|()| Some(self.writer.sample_path(step))),
+            Ok(sample) => {
+                self.writer.write(move |files| files.keep_sample(&sample))?;
+                Ok(Some(sample_path(self.run, step)))
+            }
             Err(error) if error.is::<Stopped>() => Ok(None),
             Err(error) => {
                 self.job.setup.observer.warn(&format!("cannot make a sample at step {step}: {error:#}"));

@@ -1,6 +1,5 @@
 //! Writes a run's files on a thread of its own, in the order they were asked for.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
@@ -8,42 +7,29 @@ use std::thread::JoinHandle;
 use anyhow::{Result, anyhow};
 
 use super::checkpoint::Checkpoint;
-use super::files::{Files, sample_path};
+use super::files::Files;
 use super::folder::RunFolder;
-use super::validation::Sample;
-use crate::report::metrics::Metric;
 
-pub enum Entry {
-    Metric(Metric),
-    Sample(Sample),
-    Checkpoint(Arc<Checkpoint>),
-    /// A checkpoint that awaits its validation, and so replaces no model and no older checkpoint.
-    Provisional(Arc<Checkpoint>),
-    /// Answered when all before it is written.
-    Marker(Sender<()>),
-}
+type Entry = Box<dyn FnOnce(&mut Files) -> Result<()> + Send>;
 
 pub struct Writer {
-    run: PathBuf,
     entries: Option<Sender<Entry>>,
     thread: Option<JoinHandle<Result<()>>>,
     last_save: Option<Receiver<()>>,
-    saved_step: u64,
+    pub saved_step: u64,
 }
 
 impl Writer {
     pub fn start(folder: &Arc<RunFolder>, start: &Checkpoint) -> Result<Self> {
-        let (run, folder) = (folder.path.clone(), folder.clone());
-        let mut files = Files::open(&run, start)?;
+        let (mut files, folder) = (Files::open(&folder.path, start)?, folder.clone());
         let (entries, incoming) = mpsc::channel();
-        let write = move |entry| folder.check_held().and_then(|()| write(&mut files, entry));
+        let write = move |entry: Entry| folder.check_held().and_then(|()| entry(&mut files));
         let thread = std::thread::Builder::new().spawn(move || incoming.into_iter().try_for_each(write))?;
-        let saved_step = start.history.step;
-        Ok(Self { run, entries: Some(entries), thread: Some(thread), last_save: None, saved_step })
+        Ok(Self { entries: Some(entries), thread: Some(thread), last_save: None, saved_step: start.history.step })
     }
 
-    pub fn write(&mut self, entry: Entry) -> Result<()> {
-        match self.entries.as_ref().map(|entries| entries.send(entry)) {
+    pub fn write(&mut self, entry: impl FnOnce(&mut Files) -> Result<()> + Send + 'static) -> Result<()> {
+        match self.entries.as_ref().map(|entries| entries.send(Box::new(entry))) {
             Some(Ok(())) => Ok(()),
             _ => Err(self.failure()),
         }
@@ -55,7 +41,7 @@ impl Writer {
             self.wait_for(marker)?;
         }
         self.saved_step = checkpoint.history.step;
-        self.write(Entry::Checkpoint(checkpoint))?;
+        self.write(move |files| files.save(&checkpoint))?;
         self.last_save = Some(self.mark()?);
         Ok(())
     }
@@ -70,17 +56,14 @@ impl Writer {
         if self.thread.as_ref().is_none_or(JoinHandle::is_finished) { Err(self.failure()) } else { Ok(()) }
     }
 
-    pub fn saved_step(&self) -> u64 {
-        self.saved_step
-    }
-
-    pub fn sample_path(&self, step: u64) -> PathBuf {
-        sample_path(&self.run, step)
-    }
-
+    /// Answered when all before it is written.
     fn mark(&mut self) -> Result<Receiver<()>> {
         let (marker, reached) = mpsc::channel();
-        self.write(Entry::Marker(marker)).map(|()| reached)
+        self.write(move |_| {
+            let _ = marker.send(());
+            Ok(())
+        })?;
+        Ok(reached)
     }
 
     fn wait_for(&mut self, marker: Receiver<()>) -> Result<()> {
@@ -101,18 +84,5 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         self.stop();
-    }
-}
-
-fn write(files: &mut Files, entry: Entry) -> Result<()> {
-    match entry {
-        Entry::Metric(metric) => files.log(&metric),
-        Entry::Sample(sample) => files.keep_sample(&sample),
-        Entry::Checkpoint(checkpoint) => files.save(&checkpoint),
-        Entry::Provisional(checkpoint) => files.commit(&checkpoint),
-        Entry::Marker(marker) => {
-            let _ = marker.send(());
-            Ok(())
-        }
     }
 }
