@@ -10,11 +10,14 @@ use super::model::describe;
 use crate::model::Spec;
 use crate::report::metrics::{self, Metric, valid_key};
 use crate::report::visual::loss_plot;
-use crate::train::RunState;
+use crate::train::{store, stored_config};
 use crate::wording::{json_path, rounded, shown};
 
 pub fn explain(folder: &Path) -> Result<Explanation> {
-    let RunState { config, step: saved, loss, best, checkpoints, damaged: mut problems } = RunState::read(folder)?;
+    let newest = store::newest(folder)?;
+    let history = newest.checkpoint.map(|checkpoint| checkpoint.history).unwrap_or_default();
+    let (config, checkpoints, saved) = (stored_config(folder)?, store::steps(folder)?, history.step);
+    let mut problems: Vec<String> = newest.damaged.into_iter().map(|(_, damage)| damage).collect();
     let (mut json, mut rows) = describe("run", &Spec::new(&config, Default::default()));
     let metrics = metrics::read(&folder.join(metrics::FILE_NAME)).unwrap_or_else(|error| {
         problems.push(format!("cannot read {}: {error}", metrics::FILE_NAME));
@@ -40,19 +43,18 @@ pub fn explain(folder: &Path) -> Result<Explanation> {
     }
     rows.extend(validation.iter().map(|last| ("validation", format!("{:.4} at step {}", last.loss, last.step))));
     json["best"] = Value::Null;
-    if let Some(best) = best {
-        let file = checkpoints.iter().find(|(step, _)| *step == best.step).map(|(_, path)| path.as_path());
-        let place = file.map_or("its checkpoint is gone".into(), shown);
+    if let Some(best) = history.best {
+        let file = checkpoints.contains(&best.step).then(|| store::path_of(folder, best.step));
+        let place = file.as_deref().map_or("its checkpoint is gone".into(), shown);
         rows.push(("best", format!("{:.4} at step {}: {place}", best.loss, best.step)));
-        json["best"] =
-            json!({ "step": best.step, valid_key(&best.name): best.loss, "checkpoint": file.map(json_path) });
+        json["best"] = json!({ "step": best.step, valid_key(&best.name): best.loss, "checkpoint": file.as_deref().map(json_path) });
     }
     for (key, value) in [
         ("step", json!(step)),
         ("steps", json!(steps)),
         ("saved_step", json!(saved)),
         ("finished", json!(saved >= steps)),
-        ("loss", json!(training.map(|(_, loss, _)| loss).or(loss))),
+        ("loss", json!(training.map(|(_, loss, _)| loss).or(history.loss))),
         (&valid_key(config.model.loss_name()), json!(validation.map(|last| last.loss))),
         ("train", json!(config.train)),
     ] {

@@ -20,8 +20,7 @@ mod run;
 mod schedule;
 mod splits;
 mod start;
-mod state;
-mod store;
+pub mod store;
 mod validation;
 mod writer;
 
@@ -33,13 +32,13 @@ use anyhow::Result;
 pub use bench::bench;
 pub use checkpoint::Checkpoint;
 pub use command::Command;
+pub use folder::stored_config;
 pub use plan::{Plan, Split};
 pub use recorder::Summary;
 pub use replica::Account;
 pub use requests::{Requests, Stop, StopToken};
 pub use run::train;
 pub use start::Start;
-pub use state::RunState;
 
 use self::folder::RunFolder;
 use crate::config::Config;

@@ -23,16 +23,13 @@ pub fn steps(run: &Path) -> io::Result<Vec<u64>> {
         let step = path.file_stem()?.to_str()?.strip_prefix("step-")?.parse().ok()?;
         (path == path_of(run, step)).then_some(step)
     };
-    let mut steps: Vec<u64> = entries(run)?.into_iter().filter_map(step_of).collect();
+    let paths: Vec<PathBuf> = match fs::read_dir(run.join(FOLDER)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
+    };
+    let mut steps: Vec<u64> = paths.into_iter().filter_map(step_of).collect();
     steps.sort_unstable();
     Ok(steps)
-}
-
-fn entries(run: &Path) -> io::Result<Vec<PathBuf>> {
-    match fs::read_dir(run.join(FOLDER)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
-    }
 }
 
 #[derive(Default)]
