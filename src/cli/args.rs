@@ -64,7 +64,7 @@ enum PrecisionChoice {
 pub struct ComputeArgs {
     /// reference is plain candle; auto is fused wherever that supports the shape; fused fails rather than fall back
     #[arg(long, default_value = "auto", value_parser = kernels())]
-    pub kernels: Kernels,
+    kernels: Kernels,
 
     /// Type of the matrix operands; auto is bf16 where the device has it
     #[arg(long, value_enum, default_value_t)]
@@ -81,16 +81,12 @@ fn kernels() -> impl TypedValueParser<Value = Kernels> {
 
 impl ComputeArgs {
     pub fn choice(&self) -> Compute {
-        Compute { kernels: self.kernels, precision: self.precision() }
-    }
-
-    /// `None` leaves it to the device.
-    pub fn precision(&self) -> Option<Precision> {
-        match self.precision {
+        let precision = match self.precision {
             PrecisionChoice::Auto => None,
             PrecisionChoice::F32 => Some(Precision::F32),
             PrecisionChoice::Bf16 => Some(Precision::Bf16),
-        }
+        };
+        Compute { kernels: self.kernels, precision }
     }
 }
 

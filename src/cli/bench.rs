@@ -5,9 +5,9 @@ use serde_json::json;
 
 use super::args::{ConfigArgs, OutputArgs};
 use super::bench_synth;
-use super::train_group::{GroupArgs, introduce, slowest, with_devices};
+use super::train_group::{GroupArgs, slowest, with_devices};
 use crate::config::Layer;
-use crate::train::bench;
+use crate::train::{Setup, bench};
 use crate::wording::rounded;
 
 /// Measure how fast a config trains or generates on this machine
@@ -60,7 +60,7 @@ fn time_training(args: TrainArgs) -> Result<()> {
     if !given.contains_key("train.segment_frames") {
         train.segment_frames = frames;
     }
-    let Some(timing) = group.together(|| bench(&args.group.setup(&config, &group).inspect(introduce)?))? else {
+    let Some(timing) = group.together(|| bench(&args.group.setup(&config, &group).inspect(Setup::introduce)?))? else {
         return Ok(());
     };
 

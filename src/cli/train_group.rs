@@ -63,20 +63,8 @@ impl GroupArgs {
             SplitChoice::Layers => Split::Layers,
         };
         let plan = Plan::new(config, split, group.ranks.len())?;
-        Ok(Setup {
-            config,
-            group,
-            plan,
-            kernels: self.compute.kernels,
-            precision: self.compute.precision(),
-            observer: &Console,
-        })
+        Ok(Setup { config, group, plan, compute: self.compute.choice(), observer: &Console })
     }
-}
-
-/// Prints the table of who does what.
-pub fn introduce(setup: &Setup) {
-    setup.introduce(setup.observer);
 }
 
 /// Adds the fields that say how and where the steps ran.

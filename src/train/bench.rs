@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 
 use super::checkpoint::State;
 use super::loader::{MicroBatch, Work};
-use super::outcome::{Outcome, Requests};
+use super::outcome::Outcome;
 use super::replica::{Account, Replica};
+use super::requests::Requests;
 use super::{Setup, memory};
 use crate::config::Config;
 use crate::features::{Batch, Item, MelSource};

@@ -44,8 +44,7 @@ use self::folder::RunFolder;
 use crate::config::Config;
 use crate::data::Corpus;
 use crate::device::group::ProcessGroup;
-use crate::kernels::Precision;
-use crate::model::Kernels;
+use crate::model::Compute;
 use crate::observer::Observer;
 
 /// What a step computes, and on what.
@@ -53,8 +52,7 @@ pub struct Setup<'a> {
     pub config: &'a Config,
     pub group: &'a ProcessGroup,
     pub plan: Plan,
-    pub kernels: Kernels,
-    pub precision: Option<Precision>,
+    pub compute: Compute,
     pub observer: &'a dyn Observer,
 }
 

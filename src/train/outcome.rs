@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 
-pub use super::requests::Requests;
-use super::requests::VOTES;
+use super::requests::{Requests, VOTES};
 use crate::device::Pending;
 use crate::device::group::Collective;
 

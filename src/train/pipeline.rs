@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::carried::Carried;
+use super::outcome::LOSS;
 use crate::device::group::Collective;
 use crate::device::{Buffer, Device};
 use crate::kernels::flat::{Reducer, Terms};
@@ -23,13 +24,6 @@ pub struct Pipeline {
 struct Lane {
     input: Buffer<f32>,
     output: Buffer<f32>,
-}
-
-/// Where the passes add up their results.
-pub struct Sums<'a> {
-    pub gradient: &'a mut Buffer<f32>,
-    /// A buffer and the place in it for the sum of the items' losses.
-    pub loss: (&'a mut Buffer<f32>, usize),
 }
 
 impl Pipeline {
@@ -54,23 +48,25 @@ impl Pipeline {
         })
     }
 
+    /// Adds to `gradient`, and the items' losses to `totals[LOSS]`.
     /// All lanes go forward before any goes backward, so two stages never send to each other at once.
     pub fn run(
         &mut self,
         micro_batches: &[Features],
         training: Training,
         collective: &Collective,
-        sums: Sums,
+        gradient: &mut Buffer<f32>,
+        totals: &mut Buffer<f32>,
     ) -> Result<()> {
         let lanes = self.lanes.len();
         for (round, features) in micro_batches.chunks(lanes).enumerate() {
             let passes =
                 features.iter().enumerate().map(|(lane, features)| Pass { features, lane, training: Some(training) });
             for pass in passes.clone() {
-                self.forward(pass, round * lanes + pass.lane, collective, (sums.loss.0, sums.loss.1))?;
+                self.forward(pass, round * lanes + pass.lane, collective, totals)?;
             }
             for pass in passes {
-                self.backward(pass, collective, sums.gradient)?;
+                self.backward(pass, collective, gradient)?;
             }
         }
         Ok(())
@@ -81,7 +77,7 @@ impl Pipeline {
         pass: Pass,
         micro_batch: usize,
         collective: &Collective,
-        loss: (&mut Buffer<f32>, usize),
+        totals: &mut Buffer<f32>,
     ) -> Result<()> {
         let Lane { input, output } = &mut self.lanes[pass.lane];
         if let Some(previous) = self.previous {
@@ -90,7 +86,7 @@ impl Pipeline {
         self.stage.forward(pass, self.previous.map(|_| &*input), self.carried.state(micro_batch), output)?;
         match self.next {
             Some(next) => collective.send(next, output),
-            None => self.reducer.accumulate(Terms::Values, (output, 0..output.len()), loss),
+            None => self.reducer.accumulate(Terms::Values, (output, 0..output.len()), (totals, LOSS)),
         }
     }
 

@@ -8,10 +8,9 @@ use crate::config::Config;
 use crate::data::{Span, scatter};
 use crate::error::usage;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Split {
     /// Each device has the whole model and some of the items
-    #[default]
     Batch,
     /// Each device has some of the layers, and all items pass through it
     Layers,

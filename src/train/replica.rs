@@ -7,14 +7,15 @@ use super::carried::Carried;
 use super::checkpoint::State;
 use super::loader::Work;
 use super::memory::{Need, Workload};
-use super::outcome::{InFlight, LOSS, REQUESTS, Requests, SQUARED_NORM, TOTALS};
-use super::pipeline::{Pipeline, Sums};
+use super::outcome::{InFlight, REQUESTS, SQUARED_NORM, TOTALS};
+use super::pipeline::Pipeline;
+use super::requests::Requests;
 use super::{Setup, schedule};
 use crate::data::Corpus;
 use crate::device::group::Collective;
 use crate::device::{Buffer, Device};
 use crate::kernels::flat::{OptimizerState, Reducer, Terms, drain};
-use crate::model::{Extractor, Features, Layout, Model, Score, Scorer, Spec, Training, open_stage, passages};
+use crate::model::{Compute, Extractor, Features, Layout, Model, Score, Scorer, Spec, Training, open_stage, passages};
 use crate::observer::Stopped;
 
 pub struct Replica<'a> {
@@ -61,17 +62,16 @@ impl<'a> Replica<'a> {
         let (rank, plan) = (collective.endpoint.rank, &setup.plan);
         let (whole, layout) = (Layout::whole(spec), Layout::part(spec, plan.layers(rank)));
         let extractor = Extractor::new(&device, spec)?;
-        let mut opened = open_stage(spec, &layout, &device, &extractor, setup.kernels, setup.precision)?;
+        let Compute { kernels, precision } = setup.compute;
+        let open = |layout| open_stage(spec, layout, &device, &extractor, kernels, precision);
+        let mut opened = open(&layout)?;
         setup.config.training_recipes()[1..].iter().try_for_each(|recipe| opened.stage.add_recipe(recipe))?;
         let mut fallbacks = collective.endpoint.share(&opened.fallback)?;
         fallbacks.dedup();
-        fallbacks
-            .iter()
-            .flatten()
-            .filter(|_| rank == setup.group.primary)
-            .for_each(|fallback| setup.observer.warn(fallback));
-        let open_whole = || Ok(open_stage(spec, &whole, &device, &extractor, setup.kernels, setup.precision)?.stage);
-        let need = Need::new(setup, spec, workload, (rank, &device, &*opened.stage), open_whole)?;
+        if rank == setup.group.primary {
+            fallbacks.iter().flatten().for_each(|fallback| setup.observer.warn(fallback));
+        }
+        let need = Need::new(setup, spec, workload, (rank, &device, &*opened.stage), || Ok(open(&whole)?.stage))?;
         let estimated_bytes = need.check(setup, spec, &device, &collective)?;
 
         let own = |values: &[f32]| device.upload(&layout.take(&whole, values));
@@ -104,16 +104,13 @@ impl<'a> Replica<'a> {
 
     /// Takes the next step's items to the device and computes their features there.
     pub fn load(&mut self, work: &Work) -> Result<()> {
+        let train = &self.setup.config.train;
         self.micro_batches.truncate(work.micro_batches.len());
         for (index, micro_batch) in work.micro_batches.iter().enumerate() {
             if index == self.micro_batches.len() {
                 self.micro_batches.push(Features::empty(&self.device)?);
             }
-            self.extractor.extract(
-                &micro_batch.batch,
-                Some(&self.setup.config.train),
-                &mut self.micro_batches[index],
-            )?;
+            self.extractor.extract(&micro_batch.batch, Some(train), &mut self.micro_batches[index])?;
             self.pipeline.carried.restart(index, &micro_batch.restarts)?;
         }
         self.samples = work.samples;
@@ -125,8 +122,7 @@ impl<'a> Replica<'a> {
     pub fn step(&mut self, step: u64, requests: impl FnOnce() -> Requests) -> Result<InFlight> {
         let config = &self.setup.config.train;
         let training = Training { loss_scale: 1.0 / self.samples as f32, seed: config.seed, step };
-        let sums = Sums { gradient: &mut self.gradient, loss: (&mut self.totals, LOSS) };
-        self.pipeline.run(&self.micro_batches, training, &self.collective, sums)?;
+        self.pipeline.run(&self.micro_batches, training, &self.collective, &mut self.gradient, &mut self.totals)?;
 
         let requests = requests();
         if requests.any() {
@@ -146,8 +142,8 @@ impl<'a> Replica<'a> {
 
     /// The loss of a whole `model` on this device. A stage that has all layers lends its workspace.
     pub fn score(&mut self, model: &Model, corpus: &Corpus, goes_on: &dyn Fn() -> bool) -> Result<Option<f64>> {
-        let (Setup { plan, kernels, precision, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
-        let open = || open_stage(spec, &Layout::whole(spec), device, extractor, *kernels, *precision);
+        let (Setup { plan, compute, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
+        let open = || open_stage(spec, &Layout::whole(spec), device, extractor, compute.kernels, compute.precision);
         let mut whole = plan.is_pipeline().then(open).transpose()?.map(|opened| opened.stage);
         let stage = whole.as_mut().unwrap_or(&mut self.pipeline.stage);
         let weights = self.device.upload(&model.weights)?;

@@ -2,12 +2,11 @@
 
 use super::Setup;
 use crate::device::table;
-use crate::observer::Observer;
 
 impl Setup<'_> {
     /// Only the primary's process has anything to say.
-    pub fn introduce(&self, observer: &dyn Observer) {
-        let Self { group, plan, .. } = self;
+    pub fn introduce(&self) {
+        let Self { group, plan, observer, .. } = self;
         if !group.has_primary() {
             return;
         }

@@ -29,10 +29,9 @@ pub fn train(
     deadline: Option<Instant>,
     token: &StopToken,
 ) -> Result<(Option<Stop>, Option<Summary>)> {
-    let observer = setup.observer;
     memory::check_model(setup.config)?;
     let splits = Splits::read(&start.command, start.sources(), &setup)?;
-    setup.introduce(observer);
+    setup.introduce();
     let checkpoint = Arc::new(start.agree(&setup, &splits)?);
     let (corpus, valid, folder) = (&splits.training, splits.valid.as_ref(), start.folder.as_ref());
     let job = &Job { setup, corpus, valid, command: &start.command, folder, deadline, token };

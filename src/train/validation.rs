@@ -33,7 +33,7 @@ impl Job<'_> {
     }
 
     pub(super) fn sample(&self, model: &Model, step: u64, device: &Device) -> Result<Sample> {
-        let (Setup { config, precision, .. }, mel) = (&self.setup, &model.spec.mel);
+        let (Setup { config, compute, .. }, mel) = (&self.setup, &model.spec.mel);
         let has_long_clip =
             |valid: &&Corpus| valid.clips[longest_clip(valid)].frames.len() >= mel.frames_in(SAMPLE_SECONDS.0);
         let corpus = self.valid.filter(has_long_clip).unwrap_or(self.corpus);
@@ -43,11 +43,8 @@ impl Job<'_> {
         let first = frames.start.min(end - 1);
 
         // `--kernels` is about the steps: the reference would take minutes over a few seconds of speech.
-        let workers = Workers::new(
-            vec![(String::new(), device.clone())],
-            0,
-            Compute { kernels: Kernels::Auto, precision: *precision },
-        );
+        let compute = Compute { kernels: Kernels::Auto, ..*compute };
+        let workers = Workers::new(vec![(String::new(), device.clone())], 0, compute);
         let sampling = Sampling { seed: config.train.seed, streams: Some(SAMPLE_STREAMS) };
         let vocoder = Vocoder::new(Voice::Trained(model.clone().into()), workers, sampling, true);
         let generated = vocoder.speak_clip(&corpus.columns(clip, first..end)?, &|| self.goes_on())?;
