@@ -14,7 +14,7 @@ use crate::data::load_stats;
 use crate::data::mel_file::holds_weights;
 use crate::features::MelBasis;
 use crate::model::{Layout, Model, Spec};
-use crate::report::visual::bars;
+use crate::report::visual::{Picture, bars};
 use crate::train::Checkpoint;
 use crate::wording::{rounded, shown};
 
@@ -48,16 +48,16 @@ pub fn describe(kind: &str, spec: &Spec) -> (Value, Vec<Row>) {
     (json, rows)
 }
 
-/// The spec of a model, or that of a checkpoint with its step.
-fn open(path: &Path) -> Result<(Spec, Option<u64>)> {
-    match std::fs::read(path).ok().and_then(|bytes| Checkpoint::from_bytes(&bytes).ok()) {
-        Some(checkpoint) => Ok((checkpoint.spec, Some(checkpoint.history.step))),
-        None => Ok((Model::load(path)?.spec, None)),
-    }
+fn band_widths(path: &Path, basis: &MelBasis) -> Picture {
+    let widths: Vec<f64> = basis.bands.iter().map(|bins| bins.len() as f64).collect();
+    bars(&shown(path), ["mel band", "FFT bins"], 1.0, &widths)
 }
 
 pub fn explain(path: &Path) -> Result<Explanation> {
-    let (spec, step) = open(path)?;
+    let (spec, step) = match std::fs::read(path).ok().and_then(|bytes| Checkpoint::from_bytes(&bytes).ok()) {
+        Some(checkpoint) => (checkpoint.spec, Some(checkpoint.history.step)),
+        None => (Model::load(path)?.spec, None),
+    };
     let (mut json, mut rows) = describe(if step.is_some() { "checkpoint" } else { "model" }, &spec);
     if let Some(step) = step {
         json["step"] = step.into();
@@ -66,18 +66,15 @@ pub fn explain(path: &Path) -> Result<Explanation> {
     let draw = |title: &str, label, values: &[f32]| {
         bars(title, ["mel band", label], 1.0, &values.iter().copied().map(f64::from).collect::<Vec<_>>())
     };
+    let basis = MelBasis::new(&spec.mel);
     let picture = match spec.statistics() {
         Some((means, deviations)) => {
             let means = draw(&format!("{}: the mels that it was trained on", shown(path)), "mean", means);
             means.above(draw("", "standard deviation", deviations))
         }
-        None => draw(
-            &shown(path),
-            "FFT bins",
-            &Vec::from_iter(MelBasis::new(&spec.mel).bands.iter().map(|bins| bins.len() as f32)),
-        ),
+        None => band_widths(path, &basis),
     };
-    Ok(Explanation { json, rows, problems: MelBasis::new(&spec.mel).warning().into_iter().collect(), picture })
+    Ok(Explanation { json, rows, problems: basis.warning().into_iter().collect(), picture })
 }
 
 pub fn explain_config(path: &Path) -> Result<Explanation> {
@@ -85,7 +82,6 @@ pub fn explain_config(path: &Path) -> Result<Explanation> {
     let (mut json, rows) = describe("config", &Spec::new(&config, Default::default()));
     json["train"] = json!(config.train);
     let basis = MelBasis::new(&config.mel);
-    let widths: Vec<f64> = basis.bands.iter().map(|bins| bins.len() as f64).collect();
-    let picture = bars(&shown(path), ["mel band", "FFT bins"], 1.0, &widths);
+    let picture = band_widths(path, &basis);
     Ok(Explanation { json, rows, problems: basis.warning().into_iter().collect(), picture })
 }

@@ -60,12 +60,6 @@ impl TryFrom<Stored> for Validation {
     }
 }
 
-impl From<Validation> for Metric {
-    fn from(validation: Validation) -> Self {
-        Self::Validation(validation)
-    }
-}
-
 impl Metric {
     pub fn validation(&self) -> Option<&Validation> {
         match self {

@@ -47,18 +47,17 @@ impl Events {
     }
 
     pub fn metric(&mut self, metric: &Metric) -> io::Result<()> {
-        let validation = metric.validation().map(|own| (format!("valid/{}", own.name), own.loss as f32));
-        let validation = validation.as_ref().map(|(tag, loss)| (tag.as_str(), *loss));
-        let scalars: &[(&str, f32)] = match *metric {
-            Metric::Training { loss, lr, grad_norm, samples_per_second, .. } => &[
-                ("train/loss", loss),
-                ("train/learning_rate", lr),
-                ("train/grad_norm", grad_norm),
-                ("train/samples_per_second", samples_per_second as f32),
+        let scalar = |tag: &str, value: f32| tagged(tag).float(2, value);
+        let scalars = match *metric {
+            Metric::Training { loss, lr, grad_norm, samples_per_second, .. } => vec![
+                scalar("train/loss", loss),
+                scalar("train/learning_rate", lr),
+                scalar("train/grad_norm", grad_norm),
+                scalar("train/samples_per_second", samples_per_second as f32),
             ],
-            _ => validation.as_slice(),
+            Metric::Validation(ref own) => vec![scalar(&format!("valid/{}", own.name), own.loss as f32)],
         };
-        self.summary(metric.step(), scalars.iter().map(|&(tag, value)| tagged(tag).float(2, value)))
+        self.summary(metric.step(), scalars)
     }
 
     pub fn audio(&mut self, tag: &str, step: u64, rate: u32, samples: &[f32]) -> io::Result<()> {
@@ -101,7 +100,7 @@ mod tests {
     fn each_resume_adds_a_file_that_sorts_last() {
         let folder = tempfile::tempdir().unwrap();
         Events::resume(folder.path(), 0).unwrap();
-        Events::resume(folder.path(), 5).unwrap().metric(&Validation::new(6, "nll", 3.0).into()).unwrap();
+        Events::resume(folder.path(), 5).unwrap().metric(&Metric::Validation(Validation::new(6, "nll", 3.0))).unwrap();
         let mut files: Vec<_> = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()).collect();
         files.sort();
         let has_metric = |path| fs::read(path).unwrap().windows(9).any(|bytes| bytes == b"valid/nll");

@@ -111,7 +111,7 @@ mod tests {
     #[test]
     fn a_falling_loss_is_drawn_falling_with_validation_above_it() {
         let mut metrics: Vec<_> = (1..=500).map(|step| training(step, 5.0 - step as f32 / 250.0)).collect();
-        metrics.extend([training(7, f32::NAN), Validation::new(250, "nll", 4.5).into()]);
+        metrics.extend([training(7, f32::NAN), Metric::Validation(Validation::new(250, "nll", 4.5))]);
         let (picture, middle) = (loss_plot(&metrics), (LEFT + RIGHT) / 2);
         let line = |column: u32| (column..column + 9).flat_map(|x| picture.rows_of(x, BLUE)).max().unwrap();
         assert!(line(LEFT + 100) < line(middle) && line(middle) < line(RIGHT - 100));
