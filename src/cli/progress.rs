@@ -45,10 +45,12 @@ impl Meter {
         let state = State { head_start: done, done, total, details: String::new(), time_limit, next_showing };
         Self { label: label.into(), unit: unit.into(), bar, began: Instant::now(), state: Mutex::new(state) }
     }
+}
 
-    fn update(&self, change: impl FnOnce(&mut State)) {
+impl Progress for Meter {
+    fn advance(&self, count: usize) {
         let mut state = self.state.lock().unwrap();
-        change(&mut state);
+        state.done += count as u64;
         let elapsed = self.began.elapsed();
         if elapsed < state.next_showing {
             return;
@@ -56,19 +58,12 @@ impl Meter {
         let status = state.status(&self.unit, elapsed);
         if let Some(bar) = &self.bar {
             state.next_showing = elapsed + REDRAW;
-            bar.set_length(state.total);
             bar.set_position(state.done);
             bar.set_message(status);
         } else {
             state.next_showing = elapsed + elapsed.min(LONGEST_SILENCE);
             note(format!("{} {status}", self.label));
         }
-    }
-}
-
-impl Progress for Meter {
-    fn advance(&self, count: usize) {
-        self.update(|state| state.done += count as u64);
     }
 
     fn describe(&self, details: String) {

@@ -103,13 +103,8 @@ impl Exchange {
     }
 
     pub fn wait_for_failure(&self) -> Failure {
-        let mut state = self.lock();
-        loop {
-            match &state.failure {
-                Some(failure) => return failure.clone(),
-                None => state = self.changed.wait(state).unwrap(),
-            }
-        }
+        let state = self.changed.wait_while(self.lock(), |state| state.failure.is_none()).unwrap();
+        state.failure.clone().expect("it was waited for")
     }
 
     /// Waits until every rank has called this, since a launcher may kill them all when the first one exits.

@@ -52,12 +52,10 @@ impl ProcessGroup {
         let stall_timeout = launcher::stall_timeout()?;
         let group = match RankEnv::detect()? {
             None => Self::in_process(Selection::on_this_machine(list, primary, observer)?),
-            Some(env) => Self::across_processes(
-                &env,
-                RankDevice::choose(&ThisMachine, &env, list, primary)?,
-                settings,
-                observer,
-            )?,
+            Some(env) => {
+                let own = RankDevice::choose(&ThisMachine, &env, list, primary)?;
+                Self::across_processes(&env, own, settings, observer)?
+            }
         };
         group.with_watchdog(stall_timeout)
     }

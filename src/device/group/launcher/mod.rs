@@ -1,6 +1,5 @@
 //! Recognizes the variables that torchrun, Open MPI, MPICH and srun give to each process they start.
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -125,7 +124,7 @@ impl RankEnv {
         let Some(launcher) = LAUNCHERS.iter().find(|launcher| launcher.started_this_process(get)) else {
             return Ok(None);
         };
-        let count = |name| Ok::<_, anyhow::Error>(number::<u16>(get, name)?.map(usize::from));
+        let count = |name| anyhow::Ok(number(get, name)?.map(usize::from));
         let (rank, ranks) = (count(launcher.rank)?.unwrap_or(0), count(launcher.ranks)?.unwrap_or(1));
         if rank >= ranks {
             let cause = format!("{}={rank} is not below {}={ranks}", launcher.rank, launcher.ranks);
@@ -147,7 +146,7 @@ impl RankEnv {
         let job =
             launcher.job.iter().chain(&["MELWAVE_JOB"]).filter_map(|name| get(name)).collect::<Vec<_>>().join(".");
         // torchrun's own store holds MASTER_PORT. Ports picked by job lie below those that Linux hands out.
-        let port = match number::<u16>(get, "MASTER_PORT")? {
+        let port = match number(get, "MASTER_PORT")? {
             Some(port) => port.checked_add(1).unwrap_or_else(|| port - 1),
             None => 20_000 + (crc32c::crc32c(job.as_bytes()) % 9_000) as u16,
         };
@@ -169,7 +168,7 @@ fn seconds(get: Variables, name: &str, default: u16) -> Result<Duration> {
     Ok(Duration::from_secs(number(get, name)?.unwrap_or(default).max(1).into()))
 }
 
-fn number<T: FromStr>(get: Variables, name: &str) -> Result<Option<T>> {
+fn number(get: Variables, name: &str) -> Result<Option<u16>> {
     let parse = |value: String| {
         let wrong = |_| usage(format!("{name}={value} is not a whole number below 65536"), "correct it or unset it");
         value.trim().parse().map_err(wrong)
