@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::autoregressive::Backbone;
-use super::autoregressive::encoder::identity;
+use super::autoregressive::backbone;
 use super::autoregressive::generate::Generator;
 use super::autoregressive::reference::{Reference, ReferenceStepper};
 use super::spectral::{self, Network, Plan, Projected, SpectralSpeaker, SpectralStage, Treble};
@@ -61,14 +60,6 @@ impl Precision {
     }
 }
 
-pub(super) fn backbone(spec: &Spec) -> &dyn Backbone {
-    match &spec.model {
-        Architecture::Wavenet(shape) => shape,
-        Architecture::Lstm(shape) => shape,
-        Architecture::Spectral(_) => unreachable!("the spectral model is not autoregressive"),
-    }
-}
-
 /// `extractor` is the one on `device`. Without a `precision`, the device's faster one is used.
 pub fn open_stage(
     spec: &Spec,
@@ -78,8 +69,9 @@ pub fn open_stage(
     kernels: Kernels,
     precision: Option<Precision>,
 ) -> Result<Opened<dyn Stage>> {
+    let compute = Compute { kernels, precision };
     if let Architecture::Spectral(shape) = spec.model {
-        let network = open_network(shape, spec, layout, device, Compute { kernels, precision })?;
+        let network = open_network(shape, spec, layout, device, compute)?;
         return network.map(|network| Ok(Box::new(SpectralStage(network)) as _));
     }
     let fused = |precision| match device {
@@ -89,9 +81,9 @@ pub fn open_stage(
             backbone(spec).cuda_stage(spec, layout, crate::kernels::cuda::GemmContext::new(gpu, precision))
         }
     };
-    choose(device, kernels, precision, fused, || {
+    choose(device, compute, fused, || {
         let encoder = extractor.encoder.as_ref().context("the extractor of another kind of model")?;
-        Ok(Box::new(Reference::new(backbone(spec).reference(), spec, layout, device, &encoder.identity)?) as _)
+        Ok(Box::new(Reference::new(spec, layout, device, &encoder.identity)?) as _)
     })
 }
 
@@ -110,7 +102,7 @@ pub fn open_speaker(
         });
     }
     let stream_bytes = if matches!(device, Device::Cpu(_)) { backbone(spec).stream_bytes() } else { 0 };
-    open_stepper(model, device, compute.kernels, compute.precision)?.map(|stepper| {
+    open_stepper(model, device, compute)?.map(|stepper| {
         let generator = Box::new(Generator::new(model, stepper, stream_bytes, sampling)?);
         Ok(Projected::around(generator, &spec.mel, spec.synth.projections))
     })
@@ -129,17 +121,10 @@ fn open_network(
         #[cfg(feature = "cuda")]
         Device::Gpu(gpu) => spectral::cuda::open(&plan, gpu, precision),
     };
-    choose(device, compute.kernels, compute.precision, fused, || {
-        Ok(Box::new(spectral::Reference::new(&plan, device)?) as _)
-    })
+    choose(device, compute, fused, || Ok(Box::new(spectral::Reference::new(&plan, device)?) as _))
 }
 
-pub(super) fn open_stepper(
-    model: &Model,
-    device: &Device,
-    kernels: Kernels,
-    precision: Option<Precision>,
-) -> Result<Opened<dyn Stepper>> {
+pub(super) fn open_stepper(model: &Model, device: &Device, compute: Compute) -> Result<Opened<dyn Stepper>> {
     let fused = |precision| match device {
         Device::Cpu(pool) => backbone(&model.spec)
             .cpu_stepper(model, pool.clone(), Isa::best(), Format::fastest(Isa::best(), precision))
@@ -147,19 +132,12 @@ pub(super) fn open_stepper(
         #[cfg(feature = "cuda")]
         Device::Gpu(gpu) => backbone(&model.spec).cuda_stepper(model, gpu, precision),
     };
-    choose(device, kernels, precision, fused, || {
-        let spec = &model.spec;
-        let identity = device.upload(&identity(spec.audio.classes()))?;
-        let mut reference = Reference::new(backbone(spec).reference(), spec, &Layout::whole(spec), device, &identity)?;
-        reference.load_weights(&device.upload(&model.weights)?)?;
-        Ok(Box::new(ReferenceStepper::new(reference)) as _)
-    })
+    choose(device, compute, fused, || Ok(Box::new(ReferenceStepper::new(Reference::whole(model, device)?)) as _))
 }
 
 fn choose<T: ?Sized>(
     device: &Device,
-    kernels: Kernels,
-    asked: Option<Precision>,
+    Compute { kernels, precision: asked }: Compute,
     fused: impl FnOnce(Precision) -> Result<Option<Box<T>>>,
     reference: impl FnOnce() -> Result<Box<T>>,
 ) -> Result<Opened<T>> {

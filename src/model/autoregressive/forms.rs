@@ -7,7 +7,7 @@ pub use rayon::ThreadPool;
 
 pub use super::cpu::Fused;
 pub use super::cpu_stepper::stepper;
-pub use super::reference::Layers;
+use super::reference::Layers;
 pub use super::stepper::Stepper;
 #[cfg(feature = "cuda")]
 pub use crate::device::cuda::Gpu;
@@ -18,12 +18,10 @@ pub use crate::kernels::cpu::generate::Format;
 pub use crate::kernels::cuda::GemmContext;
 pub use crate::model::{Layout, Model, Spec, Stage};
 
-/// A model's own layers, in each form.
-pub trait Backbone {
+/// A model's own layers: the reference [`Layers`], and each fused form.
+pub trait Backbone: Layers {
     /// What one stream remembers while it generates, in f32.
     fn stream_bytes(&self) -> usize;
-
-    fn reference(&self) -> Box<dyn Layers>;
 
     fn cpu_stage(
         &self,

@@ -19,9 +19,17 @@ mod stepper;
 
 pub use self::forms::Backbone;
 pub use self::stepper::{Chunk, Stepper};
-use super::Features;
-use crate::architecture::CONTEXT;
+use super::{Features, Spec};
+use crate::architecture::{Architecture, CONTEXT};
 use crate::features::Item;
+
+pub fn backbone(spec: &Spec) -> &dyn Backbone {
+    match &spec.model {
+        Architecture::Wavenet(shape) => shape,
+        Architecture::Lstm(shape) => shape,
+        Architecture::Spectral(_) => unreachable!("the spectral model is not autoregressive"),
+    }
+}
 
 impl Item {
     /// The conditioner gives one vector for each frame edge.

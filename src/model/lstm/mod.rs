@@ -16,10 +16,6 @@ impl Backbone for LstmConfig {
         self.layers * 2 * self.hidden * size_of::<f32>()
     }
 
-    fn reference(&self) -> Box<dyn Layers> {
-        Box::new(*self)
-    }
-
     fn cpu_stage(
         &self,
         spec: &Spec,

@@ -7,8 +7,8 @@ use anyhow::Result;
 
 pub use self::stages::Check;
 pub use self::steppers::check_stepper;
+use super::autoregressive::encoder::identity;
 use super::autoregressive::reference::Reference;
-use super::open::backbone;
 use super::{Layout, Spec, Stage};
 use crate::config::{Architecture, LstmConfig, WavenetConfig};
 use crate::device::Device;
@@ -83,12 +83,8 @@ pub fn features(spec: &Spec, frames: &[usize], seed: u64, device: &Device) -> Re
 
 /// The reference as a stage under test, or as one link of a mixed chain.
 pub fn reference(spec: &Spec, layout: &Layout, device: &Device) -> Result<Box<dyn Stage>> {
-    Ok(Box::new(open_reference(spec, layout, device)?))
-}
-
-pub(super) fn open_reference(spec: &Spec, layout: &Layout, device: &Device) -> Result<Reference> {
-    let identity = super::autoregressive::encoder::identity(spec.audio.classes());
-    Reference::new(backbone(spec).reference(), spec, layout, device, &device.upload(&identity)?)
+    let identity = device.upload(&identity(spec.audio.classes()))?;
+    Ok(Box::new(Reference::new(spec, layout, device, &identity)?))
 }
 
 /// The largest [`relative_error`] allowed against the reference.

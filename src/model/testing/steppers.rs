@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::{features, open_reference, relative_error, tolerance};
+use super::{features, relative_error, tolerance};
 use crate::architecture::CONTEXT;
 use crate::device::{Buffer, Device};
 use crate::kernels::Precision;
-use crate::model::{Chunk, Features, Layout, Model, Stage, Stepper};
+use crate::model::autoregressive::reference::Reference;
+use crate::model::{Chunk, Features, Model, Stepper};
 use crate::random::Random;
 
 const FRAMES: usize = 3;
@@ -18,8 +19,7 @@ const CHUNKS: [Range<usize>; 2] = [0..1, 1..FRAMES];
 /// are those of the full pass, and each sample is the class that its draw selects from them.
 pub fn check_stepper(model: &Model, stepper: &mut dyn Stepper, precision: Precision, streams: &[usize]) -> Result<()> {
     let (spec, cpu) = (&model.spec, Device::cpu(1)?);
-    let mut reference = open_reference(spec, &Layout::whole(spec), &cpu)?;
-    reference.load_weights(&cpu.upload(&model.weights)?)?;
+    let reference = Reference::whole(model, &cpu)?;
     for &count in streams {
         let mut features = features(spec, &vec![FRAMES; count], count as u64, &cpu)?;
         let mut random = Random::new("draws", &[]);

@@ -7,7 +7,7 @@ use crate::device::{Buffer, Device};
 use crate::features::Item;
 use crate::kernels::Precision::{self, Bf16, F32};
 use crate::kernels::cpu::Isa;
-use crate::model::open::backbone;
+use crate::model::autoregressive::backbone;
 use crate::model::testing::{Check, features, lstm, relative_error, wavenet};
 use crate::model::{Features, Layout, Model, Pass, Spec, Training};
 use crate::random::Random;

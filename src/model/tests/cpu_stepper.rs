@@ -6,7 +6,7 @@ use rayon::ThreadPoolBuilder;
 use crate::kernels::Precision;
 use crate::kernels::cpu::Isa;
 use crate::kernels::cpu::generate::Format;
-use crate::model::open::backbone;
+use crate::model::autoregressive::backbone;
 use crate::model::testing::{check_stepper, lstm, wavenet};
 use crate::model::{Model, Spec};
 

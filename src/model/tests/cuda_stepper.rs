@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use crate::architecture::CONTEXT;
 use crate::device::cuda::Gpu;
 use crate::kernels::Precision::{self, Bf16, F32};
-use crate::model::open::backbone;
+use crate::model::autoregressive::backbone;
 use crate::model::testing::{check_stepper, lstm, wavenet};
 use crate::model::{Chunk, Layout, Model, Spec};
 use crate::random::Random;

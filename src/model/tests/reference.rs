@@ -8,7 +8,7 @@ use crate::features::Item;
 use crate::kernels::Precision;
 use crate::model::open::open_stepper;
 use crate::model::testing::{self, Check, features, reference, relative_error};
-use crate::model::{Features, Kernels, Layout, Model, Pass, Spec, Training};
+use crate::model::{Compute, Features, Kernels, Layout, Model, Pass, Spec, Training};
 
 /// Each row's NLL, and the gradient of their mean.
 fn train(model: &Model, frames: &[usize]) -> Result<(Vec<f32>, Vec<f32>)> {
@@ -123,7 +123,8 @@ fn an_lstm_survives_16384_steps() -> Result<()> {
 fn the_stepper_follows_the_full_pass() -> Result<()> {
     for device in test_devices() {
         for model in small_models().map(|spec| Model::initial(spec, 0)) {
-            let mut stepper = open_stepper(&model, &device, Kernels::Reference, None)?.stage;
+            let compute = Compute { kernels: Kernels::Reference, precision: None };
+            let mut stepper = open_stepper(&model, &device, compute)?.stage;
             testing::check_stepper(&model, &mut *stepper, Precision::F32, &[3, 1])?;
         }
     }

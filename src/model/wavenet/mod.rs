@@ -16,10 +16,6 @@ impl Backbone for WavenetConfig {
         self.receptive_field() * self.residual * size_of::<f32>()
     }
 
-    fn reference(&self) -> Box<dyn Layers> {
-        Box::new(*self)
-    }
-
     fn cpu_stage(
         &self,
         spec: &Spec,

@@ -35,7 +35,7 @@ pub struct RowValues {
 }
 
 /// A model's layers between the conditioner and the head.
-pub trait Layers: Send {
+pub trait Layers {
     /// The logits in the last stage, and in any other the flat input of the next. A model with a state reads the
     /// items' first from `state`, if that has one, and leaves their last.
     fn forward(&self, graph: &mut Graph, input: Option<&Tensor>, state: &mut Option<Tensor>) -> Result<Tensor>;

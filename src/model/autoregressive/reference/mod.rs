@@ -16,11 +16,12 @@ use crate::device::{Buffer, Device};
 use crate::features::Item;
 use crate::kernels::flat;
 use crate::model::autograd::Tape;
+use crate::model::autoregressive::backbone;
+use crate::model::autoregressive::encoder::identity;
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{Layout, Pass, Spec, Stage, Training};
+use crate::model::{Layout, Model, Pass, Spec, Stage, Training};
 
 pub struct Reference {
-    layers: Box<dyn Layers>,
     spec: Spec,
     layout: Layout,
     device: Device,
@@ -39,15 +40,8 @@ struct Recording {
 
 impl Reference {
     /// `identity` is the device's resident `[classes, classes]` identity matrix.
-    pub fn new(
-        layers: Box<dyn Layers>,
-        spec: &Spec,
-        layout: &Layout,
-        device: &Device,
-        identity: &Buffer<f32>,
-    ) -> Result<Self> {
+    pub fn new(spec: &Spec, layout: &Layout, device: &Device, identity: &Buffer<f32>) -> Result<Self> {
         Ok(Self {
-            layers,
             spec: spec.clone(),
             layout: layout.clone(),
             device: device.clone(),
@@ -55,6 +49,14 @@ impl Reference {
             weights: Vec::new(),
             lanes: HashMap::new(),
         })
+    }
+
+    /// The whole of `model` with its weights loaded, for a device that has no extractor.
+    pub fn whole(Model { spec, weights }: &Model, device: &Device) -> Result<Self> {
+        let identity = device.upload(&identity(spec.audio.classes()))?;
+        let mut reference = Self::new(spec, &Layout::whole(spec), device, &identity)?;
+        reference.load_weights(&device.upload(weights)?)?;
+        Ok(reference)
     }
 
     fn graph<'a>(
@@ -86,7 +88,7 @@ impl Reference {
         let mut graph = self.graph(&pass.features.items, previous, mel, pass.training)?;
         let input = input.map(|input| anyhow::Ok(graph.tape.leaf(&input.to_tensor()?)?)).transpose()?;
         let mut carried = state.as_deref().map(Buffer::to_tensor).transpose()?;
-        let output = self.layers.forward(&mut graph, input.as_ref(), &mut carried)?;
+        let output = backbone(&self.spec).forward(&mut graph, input.as_ref(), &mut carried)?;
         if let Some((state, last)) = state.zip(carried) {
             *state = Buffer::from_tensor(&self.device, &last)?;
         }
@@ -146,7 +148,7 @@ impl Stage for Reference {
 
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
         let (Self { layout, spec, .. }, extent) = (self, Extent::new(items, frames, self.spec.mel.hop, lanes));
-        let RowValues { saved, transient, boundary } = self.layers.values_per_row(layout, spec.audio.classes());
+        let RowValues { saved, transient, boundary } = backbone(spec).values_per_row(layout, spec.audio.classes());
         // For each edge: the conditioner's windows and outputs, with their gradients.
         let widest = layout.parameters.iter().map(|parameter| parameter.shape[0]).max().unwrap_or(0);
         let edges = extent.lanes * extent.edges * 8 * (widest + WINDOW * spec.mel.mels);

@@ -7,7 +7,7 @@ use candle_core::{DType, Tensor};
 
 use super::Reference;
 use crate::features::Item;
-use crate::model::autoregressive::{Chunk, Stepper};
+use crate::model::autoregressive::{Chunk, Stepper, backbone};
 
 pub struct ReferenceStepper {
     model: Reference,
@@ -31,7 +31,7 @@ impl Stepper for ReferenceStepper {
     fn reset(&mut self, streams: usize) -> Result<()> {
         let spec = &self.model.spec;
         let history = |layer| {
-            let (depth, width) = self.model.layers.memory(layer);
+            let (depth, width) = backbone(spec).memory(layer);
             Ok(vec![Tensor::zeros((streams, width), DType::F32, self.model.identity.device())?; depth].into())
         };
         self.memory = (0..spec.model.layers()).map(history).collect::<Result<_>>()?;
@@ -52,7 +52,7 @@ impl Stepper for ReferenceStepper {
             let (left, right) = (edges.get_on_dim(1, t / hop)?, edges.get_on_dim(1, t / hop + 1)?);
             let cond = (((right - &left)? * ((t % hop) as f64 / hop as f64))? + left)?;
             graph.previous = Tensor::new(&*self.previous, device)?;
-            let step = self.model.layers.step(&graph, &mut self.memory, &cond)?;
+            let step = backbone(spec).step(&graph, &mut self.memory, &cond)?;
             for (stream, own) in step.to_vec2()?.iter().enumerate() {
                 let row = stream * samples + t;
                 classes[row] = sample(own, &chunk, chunk.draws[row]);

@@ -8,7 +8,7 @@ use crate::device::cuda::Gpu;
 use crate::kernels::Precision::{self, Bf16, F32};
 use crate::kernels::cuda::GemmContext;
 use crate::model::Spec;
-use crate::model::open::backbone;
+use crate::model::autoregressive::backbone;
 use crate::model::testing::{Check, lstm};
 use crate::random::Random;
 
