@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::autoregressive::backbone;
+use super::autoregressive::cpu::CpuContext;
 use super::autoregressive::generate::Generator;
 use super::autoregressive::reference::{Reference, ReferenceStepper};
 use super::spectral::{self, Network, Plan, Projected, SpectralSpeaker, SpectralStage, Treble};
@@ -75,7 +76,10 @@ pub fn open_stage(
         return network.map(|network| Ok(Box::new(SpectralStage(network)) as _));
     }
     let fused = |precision| match device {
-        Device::Cpu(pool) => Ok(Some(backbone(spec).cpu_stage(spec, layout, pool.clone(), Isa::best(), precision))),
+        Device::Cpu(pool) => {
+            let ctx = CpuContext { pool: pool.clone(), isa: Isa::best(), precision };
+            Ok(Some(backbone(spec).cpu_stage(spec, layout, ctx)))
+        }
         #[cfg(feature = "cuda")]
         Device::Gpu(gpu) => {
             backbone(spec).cuda_stage(spec, layout, crate::kernels::cuda::GemmContext::new(gpu, precision))

@@ -16,6 +16,7 @@ pub fn padded(width: usize) -> usize {
 }
 
 /// Owns memory that is reused from shape to shape.
+#[derive(Default)]
 pub struct Matrix<E> {
     values: Vec<u32>,
     shape: Shape,
@@ -27,12 +28,6 @@ struct Shape {
     rows: usize,
     columns: usize,
     stride: usize,
-}
-
-impl<E> Default for Matrix<E> {
-    fn default() -> Self {
-        Self { values: Vec::new(), shape: Shape::default(), element: PhantomData }
-    }
 }
 
 impl<E: Element> Matrix<E> {

@@ -5,7 +5,7 @@ pub use std::sync::Arc;
 pub use anyhow::Result;
 pub use rayon::ThreadPool;
 
-pub use super::cpu::Fused;
+pub use super::cpu::{CpuContext, Fused};
 pub use super::cpu_stepper::stepper;
 use super::reference::Layers;
 pub use super::stepper::Stepper;
@@ -23,14 +23,7 @@ pub trait Backbone: Layers {
     /// What one stream remembers while it generates, in f32.
     fn stream_bytes(&self) -> usize;
 
-    fn cpu_stage(
-        &self,
-        spec: &Spec,
-        layout: &Layout,
-        pool: Arc<ThreadPool>,
-        isa: Isa,
-        precision: Precision,
-    ) -> Box<dyn Stage>;
+    fn cpu_stage(&self, spec: &Spec, layout: &Layout, ctx: CpuContext) -> Box<dyn Stage>;
 
     fn cpu_stepper(&self, model: &Model, pool: Arc<ThreadPool>, isa: Isa, format: Format) -> Result<Box<dyn Stepper>>;
 

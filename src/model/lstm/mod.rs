@@ -16,17 +16,10 @@ impl Backbone for LstmConfig {
         self.layers * 2 * self.hidden * size_of::<f32>()
     }
 
-    fn cpu_stage(
-        &self,
-        spec: &Spec,
-        layout: &Layout,
-        pool: Arc<ThreadPool>,
-        isa: Isa,
-        precision: Precision,
-    ) -> Box<dyn Stage> {
-        match precision {
-            Precision::F32 => Fused::boxed(cpu::Lstm::<f32>::new(spec, self, layout), isa, spec, layout, pool),
-            Precision::Bf16 => Fused::boxed(cpu::Lstm::<half::bf16>::new(spec, self, layout), isa, spec, layout, pool),
+    fn cpu_stage(&self, spec: &Spec, layout: &Layout, ctx: CpuContext) -> Box<dyn Stage> {
+        match ctx.precision {
+            Precision::F32 => Fused::boxed(cpu::Lstm::<f32>::new(spec, self, layout), spec, layout, ctx),
+            Precision::Bf16 => Fused::boxed(cpu::Lstm::<half::bf16>::new(spec, self, layout), spec, layout, ctx),
         }
     }
 

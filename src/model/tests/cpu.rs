@@ -8,6 +8,7 @@ use crate::features::Item;
 use crate::kernels::Precision::{self, Bf16, F32};
 use crate::kernels::cpu::Isa;
 use crate::model::autoregressive::backbone;
+use crate::model::autoregressive::cpu::CpuContext;
 use crate::model::testing::{Check, features, lstm, relative_error, wavenet};
 use crate::model::{Features, Layout, Model, Pass, Spec, Training};
 use crate::random::Random;
@@ -25,8 +26,9 @@ fn check(
 ) -> Result<()> {
     let pool = pool(threads)?;
     println!("{isa:?} on {threads} threads");
-    adjust(Check::new(spec, &Device::Cpu(pool.clone()), precision))
-        .run(|spec, layout, _| Ok(backbone(spec).cpu_stage(spec, layout, pool.clone(), isa, precision)))
+    adjust(Check::new(spec, &Device::Cpu(pool.clone()), precision)).run(|spec, layout, _| {
+        Ok(backbone(spec).cpu_stage(spec, layout, CpuContext { pool: pool.clone(), isa, precision }))
+    })
 }
 
 fn check_every_form(spec: Spec, adjust: impl Fn(Check) -> Check) -> Result<()> {
@@ -102,7 +104,8 @@ const TRAINING: Training = Training { loss_scale: 1e-3, seed: 3, step: 9 };
 /// The rows' NLL and the gradient of a new model.
 fn train(spec: &Spec, threads: usize, features: &Features, state: Option<&mut Buffer<f32>>) -> Result<[Vec<f32>; 2]> {
     let layout = Layout::whole(spec);
-    let mut stage = backbone(spec).cpu_stage(spec, &layout, pool(threads)?, Isa::best(), Bf16);
+    let ctx = CpuContext { pool: pool(threads)?, isa: Isa::best(), precision: Bf16 };
+    let mut stage = backbone(spec).cpu_stage(spec, &layout, ctx);
     stage.load_weights(&Buffer::Host(Model::initial(spec.clone(), 1).weights))?;
     let pass = Pass { features, lane: 0, training: Some(TRAINING) };
     let (mut nll, mut gradient) = (Buffer::Host(Vec::new()), Buffer::Host(vec![0.0; layout.len()]));

@@ -31,6 +31,7 @@ fn pair_rows<E: Element>(isa: Isa, values: View<E>, mut words: ViewMut<f32>) {
 }
 
 /// A `[depth, columns]` matrix of weights, as the matmul kernel reads it: panel after panel, each contiguous.
+#[derive(Default)]
 pub struct Packed<E> {
     words: Matrix<f32>,
     /// In words.
@@ -38,12 +39,6 @@ pub struct Packed<E> {
     pub(super) columns: usize,
     pub(super) panel_width: usize,
     element: PhantomData<E>,
-}
-
-impl<E> Default for Packed<E> {
-    fn default() -> Self {
-        Self { words: Matrix::default(), depth: 0, columns: 0, panel_width: 0, element: PhantomData }
-    }
 }
 
 impl<E: Element> Packed<E> {

@@ -17,9 +17,17 @@ use self::linear::Load;
 use self::tile::{TALLEST, Tile};
 use self::workers::{Shape, Sums, Worker, Workers};
 use crate::device::Buffer;
+use crate::kernels::Precision;
 use crate::kernels::cpu::{Element, Isa, Matrix, Threads};
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{Features, Layout, Pass, Spec, Stage};
+use crate::model::{Layout, Pass, Spec, Stage};
+
+/// Where and how a stage computes.
+pub struct CpuContext {
+    pub pool: Arc<ThreadPool>,
+    pub isa: Isa,
+    pub precision: Precision,
+}
 
 /// A pass, its tiles, and the threads that work through them.
 pub struct Sweep<'a, E> {
@@ -36,11 +44,11 @@ pub trait Network: Send + Sync + 'static {
 
     fn weights(&mut self) -> Vec<&mut dyn Load>;
 
-    /// Of the tapes, the activations' gradients, and what passes between stages.
+    /// Of the tapes and the activations' gradients.
     fn bytes(&self, extent: Extent) -> usize;
 
     /// How many values pass between two stages.
-    fn boundary_len(&self, features: &Features) -> usize;
+    fn boundary_len(&self, rows: usize, edges: usize) -> usize;
 
     fn forward(
         &self,
@@ -70,13 +78,19 @@ pub struct Fused<N: Network> {
     subtrees: Vec<Sums>,
     pool: Arc<ThreadPool>,
     hop: usize,
+    is_first: bool,
     is_last: bool,
     /// Of the weight matrices.
     shapes: Vec<Shape>,
 }
 
 impl<N: Network> Fused<N> {
-    pub fn boxed(mut network: N, isa: Isa, spec: &Spec, layout: &Layout, pool: Arc<ThreadPool>) -> Box<dyn Stage> {
+    pub fn boxed(
+        mut network: N,
+        spec: &Spec,
+        layout: &Layout,
+        CpuContext { pool, isa, .. }: CpuContext,
+    ) -> Box<dyn Stage> {
         let workers = (0..pool.current_num_threads()).map(|_| Worker::new(isa)).collect();
         Box::new(Self {
             shapes: network.weights().iter().map(|matrix| matrix.shape()).collect(),
@@ -87,6 +101,7 @@ impl<N: Network> Fused<N> {
             subtrees: Vec::new(),
             pool,
             hop: spec.mel.hop,
+            is_first: layout.is_first,
             is_last: layout.is_last,
         })
     }
@@ -118,7 +133,8 @@ impl<N: Network> Stage for Fused<N> {
         state: Option<&mut Buffer<f32>>,
         output: &mut Buffer<f32>,
     ) -> Result<()> {
-        output.set_len(if self.is_last { pass.features.rows() } else { self.network.boundary_len(pass.features) })?;
+        let (rows, edges) = (pass.features.rows(), pass.features.edges());
+        output.set_len(if self.is_last { rows } else { self.network.boundary_len(rows, edges) })?;
         let (input, state, output) = (input.map(Buffer::host), state.map(Buffer::host_mut), output.host_mut());
         self.sweep(pass, |network, sweep, tape| network.forward(sweep, tape, input, state, output));
         Ok(())
@@ -132,7 +148,7 @@ impl<N: Network> Stage for Fused<N> {
         gradient: &mut Buffer<f32>,
     ) -> Result<()> {
         if let Some(grads) = &mut input_gradient {
-            grads.set_len(self.network.boundary_len(pass.features))?;
+            grads.set_len(self.network.boundary_len(pass.features.rows(), pass.features.edges()))?;
         }
         let (grads, gradient) =
             ((output_gradient.map(Buffer::host), input_gradient.map(Buffer::host_mut)), gradient.host_mut());
@@ -150,6 +166,8 @@ impl<N: Network> Stage for Fused<N> {
         // Each thread may hold four partial weight gradients, and one more at every level of the tree that sums them.
         let leaves = 4 * (extent.rows / TALLEST + items).isqrt() + 1;
         let partial_sums = extent.if_training(leaves.min(threads * (4 + leaves.ilog2() as usize)) * 2 * largest);
-        self.network.bytes(extent) + packed + threads * worker + partial_sums
+        let values = self.network.boundary_len(extent.rows, extent.edges);
+        let boundary = extent.host_boundary_bytes(values, self.is_first, self.is_last);
+        self.network.bytes(extent) + boundary + packed + threads * worker + partial_sums
     }
 }

@@ -73,7 +73,16 @@ impl<E: Element> Layer<E> {
     }
 
     /// Takes the `grads` of the outputs to the gates, and on to the inputs, whose gradients replace them.
-    pub fn backward(&self, sweep: &mut Sweep<E>, tape: &mut LayerTape<E>, mut grads: ViewMut<E>) {
+    /// `sum` is scratch for the weights' gradient.
+    pub fn backward(
+        &self,
+        sweep: &mut Sweep<E>,
+        tape: &mut LayerTape<E>,
+        inputs: View<E>,
+        mut grads: ViewMut<E>,
+        sum: &mut Matrix<f32>,
+        gradient: &mut [f32],
+    ) {
         let groups = self.groups(sweep, tape, grads.reborrow(), std::iter::empty());
         sweep
             .workers
@@ -86,17 +95,6 @@ impl<E: Element> Layer<E> {
                 elementwise::convert(*isa, input.input_grads(multiplier, tile.of(gates), floats).view(), grads);
             });
         }
-    }
-
-    /// Follows [`Self::backward`].
-    pub fn add_weight_grad(
-        &self,
-        sweep: &mut Sweep<E>,
-        tape: &LayerTape<E>,
-        inputs: View<E>,
-        sum: &mut Matrix<f32>,
-        gradient: &mut [f32],
-    ) {
         self.recurrent.add_weight_grad_in_strips(sweep, tape.gates.view(), tape.hidden.view(), sum, gradient);
         if let Some(input) = &self.input {
             input.add_weight_grad_in_strips(sweep, tape.gates.view(), inputs, sum, gradient);

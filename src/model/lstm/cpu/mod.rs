@@ -12,7 +12,7 @@ use crate::model::autoregressive::cpu::head::{Head, HeadTape};
 use crate::model::autoregressive::cpu::linear::Load;
 use crate::model::autoregressive::cpu::{Network, Sweep};
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{Features, Layout, Spec};
+use crate::model::{Layout, Spec};
 
 const GATES: usize = 4;
 
@@ -74,11 +74,10 @@ impl<E: Element> Network for Lstm<E> {
         extent.lanes * (input + layers + self.head.as_ref().map_or(0, |head| head.bytes(extent)))
             + extent.if_training(matrix(width) + Matrix::<f32>::bytes(GATES * width, width))
             + self.source.as_ref().map_or(0, |source| source.bytes(extent))
-            + extent.host_boundary_bytes(extent.rows * self.hidden, self.source.is_some(), self.head.is_some())
     }
 
-    fn boundary_len(&self, features: &Features) -> usize {
-        features.rows() * self.hidden
+    fn boundary_len(&self, rows: usize, _edges: usize) -> usize {
+        rows * self.hidden
     }
 
     fn forward(
@@ -129,8 +128,7 @@ impl<E: Element> Network for Lstm<E> {
             self.import(sweep, given, grads.reborrow());
         }
         for ((layer, saved), inputs) in self.layers.iter().zip(&mut tape.layers).zip(&tape.streams).rev() {
-            layer.backward(sweep, saved, grads.reborrow());
-            layer.add_weight_grad(sweep, saved, inputs.view(), &mut self.weight_sum, gradient);
+            layer.backward(sweep, saved, inputs.view(), grads.reborrow(), &mut self.weight_sum, gradient);
         }
         if let Some(source) = &mut self.source {
             source.backward(sweep, &mut tape.source, tape.layers[0].gates.view(), gradient);

@@ -43,10 +43,6 @@ pub struct Tape<E> {
 struct Boundary(WavenetConfig);
 
 impl Boundary {
-    fn len(self, features: &Features) -> usize {
-        features.rows() * (self.0.residual + self.0.skip) + features.edges() * self.0.cond
-    }
-
     fn parts<'a>(self, features: &Features, values: Option<&'a [f32]>) -> [Option<View<'a, f32>>; 3] {
         let Some(values) = values else { return [None; 3] };
         let (stream, rest) = values.split_at(features.rows() * self.0.residual);
@@ -201,24 +197,18 @@ impl<E: Element> Network for Wavenet<E> {
     }
 
     fn bytes(&self, extent @ Extent { rows, edges, .. }: Extent) -> usize {
-        let (Boundary(WavenetConfig { residual, skip, cond, .. }), layers) = (self.boundary, self.layers.len());
+        let (skip, layers) = (self.boundary.0.skip, self.layers.len());
         let (width, matrix) = (self.width(), |columns| Matrix::<E>::bytes(rows, columns));
         let saved = if extent.training { 3 * layers + 1 } else { layers + 4 };
         let tape = saved * matrix(width) + self.head.as_ref().map_or(0, |head| head.bytes(extent));
         let edge_parts = Matrix::<f32>::bytes(2 * edges + rows / 64, 2 * width);
         let grads = Matrix::<f32>::bytes(rows, width) + matrix(padded(skip)) + 2 * matrix(2 * width) + edge_parts;
-        extent.lanes * tape
-            + extent.if_training(grads)
-            + self.conditioner.bytes(extent)
-            + extent.host_boundary_bytes(
-                rows * (residual + skip) + edges * cond,
-                self.embedding.is_some(),
-                self.head.is_some(),
-            )
+        extent.lanes * tape + extent.if_training(grads) + self.conditioner.bytes(extent)
     }
 
-    fn boundary_len(&self, features: &Features) -> usize {
-        self.boundary.len(features)
+    fn boundary_len(&self, rows: usize, edges: usize) -> usize {
+        let WavenetConfig { residual, skip, cond, .. } = self.boundary.0;
+        rows * (residual + skip) + edges * cond
     }
 
     fn forward(
