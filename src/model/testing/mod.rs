@@ -5,7 +5,7 @@ mod steppers;
 
 use anyhow::Result;
 
-pub use self::stages::Check;
+pub use self::stages::{Check, PASSES};
 pub use self::steppers::check_stepper;
 use super::autoregressive::encoder::identity;
 use super::autoregressive::reference::Reference;
@@ -85,6 +85,17 @@ pub fn features(spec: &Spec, frames: &[usize], seed: u64, device: &Device) -> Re
 pub fn reference(spec: &Spec, layout: &Layout, device: &Device) -> Result<Box<dyn Stage>> {
     let identity = device.upload(&identity(spec.audio.classes()))?;
     Ok(Box::new(Reference::new(spec, layout, device, &identity)?))
+}
+
+/// A [`Check`] of the fused kernels on the first GPU.
+#[cfg(feature = "cuda")]
+pub fn check_on_gpu(spec: Spec, precision: Precision, cuts: &[usize], passes: &[&[usize]]) -> Result<()> {
+    let gpu = crate::device::cuda::Gpu::open(0)?;
+    let check = Check { spec, device: Device::Gpu(gpu.clone()), precision, cuts, passes };
+    check.run(|spec, layout, _| {
+        let ctx = crate::kernels::cuda::GemmContext::new(&gpu, precision);
+        Ok(super::autoregressive::backbone(spec).cuda_stage(spec, layout, ctx)?.expect("the card is too small"))
+    })
 }
 
 /// The largest [`relative_error`] allowed against the reference.

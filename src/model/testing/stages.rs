@@ -9,38 +9,28 @@ use crate::kernels::Precision;
 use crate::model::{Features, Layout, Model, Pass, Spec, Stage, Training};
 use crate::random::Random;
 
-/// `Check::new(spec, &device, precision).cuts(&[1]).run(|spec, layout, device| ...)`.
+/// Items of uneven lengths, for a check that needs no others.
+pub const PASSES: &[&[usize]] = &[&[3, 1, 6, 2], &[2, 5, 1]];
+
+/// `Check { spec, device, precision, cuts: &[1], passes: PASSES }.run(|spec, layout, device| ...)`.
 ///
 /// Each pass has new weights and items. Its NLL, with and without training, every gradient, and on odd passes an
 /// LSTM's carried state are compared with the reference. Then the last two passes run again, both in flight at once
 /// and into one gradient buffer: the gradients must add, and a pass must repeat its bits.
-pub struct Check {
-    spec: Spec,
-    device: Device,
-    precision: Precision,
-    passes: Vec<Vec<usize>>,
-    cuts: Vec<usize>,
+pub struct Check<'a> {
+    pub spec: Spec,
+    pub device: Device,
+    pub precision: Precision,
+    /// The layers at which a further stage begins.
+    pub cuts: &'a [usize],
+    /// The frames of each item in each pass.
+    pub passes: &'a [&'a [usize]],
 }
 
-impl Check {
-    pub fn new(spec: Spec, device: &Device, precision: Precision) -> Self {
-        let passes = vec![vec![3, 1, 6, 2], vec![2, 5, 1]];
-        Self { spec, device: device.clone(), precision, passes, cuts: Vec::new() }
-    }
-
-    /// The frames of each item in each pass.
-    pub fn passes(self, passes: &[&[usize]]) -> Self {
-        Self { passes: passes.iter().map(|frames| frames.to_vec()).collect(), ..self }
-    }
-
-    /// The layers at which a further stage begins.
-    pub fn cuts(self, cuts: &[usize]) -> Self {
-        Self { cuts: cuts.to_vec(), ..self }
-    }
-
+impl Check<'_> {
     /// Prints the error of every tensor, then panics if one is too large.
     pub fn run(self, mut open: impl FnMut(&Spec, &Layout, &Device) -> Result<Box<dyn Stage>>) -> Result<()> {
-        let mut tested = Chain::new(&self.spec, &self.cuts, &self.device, &mut open)?;
+        let mut tested = Chain::new(&self.spec, self.cuts, &self.device, &mut open)?;
         let mut trusted = Chain::new(&self.spec, &[], &Device::cpu(1)?, &mut reference)?;
         let mut table = Table { limit: tolerance(self.precision), failures: Vec::new() };
         println!("{:?}, {:?}, cut at {:?}", self.spec.model, self.precision, self.cuts);
@@ -49,8 +39,9 @@ impl Check {
             let weights = Model::initial(self.spec.clone(), index as u64).weights;
             let [got, expected] = [&mut tested, &mut trusted].map(|chain| {
                 chain.load_weights(&weights)?;
-                let scored = chain.score(&chain.work(index, frames)?)?;
-                anyhow::Ok((scored, chain.train(&[&chain.work(index, frames)?])?))
+                let work = chain.work(index, frames)?;
+                let scored = chain.forward(&work, Pass { features: &work.features, lane: 0, training: None })?;
+                anyhow::Ok((scored, chain.train(&[&work])?))
             });
             let ((got_score, got), (expected_score, expected)) = (got?, expected?);
             table.compare_forward("scoring", &got_score, &expected_score);
@@ -65,7 +56,7 @@ impl Check {
 
     fn check_repeats_and_sums(&self, chain: &mut Chain) -> Result<()> {
         let last = self.passes.len() - 1;
-        let (one, other) = (chain.work(last, &self.passes[last])?, chain.work(last + 1, &self.passes[0])?);
+        let (one, other) = (chain.work(last, self.passes[last])?, chain.work(last + 1, self.passes[0])?);
         let (first, second) = (chain.train(&[&one])?, chain.train(&[&other])?);
         assert!(chain.train(&[&one])? == first, "a second run of the same pass gave other bits");
         let both = chain.train(&[&one, &other])?;
@@ -166,10 +157,6 @@ impl Chain {
             stage.load_weights(&self.device.upload(&layout.take(&whole, weights))?)?;
         }
         Ok(())
-    }
-
-    fn score(&mut self, work: &Work) -> Result<Output> {
-        self.forward(work, Pass { features: &work.features, lane: 0, training: None })
     }
 
     /// All forward passes, each in its own lane, and then all backward passes.

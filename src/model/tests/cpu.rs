@@ -9,7 +9,7 @@ use crate::kernels::Precision::{self, Bf16, F32};
 use crate::kernels::cpu::Isa;
 use crate::model::autoregressive::backbone;
 use crate::model::autoregressive::cpu::CpuContext;
-use crate::model::testing::{Check, features, lstm, relative_error, wavenet};
+use crate::model::testing::{Check, PASSES, features, lstm, relative_error, wavenet};
 use crate::model::{Features, Layout, Model, Pass, Spec, Training};
 use crate::random::Random;
 
@@ -22,28 +22,30 @@ fn check(
     threads: usize,
     precision: Precision,
     spec: Spec,
-    adjust: impl FnOnce(Check) -> Check,
+    cuts: &[usize],
+    passes: &[&[usize]],
 ) -> Result<()> {
     let pool = pool(threads)?;
     println!("{isa:?} on {threads} threads");
-    adjust(Check::new(spec, &Device::Cpu(pool.clone()), precision)).run(|spec, layout, _| {
+    let check = Check { spec, device: Device::Cpu(pool.clone()), precision, cuts, passes };
+    check.run(|spec, layout, _| {
         Ok(backbone(spec).cpu_stage(spec, layout, CpuContext { pool: pool.clone(), isa, precision }))
     })
 }
 
-fn check_every_form(spec: Spec, adjust: impl Fn(Check) -> Check) -> Result<()> {
+fn check_every_form(spec: Spec) -> Result<()> {
     let mut forms = Isa::available().into_iter().flat_map(|isa| [(isa, F32), (isa, Bf16)]);
-    forms.try_for_each(|(isa, precision)| check(isa, 2, precision, spec.clone(), &adjust))
+    forms.try_for_each(|(isa, precision)| check(isa, 2, precision, spec.clone(), &[], PASSES))
 }
 
 #[test]
 fn wavenet_matches_the_reference_on_every_instruction_set() -> Result<()> {
-    check_every_form(wavenet(4, 3, 32, 96, 32), |check| check)
+    check_every_form(wavenet(4, 3, 32, 96, 32))
 }
 
 #[test]
 fn lstm_matches_the_reference_on_every_instruction_set() -> Result<()> {
-    check_every_form(lstm(32, 64, 2, 0.25, 96, 32).with_hop(20), |check| check)
+    check_every_form(lstm(32, 64, 2, 0.25, 96, 32).with_hop(20))
 }
 
 /// The built-in shapes have several panels of columns and several blocks along a sum.
@@ -51,7 +53,7 @@ fn lstm_matches_the_reference_on_every_instruction_set() -> Result<()> {
 fn built_in_widths_match_the_reference() -> Result<()> {
     for spec in [wavenet(3, 8, 64, 256, 128), lstm(128, 256, 1, 0.0, 256, 128)] {
         for precision in [F32, Bf16] {
-            check(Isa::best(), 2, precision, spec.clone().with_mels(80), |check| check.passes(&[&[6, 1, 3]]))?;
+            check(Isa::best(), 2, precision, spec.clone().with_mels(80), &[], &[&[6, 1, 3]])?;
         }
     }
     Ok(())
@@ -62,7 +64,7 @@ fn odd_widths_match_in_stages() -> Result<()> {
     for (spec, cuts) in [(wavenet(4, 4, 40, 70, 9), [1, 3]), (lstm(21, 45, 4, 0.5, 50, 9), [1, 3])] {
         for precision in [F32, Bf16] {
             let spec = spec.clone().with_bits(6).with_mels(7).with_hop(37);
-            check(Isa::best(), 3, precision, spec, |check| check.cuts(&cuts))?;
+            check(Isa::best(), 3, precision, spec, &cuts, PASSES)?;
         }
     }
     Ok(())
@@ -70,17 +72,13 @@ fn odd_widths_match_in_stages() -> Result<()> {
 
 #[test]
 fn wavenet_dilations_may_exceed_a_tile_and_an_item() -> Result<()> {
-    check(Isa::best(), 5, F32, wavenet(11, 11, 8, 16, 8).with_bits(6).with_hop(275), |check| {
-        check.passes(&[&[1, 5, 2]])
-    })
+    check(Isa::best(), 5, F32, wavenet(11, 11, 8, 16, 8).with_bits(6).with_hop(275), &[], &[&[1, 5, 2]])
 }
 
 #[test]
 fn lstm_items_may_outnumber_a_group_and_outlast_a_tile() -> Result<()> {
     let frames: Vec<usize> = (0..60).map(|item| if item == 7 { 101 } else { 1 + item % 5 }).collect();
-    check(Isa::best(), 1, F32, lstm(8, 16, 1, 0.0, 16, 8).with_bits(6).with_hop(3), |check| {
-        check.passes(&[&[1], &frames])
-    })
+    check(Isa::best(), 1, F32, lstm(8, 16, 1, 0.0, 16, 8).with_bits(6).with_hop(3), &[], &[&[1], &frames])
 }
 
 #[test]
@@ -94,7 +92,7 @@ fn random_shapes_match_the_reference() -> Result<()> {
         };
         let spec = spec.with_bits(5 + up_to(5) as u32).with_mels(up_to(20)).with_hop(up_to(30));
         let passes = [(); 2].map(|()| (0..up_to(4)).map(|_| up_to(4)).collect::<Vec<_>>());
-        check(Isa::best(), up_to(4), F32, spec, |check| check.passes(&[&passes[0], &passes[1]]))?;
+        check(Isa::best(), up_to(4), F32, spec, &[], &[&passes[0], &passes[1]])?;
     }
     Ok(())
 }
@@ -127,22 +125,15 @@ fn the_count_of_threads_changes_no_bit() -> Result<()> {
 }
 
 /// Some `frames` of one item, as a pass of their own.
-fn excerpt(spec: &Spec, all: &Features, item: usize, frames: std::ops::Range<usize>) -> Features {
+fn excerpt(spec: &Spec, all: &Features, item: usize, frames: std::ops::Range<usize>) -> Result<Features> {
     let before = &all.items[..item];
     let first_row = (before.iter().map(|item| item.frames).sum::<usize>() + frames.start) * spec.mel.hop;
     let first_column = before.iter().map(Item::columns).sum::<usize>() + frames.start;
     let item = Item { frames: frames.len(), ..all.items[item] };
     let rows = |values: &Buffer<u32>| Buffer::Host(values.host()[first_row..][..item.frames * spec.mel.hop].to_vec());
     let mel = all.mel.host()[first_column * spec.mel.mels..][..item.columns() * spec.mel.mels].to_vec();
-    Features {
-        items: vec![item],
-        previous: rows(&all.previous),
-        targets: rows(&all.targets),
-        mel: Buffer::Host(mel),
-        keys: Vec::new(),
-        wave: Buffer::Host(Vec::new()),
-        recipe: 0,
-    }
+    let (previous, targets, mel) = (rows(&all.previous), rows(&all.targets), Buffer::Host(mel));
+    Ok(Features { items: vec![item], previous, targets, mel, ..Features::empty(&Device::cpu(1)?)? })
 }
 
 #[test]
@@ -154,7 +145,7 @@ fn an_lstm_item_is_the_same_alone_as_in_a_batch() -> Result<()> {
     let (mut nll_alone, mut states_alone) = (Vec::<f32>::new(), Vec::new());
     for (place, item) in batch.items.iter().enumerate() {
         let mut state = Buffer::Host(vec![0.25; state_len]);
-        nll_alone.extend(&train(&spec, 1, &excerpt(&spec, &batch, place, 0..item.frames), Some(&mut state))?[0]);
+        nll_alone.extend(&train(&spec, 1, &excerpt(&spec, &batch, place, 0..item.frames)?, Some(&mut state))?[0]);
         states_alone.extend(state.to_vec()?);
     }
     assert!(nll == nll_alone && states.host() == states_alone);
@@ -167,7 +158,7 @@ fn an_lstm_clip_in_pieces_gives_the_loss_of_the_whole() -> Result<()> {
     let clip = features(&spec, &[9], 0, &Device::cpu(1)?)?;
     let (mut state, mut pieces) = (Buffer::Host(vec![0.0; 2 * 2 * 40]), Vec::new());
     for frames in [0..4, 4..5, 5..9] {
-        pieces.extend(&train(&spec, 2, &excerpt(&spec, &clip, 0, frames), Some(&mut state))?[0]);
+        pieces.extend(&train(&spec, 2, &excerpt(&spec, &clip, 0, frames)?, Some(&mut state))?[0]);
     }
     assert!(relative_error(&pieces, &train(&spec, 2, &clip, None)?[0]) < 1e-7);
     Ok(())

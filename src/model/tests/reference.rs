@@ -7,7 +7,7 @@ use crate::device::{Buffer, Device, test_devices};
 use crate::features::Item;
 use crate::kernels::Precision;
 use crate::model::open::open_stepper;
-use crate::model::testing::{self, Check, features, reference, relative_error};
+use crate::model::testing::{self, Check, PASSES, features, reference, relative_error};
 use crate::model::{Compute, Features, Kernels, Layout, Model, Pass, Spec, Training};
 
 /// Each row's NLL, and the gradient of their mean.
@@ -63,7 +63,9 @@ fn losses_and_gradients_are_those_of_pytorch() -> Result<()> {
 fn a_chain_of_stages_on_any_device_is_the_whole_model() -> Result<()> {
     for device in test_devices() {
         for spec in small_models() {
-            Check::new(spec, &device, Precision::F32).cuts(&[1, 2]).run(reference)?;
+            let check =
+                Check { spec, device: device.clone(), precision: Precision::F32, cuts: &[1, 2], passes: PASSES };
+            check.run(reference)?;
         }
     }
     Ok(())

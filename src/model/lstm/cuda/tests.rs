@@ -1,24 +1,12 @@
 //! Every form of the time loop, through the shapes that select it, against the reference. To reach them all, an
 //! emulated card needs 18 multiprocessors.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::device::Device;
 use crate::device::cuda::Gpu;
-use crate::kernels::Precision::{self, Bf16, F32};
-use crate::kernels::cuda::GemmContext;
-use crate::model::Spec;
-use crate::model::autoregressive::backbone;
-use crate::model::testing::{Check, lstm};
+use crate::kernels::Precision::{Bf16, F32};
+use crate::model::testing::{check_on_gpu as check, lstm};
 use crate::random::Random;
-
-fn check(spec: Spec, precision: Precision, cuts: &[usize], passes: &[&[usize]]) -> Result<()> {
-    let gpu = Gpu::open(0)?;
-    let check = Check::new(spec, &Device::Gpu(gpu.clone()), precision).cuts(cuts).passes(passes);
-    check.run(|spec, layout, _| {
-        backbone(spec).cuda_stage(spec, layout, GemmContext::new(&gpu, precision))?.context("the card is too small")
-    })
-}
 
 /// A second group of items in the first pass.
 const RAGGED: &[&[usize]] = &[&[3, 1, 6, 2, 2, 5, 1, 4, 3, 2], &[2, 5, 1, 7]];

@@ -2,25 +2,12 @@
 
 use anyhow::Result;
 
-use crate::device::Device;
 use crate::device::cuda::Gpu;
-use crate::kernels::Precision::{self, Bf16, F32};
+use crate::kernels::Precision::{Bf16, F32};
 use crate::kernels::cuda::GemmContext;
 use crate::kernels::cuda::wavenet::LayerKernels;
-use crate::model::Spec;
-use crate::model::autoregressive::backbone;
-use crate::model::testing::{Check, wavenet};
+use crate::model::testing::{check_on_gpu as check, wavenet};
 use crate::random::Random;
-
-fn check(spec: Spec, precision: Precision, cuts: &[usize], passes: &[&[usize]]) -> Result<()> {
-    let gpu = Gpu::open(0)?;
-    let check = Check::new(spec, &Device::Gpu(gpu.clone()), precision).cuts(cuts).passes(passes);
-    check.run(|spec, layout, _| {
-        Ok(backbone(spec)
-            .cuda_stage(spec, layout, GemmContext::new(&gpu, precision))?
-            .expect("every shape is supported"))
-    })
-}
 
 const RAGGED: &[&[usize]] = &[&[3, 1, 11, 2, 8], &[2, 5, 1, 7]];
 
