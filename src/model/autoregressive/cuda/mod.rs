@@ -1,5 +1,6 @@
 //! What autoregressive models share on the fused CUDA kernels.
 
+pub mod boundary;
 pub mod conditioner;
 pub mod head;
 pub mod linear;

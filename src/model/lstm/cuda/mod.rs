@@ -9,7 +9,8 @@ use anyhow::Result;
 use self::layers::{Activations, Layers};
 use crate::config::LstmConfig;
 use crate::device::Buffer;
-use crate::kernels::cuda::{Epilogue, GemmContext, Matrix, MatrixBuffer, Moments, RowMajor, WeightPlan};
+use crate::kernels::cuda::{Epilogue, GemmContext, MatrixBuffer, Moments, WeightPlan};
+use crate::model::autoregressive::cuda::boundary::Boundary;
 use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWork};
 use crate::model::autoregressive::cuda::head::{Head, HeadWork};
 use crate::model::autoregressive::cuda::linear::{Embedding, StageContext, dense};
@@ -67,22 +68,6 @@ pub fn stage(spec: &Spec, shape: LstmConfig, layout: &Layout, ctx: GemmContext) 
     })))
 }
 
-/// What passes between two stages.
-fn boundary(buffer: &Buffer<f32>, rows: usize, width: usize) -> RowMajor<'_> {
-    RowMajor { buffer: buffer.gpu(), first: 0, rows, width }
-}
-
-fn write_boundary(
-    ctx: &GemmContext,
-    matrix: Matrix,
-    buffer: &mut Buffer<f32>,
-    rows: usize,
-    width: usize,
-) -> Result<()> {
-    buffer.set_len(rows * width)?;
-    ctx.export(matrix, boundary(buffer, rows, width))
-}
-
 impl Stage for Lstm {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
         self.stage.weights.load(&self.stage.ctx, weights.gpu())
@@ -96,6 +81,7 @@ impl Stage for Lstm {
         output: &mut Buffer<f32>,
     ) -> Result<()> {
         let (stage, ctx, rows) = (&self.stage, &self.stage.ctx, pass.features.rows());
+        let boundary = Boundary([(rows, self.hidden)]);
         ctx.begin_pass();
         while self.lanes.len() <= pass.lane {
             self.lanes.push(Lane::new(ctx, self.hop)?);
@@ -114,7 +100,7 @@ impl Stage for Lstm {
             )?;
         } else if let Some(input) = input {
             let unpacked = self.input.reshape(rows, self.hidden)?;
-            ctx.import(boundary(input, rows, self.hidden), unpacked)?;
+            ctx.import(boundary.parts(input)[0], unpacked)?;
             packing.pack(ctx, unpacked, packed_input)?;
         }
         self.layers.forward(stage, &lane.saved, state.as_deref().map(Buffer::gpu))?;
@@ -122,7 +108,7 @@ impl Stage for Lstm {
         packing.unpack(ctx, self.layers.output(&lane.saved), last)?;
         match &self.head {
             Some(head) => head.forward(stage, &mut lane.head, pass, last, output),
-            None => write_boundary(ctx, last, output, rows, self.hidden),
+            None => boundary.write(ctx, [last], output),
         }
     }
 
@@ -135,13 +121,14 @@ impl Stage for Lstm {
     ) -> Result<()> {
         self.stage.weights.begin_gradients()?;
         let (stage, ctx, rows) = (&self.stage, &self.stage.ctx, pass.features.rows());
+        let boundary = Boundary([(rows, self.hidden)]);
         ctx.begin_pass();
         let lane = &mut self.lanes[pass.lane];
         let (packing, last) = (&lane.saved.packing, lane.output.view());
         if let Some(head) = &self.head {
             head.backward(stage, &lane.head, last, Epilogue::default(), last)?;
         } else if let Some(given) = output_gradient {
-            ctx.import(boundary(given, rows, self.hidden), last)?;
+            ctx.import(boundary.parts(given)[0], last)?;
         }
         packing.pack(ctx, last, self.layers.output(&lane.saved))?;
         self.layers.backward(stage, &lane.saved)?;
@@ -154,7 +141,7 @@ impl Stage for Lstm {
             let concurrently = || embedding.backward(stage, pass.features, first);
             conditioner.backward(stage, &mut lane.conditioning, &self.moments, None, concurrently)?;
         } else if let Some(input_gradient) = input_gradient {
-            write_boundary(ctx, first, input_gradient, rows, self.hidden)?;
+            boundary.write(ctx, [first], input_gradient)?;
         }
         stage.weights.add_gradients_to(ctx, gradient.gpu())
     }

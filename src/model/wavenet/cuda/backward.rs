@@ -12,9 +12,11 @@ use crate::model::autoregressive::cuda::linear::StageContext;
 /// Where the backward needs the saved z, the skip GEMM writes z's gradient to scratch, for this many layers at a time.
 const LAYERS_AT_ONCE: usize = 8;
 
-/// The gradients that reach the stack from the rest of the model.
+/// What a backward reads: the weights, the activations, and the gradients from the rest of the model.
 #[derive(Clone, Copy)]
-pub struct Incoming<'a> {
+pub struct Inputs<'a> {
+    pub stage: &'a StageContext,
+    pub saved: &'a Activations<'a>,
     /// Only in a stage before the last.
     pub output: Option<RowMajor<'a>>,
     pub skip_sum: Matrix<'a>,
@@ -49,26 +51,19 @@ impl Scratch {
 }
 
 impl Layers {
-    pub fn backward(
-        &self,
-        stage: &StageContext,
-        saved: &Activations,
-        incoming: Incoming,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+    pub fn backward(&self, inputs: Inputs, scratch: &mut Scratch) -> Result<()> {
+        let Inputs { stage, saved, output, .. } = inputs;
         let row_index = &saved.conditioning.row_index;
         scratch.moments.reshape(row_index, self.segment_rows(row_index.hop), 2 * self.z_channels())?;
         let x_gradients = if self.recomputes_gates() { 2 } else { 1 };
         let x_gradient = scratch.x_gradients.reshape(saved.xs.rows(), x_gradients * self.width)?.group(0, self.width);
-        if let Some(row_major) = incoming.output {
+        if let Some(row_major) = output {
             stage.ctx.import(row_major, x_gradient)?;
         }
         match &self.kernels {
-            Some(kernels) if kernels.recomputes_gates() => {
-                self.backward_whole_layers(stage, kernels, saved, incoming, scratch)
-            }
-            Some(kernels) => self.backward_from_saved(stage, kernels, saved, incoming, scratch),
-            None => self.backward_by_gemms(stage, saved, incoming, scratch),
+            Some(kernels) if kernels.recomputes_gates() => self.backward_whole_layers(kernels, inputs, scratch),
+            Some(kernels) => self.backward_from_saved(kernels, inputs, scratch),
+            None => self.backward_by_gemms(inputs, scratch),
         }
     }
 
@@ -91,19 +86,13 @@ impl Layers {
         LayerGradients { gate, residual, moments, first_moment: index * 2 * self.width }
     }
 
-    fn backward_whole_layers(
-        &self,
-        stage: &StageContext,
-        kernels: &LayerKernels,
-        saved: &Activations,
-        incoming: Incoming,
-        scratch: &Scratch,
-    ) -> Result<()> {
-        stage.ctx.gemm(incoming.skip_sum, incoming.skips_transposed, Epilogue::default(), saved.zs)?;
+    fn backward_whole_layers(&self, kernels: &LayerKernels, inputs: Inputs, scratch: &Scratch) -> Result<()> {
+        let Inputs { stage, saved, output, skip_sum, skips_transposed } = inputs;
+        stage.ctx.gemm(skip_sum, skips_transposed, Epilogue::default(), saved.zs)?;
         let both = scratch.x_gradients.view();
         let ([now, delayed], zeros) = ([0, 1].map(|part| both.group(part, self.width)), both.columns(0..0));
         let mut gradient =
-            SplitGradient { now: if incoming.output.is_some() { now } else { zeros }, delayed: zeros, rotation: 0 };
+            SplitGradient { now: if output.is_some() { now } else { zeros }, delayed: zeros, rotation: 0 };
         for (index, slots) in self.slots.iter().enumerate().rev() {
             let rotation = ((gradient.rotation as usize + slots.dilation) % both.rows()) as u32;
             let (layer, to_previous) = (self.layer(stage, saved, index), SplitGradient { now, delayed, rotation });
@@ -119,21 +108,15 @@ impl Layers {
         stage.ctx.add_rotated(now, delayed, gradient.rotation)
     }
 
-    fn backward_from_saved(
-        &self,
-        stage: &StageContext,
-        kernels: &LayerKernels,
-        saved: &Activations,
-        incoming: Incoming,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+    fn backward_from_saved(&self, kernels: &LayerKernels, inputs: Inputs, scratch: &mut Scratch) -> Result<()> {
+        let Inputs { stage, saved, skip_sum, skips_transposed, .. } = inputs;
         let (rows, layers) = (saved.xs.rows(), self.slots.len());
         let (x, preact) = (scratch.x_gradients.view(), scratch.preact_grad.reshape(rows, 2 * self.width)?);
         let room = scratch.from_skips.reshape(rows, layers.min(LAYERS_AT_ONCE) * self.width)?;
         for first in (0..layers).step_by(LAYERS_AT_ONCE).rev() {
             let group = first..layers.min(first + LAYERS_AT_ONCE);
-            let skips = incoming.skips_transposed.row_blocks(group.start * self.width..group.end * self.width);
-            stage.ctx.gemm(incoming.skip_sum, skips, Epilogue::default(), room.columns(0..skips.rows()))?;
+            let skips = skips_transposed.row_blocks(group.start * self.width..group.end * self.width);
+            stage.ctx.gemm(skip_sum, skips, Epilogue::default(), room.columns(0..skips.rows()))?;
             for index in group.rev() {
                 let (from_skips, has_next) = (room.group(index - first, self.width), self.slots[index].has_residual);
                 kernels.backward_from_saved(
@@ -149,15 +132,10 @@ impl Layers {
         Ok(())
     }
 
-    fn backward_by_gemms(
-        &self,
-        stage: &StageContext,
-        saved: &Activations,
-        incoming: Incoming,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
+    fn backward_by_gemms(&self, inputs: Inputs, scratch: &mut Scratch) -> Result<()> {
+        let Inputs { stage, saved, skip_sum, skips_transposed, .. } = inputs;
         let StageContext { ctx, weights } = stage;
-        ctx.gemm(incoming.skip_sum, incoming.skips_transposed, Epilogue::default(), saved.zs)?;
+        ctx.gemm(skip_sum, skips_transposed, Epilogue::default(), saved.zs)?;
         let x_gradient = scratch.x_gradients.view();
         let preact_grad = scratch.preact_grad.reshape(saved.xs.rows(), 2 * self.width)?;
         for (index, slots) in self.slots.iter().enumerate().rev() {

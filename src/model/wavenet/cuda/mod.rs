@@ -8,17 +8,18 @@ mod weight_maps;
 
 use anyhow::Result;
 
-use self::backward::{Incoming, Scratch};
+use self::backward::{Inputs, Scratch};
 use self::layers::{Activations, Layers};
 use self::weight_maps::WeightMaps;
 use crate::config::WavenetConfig;
 use crate::device::Buffer;
-use crate::kernels::cuda::{Activation, Epilogue, GemmContext, Matrix, MatrixBuffer, ReluMask, RowMajor, WeightPlan};
+use crate::kernels::cuda::{Activation, Epilogue, GemmContext, MatrixBuffer, ReluMask, WeightPlan};
+use crate::model::autoregressive::cuda::boundary::Boundary;
 use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWork};
 use crate::model::autoregressive::cuda::head::{Head, HeadWork};
 use crate::model::autoregressive::cuda::linear::{Embedding, Linear, StageContext};
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{Features, Layout, Pass, Spec, Stage};
+use crate::model::{Layout, Pass, Spec, Stage};
 
 pub struct Wavenet {
     stage: StageContext,
@@ -58,34 +59,6 @@ impl Lane {
     }
 }
 
-/// The three parts of what passes between two stages.
-#[derive(Clone, Copy)]
-struct Boundary<'a> {
-    x: RowMajor<'a>,
-    skip_sum: RowMajor<'a>,
-    hidden: RowMajor<'a>,
-}
-
-impl<'a> Boundary<'a> {
-    fn new(buffer: &'a Buffer<f32>, shape: WavenetConfig, features: &Features) -> Self {
-        let x = RowMajor { buffer: buffer.gpu(), first: 0, rows: features.rows(), width: shape.residual };
-        let skip_sum = RowMajor { first: x.end(), width: shape.skip, ..x };
-        Self { x, skip_sum, hidden: RowMajor { first: skip_sum.end(), rows: features.edges(), width: shape.cond, ..x } }
-    }
-
-    fn write(
-        ctx: &GemmContext,
-        splits: [Matrix; 3],
-        buffer: &mut Buffer<f32>,
-        shape: WavenetConfig,
-        features: &Features,
-    ) -> Result<()> {
-        buffer.set_len(Boundary::new(buffer, shape, features).hidden.end())?;
-        let Boundary { x, skip_sum, hidden } = Boundary::new(buffer, shape, features);
-        splits.into_iter().zip([x, skip_sum, hidden]).try_for_each(|(matrix, row_major)| ctx.export(matrix, row_major))
-    }
-}
-
 impl Wavenet {
     pub fn new(spec: &Spec, shape: WavenetConfig, layout: &Layout, ctx: GemmContext) -> Result<Self> {
         let (mut plan, maps) = (WeightPlan::default(), WeightMaps { shape, layout });
@@ -102,6 +75,11 @@ impl Wavenet {
             stage: StageContext { weights: plan.finish(&ctx)?, ctx },
         })
     }
+
+    /// The residual stream, the skip sum and the conditioner's hidden layer.
+    fn boundary(&self, rows: usize, edges: usize) -> Boundary<3> {
+        Boundary([(rows, self.shape.residual), (rows, self.shape.skip), (edges, self.shape.cond)])
+    }
 }
 
 impl Stage for Wavenet {
@@ -117,22 +95,23 @@ impl Stage for Wavenet {
         output: &mut Buffer<f32>,
     ) -> Result<()> {
         let (stage, ctx, features) = (&self.stage, &self.stage.ctx, pass.features);
+        let boundary = self.boundary(features.rows(), features.edges());
         ctx.begin_pass();
         while self.lanes.len() <= pass.lane {
             self.lanes.push(Lane::new(ctx, self.hop)?);
         }
-        let (lane, given) = (&mut self.lanes[pass.lane], input.map(|input| Boundary::new(input, self.shape, features)));
+        let (lane, given) = (&mut self.lanes[pass.lane], input.map(|input| boundary.parts(input)));
         let xs = lane.xs.reshape(features.rows(), self.layers.x_channels(pass.training.is_some()))?;
         let zs = lane.zs.reshape(features.rows(), self.layers.z_channels())?;
         let sigmoids = lane.sigmoids.reshape(features.rows(), self.layers.sigmoid_channels(pass.training.is_some()))?;
         let skip_sum = lane.skip_sum.reshape(features.rows(), self.shape.skip)?;
 
-        self.conditioner.forward(stage, &mut lane.conditioning, features, given.map(|given| given.hidden))?;
+        self.conditioner.forward(stage, &mut lane.conditioning, features, given.map(|[.., hidden]| hidden))?;
         if let Some(embedding) = &self.embedding {
             ctx.embed(features.previous.gpu(), stage.weights.matrix(embedding.table), self.layers.x(xs, 0))?;
-        } else if let Some(given) = given {
-            ctx.import(given.x, self.layers.x(xs, 0))?;
-            ctx.import(given.skip_sum, skip_sum)?;
+        } else if let Some([given_x, given_skip, _]) = given {
+            ctx.import(given_x, self.layers.x(xs, 0))?;
+            ctx.import(given_skip, skip_sum)?;
         }
         self.layers.forward(stage, &Activations { xs, zs, sigmoids, conditioning: &lane.conditioning })?;
         let earlier_sum = given.map(|_| skip_sum);
@@ -141,13 +120,7 @@ impl Stage for Wavenet {
             return head.forward(stage, &mut lane.head, pass, skip_sum, output);
         }
         self.skip.forward(stage, zs, earlier_sum, Activation::None, skip_sum)?;
-        Boundary::write(
-            ctx,
-            [self.layers.output(xs), skip_sum, lane.conditioning.hidden.view()],
-            output,
-            self.shape,
-            features,
-        )
+        boundary.write(ctx, [self.layers.output(xs), skip_sum, lane.conditioning.hidden.view()], output)
     }
 
     fn backward(
@@ -159,27 +132,27 @@ impl Stage for Wavenet {
     ) -> Result<()> {
         self.stage.weights.begin_gradients()?;
         let (stage, ctx, features) = (&self.stage, &self.stage.ctx, pass.features);
+        let boundary = self.boundary(features.rows(), features.edges());
         ctx.begin_pass();
-        let (lane, given) =
-            (&mut self.lanes[pass.lane], output_gradient.map(|given| Boundary::new(given, self.shape, features)));
+        let (lane, given) = (&mut self.lanes[pass.lane], output_gradient.map(|given| boundary.parts(given)));
         let (xs, zs, skip_sum) = (lane.xs.view(), lane.zs.view(), lane.skip_sum.view());
 
         if let Some(head) = &self.head {
             let through_relu =
                 Epilogue { activation: Activation::ReluGradient(&lane.skip_mask), ..Epilogue::default() };
             head.backward(stage, &lane.head, skip_sum, through_relu, skip_sum)?;
-        } else if let Some(given) = given {
-            ctx.import(given.skip_sum, skip_sum)?;
+        } else if let Some([_, given_skip, _]) = given {
+            ctx.import(given_skip, skip_sum)?;
         }
         ctx.weight_grad(skip_sum, zs, stage.weights.partials(self.skip.gradient))?;
         let saved = Activations { xs, zs, sigmoids: lane.sigmoids.view(), conditioning: &lane.conditioning };
         let skips_transposed = stage.weights.matrix(self.skip.transposed);
-        let incoming = Incoming { output: given.map(|given| given.x), skip_sum, skips_transposed };
-        self.layers.backward(stage, &saved, incoming, &mut self.scratch)?;
+        let inputs = Inputs { stage, saved: &saved, output: given.map(|[x, ..]| x), skip_sum, skips_transposed };
+        self.layers.backward(inputs, &mut self.scratch)?;
         let x_gradient = self.scratch.input_gradient(&self.layers);
         let concurrently =
             || self.embedding.iter().try_for_each(|embedding| embedding.backward(stage, features, x_gradient));
-        let from_later = given.map(|given| given.hidden);
+        let from_later = given.map(|[.., hidden]| hidden);
         let hidden_gradient = self.conditioner.backward(
             stage,
             &mut lane.conditioning,
@@ -188,13 +161,13 @@ impl Stage for Wavenet {
             concurrently,
         )?;
         if let Some(input_gradient) = input_gradient {
-            Boundary::write(ctx, [x_gradient, skip_sum, hidden_gradient], input_gradient, self.shape, features)?;
+            boundary.write(ctx, [x_gradient, skip_sum, hidden_gradient], input_gradient)?;
         }
         stage.weights.add_gradients_to(ctx, gradient.gpu())
     }
 
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
-        let (ctx, layers, WavenetConfig { residual, skip, cond, .. }) = (&self.stage.ctx, &self.layers, self.shape);
+        let (ctx, layers, skip) = (&self.stage.ctx, &self.layers, self.shape.skip);
         let extent @ Extent { rows, edges, training, .. } = Extent::new(items, frames, self.hop, lanes);
         let channels = layers.x_channels(training) + layers.z_channels() + layers.sigmoid_channels(training) + skip;
         let lane = ctx.matrix_bytes(rows, channels)
@@ -202,11 +175,7 @@ impl Stage for Wavenet {
             + self.head.as_ref().map_or(0, |head| head.bytes(ctx, extent) + ReluMask::bytes(rows, skip));
         extent.lanes * lane
             + extent.if_training(layers.scratch_bytes(ctx, rows, self.hop))
-            + extent.boundary_bytes(
-                rows * (residual + skip) + edges * cond,
-                self.embedding.is_some(),
-                self.head.is_some(),
-            )
+            + extent.boundary_bytes(self.boundary(rows, edges).len(), self.embedding.is_some(), self.head.is_some())
             + self.stage.weights.bytes(training)
     }
 }
