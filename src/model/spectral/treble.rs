@@ -8,21 +8,22 @@ use crate::kernels::cpu::simd::dispatch;
 /// The filter's taps on each side of its centre.
 pub const REACH: usize = 31;
 
-/// A linear-phase shelf with its middle at `fmax`, where the last band has faded out.
+/// A linear-phase filter. Its gain steps up at `fmax`, where the last band has faded out, and falls back to 1 at the
+/// Nyquist frequency, as recordings do.
 #[derive(Clone, Debug)]
 pub struct Treble(pub [f32; 2 * REACH + 1]);
 
 impl Treble {
     /// `None` if it would change nothing.
     pub fn new(decibels: f64, mel: &MelConfig) -> Option<Self> {
-        let (gain, cutoff) = (10_f64.powf(decibels / 20.0), mel.fmax / f64::from(mel.rate));
+        let (gain, cutoff) = (10_f64.powf(decibels / 20.0), 2.0 * mel.fmax / f64::from(mel.rate));
         let tap = |index: usize| {
-            let distance = index as f64 - REACH as f64;
-            let hann = (PI * distance / (2 * REACH + 2) as f64).cos().powi(2);
-            let low_pass = hann * (2.0 * PI * cutoff * distance).sin() / (PI * distance);
-            (if index == REACH { gain + (1.0 - gain) * 2.0 * cutoff } else { (1.0 - gain) * low_pass }) as f32
+            let angle = PI * (index as f64 - REACH as f64);
+            let (hann, (sin, cos)) = ((angle / (2 * REACH + 2) as f64).cos().powi(2), (cutoff * angle).sin_cos());
+            let ramp = hann * ((cos - angle.cos()) / (angle * angle * (1.0 - cutoff)) - sin / angle);
+            (if index == REACH { 1.0 + (gain - 1.0) * (1.0 - cutoff) / 2.0 } else { (gain - 1.0) * ramp }) as f32
         };
-        (decibels != 0.0 && cutoff < 0.5).then(|| Self(std::array::from_fn(tap)))
+        (decibels != 0.0 && cutoff < 1.0).then(|| Self(std::array::from_fn(tap)))
     }
 
     /// Leaves out `REACH` samples at each end.
@@ -49,8 +50,7 @@ mod tests {
     #[test]
     fn only_what_lies_above_the_mel_is_raised_and_nothing_is_delayed() {
         let treble = Treble::new(6.0, &MelConfig::default()).unwrap();
-        for (hertz, gain) in
-            [(100.0, 1.0), (5000.0, 1.0), (7400.0, 1.0), (8000.0, 1.5), (8600.0, 1.995), (10900.0, 1.995)]
+        for (hertz, gain) in [(100.0, 1.0), (5000.0, 1.0), (7400.0, 1.0), (8600.0, 1.8), (9500.0, 1.5), (10400.0, 1.2)]
         {
             let tone: Vec<f32> =
                 (0..1500).map(|time| (2.0 * PI * hertz * f64::from(time) / 22050.0).sin() as f32).collect();
