@@ -11,7 +11,6 @@ COMPRESSION = 0.3
 KNEE = 1 / 16  # of the spectrum, about 700 Hz: above it a bin's weight falls as on the mel scale
 # (window / n_fft, weight, share of phase)
 TERMS = ((1 / 8, 1 / 3, 0.0), (1 / 2, 1 / 3, 0.3), (1, 1 / 2, 0.3), (2, 1 / 3, 0.3))
-PULSES = 0.5
 
 
 def unit_stft(signal: Tensor, size: int, hop: int) -> Tensor:
@@ -45,11 +44,12 @@ def pulses(signal: Tensor, coupling: float) -> Tensor:
     return modulus(unit_stft(loudness.mT, 64, 32), 1e-8)
 
 
-def loss(made: Tensor, real: Tensor, n_fft: int, hop: int, pulse_coupling: float = 0) -> Tensor:
+def loss(made: Tensor, real: Tensor, n_fft: int, hop: int, pulse_weight: float = 0.5, pulse_coupling: float = 0) -> Tensor:
     """The mean over items, each at unit level, of the error between their margins."""
     cut = MARGIN * hop + (n_fft - hop) // 2
     made, real = made[:, cut:-cut], real[:, cut:-cut]
     level = (real.square().mean(1, keepdim=True) + 1e-6).sqrt()
     made, real = made / level, real / level
     error = sum(weight * spectrum_error(made, real, int(n_fft * part), phase) for part, weight, phase in TERMS)
-    return (error + PULSES * (pulses(made, pulse_coupling) - pulses(real, pulse_coupling)).abs().mean((1, 2, 3))).mean()
+    pulse_error = (pulses(made, pulse_coupling) - pulses(real, pulse_coupling)).abs().mean((1, 2, 3))
+    return (error + pulse_weight * pulse_error).mean()

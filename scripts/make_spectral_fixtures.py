@@ -51,4 +51,4 @@ def write(name: str, section: dict[str, Any], frames: int, **loss_keys: float) -
 if __name__ == "__main__":
     torch.manual_seed(0)
     write("spectral", dict(recipe="tacotron2", n_fft=256, win=256, hop=64, pad=128, mels=20), 27)
-    write("spectral-whisper", dict(recipe="whisper", mels=20), 17, pulse_coupling=12.0)
+    write("spectral-whisper", dict(recipe="whisper", mels=20), 17, pulse_weight=2.0, pulse_coupling=3.0)

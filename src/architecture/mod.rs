@@ -68,7 +68,7 @@ impl Architecture {
         [("wavenet", "wavenet-base"), ("lstm", "lstm-small"), ("spectral", "spectral-base")];
 
     /// The keys that no weight depends on, which a trained model may therefore be given anew.
-    pub const OPEN_KEYS: [&str; 3] = ["model.dropout", "model.treble_db", "model.pulse_coupling"];
+    pub const OPEN_KEYS: [&str; 4] = ["model.dropout", "model.treble_db", "model.pulse_weight", "model.pulse_coupling"];
 
     pub fn kind(&self) -> &'static str {
         match self {

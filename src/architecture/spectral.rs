@@ -31,9 +31,16 @@ pub struct SpectralConfig {
     /// The gain, in finished speech, of the frequencies above the mel's last band.
     #[serde(default)]
     pub treble_db: f64,
-    /// How much the loss asks that the pulses of all bands fall together.
+    /// Of the loss's pulse term.
+    #[serde(default = "usual_pulse_weight")]
+    pub pulse_weight: f64,
+    /// How much that term asks that the pulses of all bands fall together.
     #[serde(default)]
     pub pulse_coupling: f64,
+}
+
+fn usual_pulse_weight() -> f64 {
+    0.5
 }
 
 /// Four runs of bands, each as its count of bands and the bins in one. They are finest where harmonics are resolved.
@@ -52,12 +59,15 @@ pub(super) fn geometry(Signal { n_fft, hop, pad, .. }: Signal) -> Geometry {
 }
 
 impl SpectralConfig {
+    pub const FURTHER_KEYS: [&str; 3] = ["treble_db", "pulse_weight", "pulse_coupling"];
+
     pub(super) fn validate(&self, Signal { n_fft, win, hop, pad, .. }: Signal) -> Result<()> {
         within("model.rounds", self.rounds, 0..=256)?;
         within("model.stages", self.stages, 1..=64)?;
         within("model.blocks", self.blocks, 1..=16)?;
         within("model.width", self.width, 1..=1024)?;
         within("model.treble_db", self.treble_db, -12.0..=12.0)?;
+        within("model.pulse_weight", self.pulse_weight, 0.0..=100.0)?;
         within("model.pulse_coupling", self.pulse_coupling, 0.0..=100.0)?;
         let require = |holds: bool, key: &str, value: usize, rule: &str| {
             if holds { Ok(()) } else { Err(refusal(key, value, &format!("{rule} for a spectral model"))) }
@@ -95,7 +105,7 @@ impl SpectralConfig {
 
 impl From<[usize; 4]> for SpectralConfig {
     fn from([rounds, stages, blocks, width]: [usize; 4]) -> Self {
-        Self { rounds, stages, blocks, width, treble_db: 0.0, pulse_coupling: 0.0 }
+        Self { rounds, stages, blocks, width, treble_db: 0.0, pulse_weight: usual_pulse_weight(), pulse_coupling: 0.0 }
     }
 }
 

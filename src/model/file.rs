@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::checkpoint::{self, CheckpointFile};
 use super::{Layout, Model, Spec};
+use crate::architecture::SpectralConfig;
 use crate::config::{Config, Layer};
 use crate::error::{failure, usage};
 use crate::output;
@@ -27,7 +28,8 @@ impl Spec {
     /// The sections of the config that this kind of model has, but for `[train]`.
     pub fn sections(&self) -> Value {
         // Without them the header has just the keys that every reader of format 2 knows.
-        let is_unused = |key: &str, value: &Value| ["treble_db", "pulse_coupling"].contains(&key) && *value == 0.0;
+        let usual = json!(SpectralConfig::from([0; 4]));
+        let is_unused = |key: &str, value: &Value| SpectralConfig::FURTHER_KEYS.contains(&key) && *value == usual[key];
         let mut model = json!(self.model);
         model.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, value| !is_unused(key, value)));
         let all =

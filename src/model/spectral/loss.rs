@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::transform::Transform;
-use crate::architecture::spectral::MARGIN;
+use crate::architecture::spectral::{MARGIN, SpectralConfig};
 
 /// The power to which magnitudes are raised.
 pub const COMPRESSION: f32 = 0.3;
@@ -18,7 +18,6 @@ pub const PULSE_SIZE: usize = 64;
 pub const PULSE_HOPS: [usize; 2] = [16, 32];
 /// Added under the square root in the second spectrum.
 pub const PULSE_EPSILON: f32 = 1e-8;
-pub const PULSE_WEIGHT: f32 = 0.5;
 
 /// The share of the spectrum, about 700 Hz, above which a bin's weight falls as on the mel scale.
 const KNEE: f64 = 1.0 / 16.0;
@@ -42,6 +41,7 @@ pub struct Resolution {
 #[derive(Clone, Debug)]
 pub struct Loss {
     pub resolutions: [Resolution; 4],
+    pub pulse_weight: f32,
     /// The pulse term adds this times the mean loudness of all bins to each one's. Pulses show in that mean only where
     /// they fall together, as a glottis makes them. The map is its own adjoint.
     pub pulse_coupling: f32,
@@ -50,7 +50,7 @@ pub struct Loss {
 }
 
 impl Loss {
-    pub fn new(transform: &Transform, pulse_coupling: f32) -> Self {
+    pub fn new(transform: &Transform, config: &SpectralConfig) -> Self {
         let resolution = |(eighths, weight, phase): (usize, f32, f32)| {
             let size = transform.n_fft * eighths / 8;
             let falling: Vec<f64> = (0..size / 2).map(|bin| (KNEE + bin as f64 / (size / 2) as f64).recip()).collect();
@@ -59,7 +59,8 @@ impl Loss {
             Resolution { size, hop: size / 4, weight, phase, window: unit_window(size), bin_weights }
         };
         let cut = MARGIN * transform.hop + (transform.n_fft - transform.hop) / 2;
-        Self { resolutions: TERMS.map(resolution), pulse_coupling, cut }
+        let (pulse_weight, pulse_coupling) = (config.pulse_weight as f32, config.pulse_coupling as f32);
+        Self { resolutions: TERMS.map(resolution), pulse_weight, pulse_coupling, cut }
     }
 
     /// The part of an item's `samples` that is compared. It holds two frames of each resolution, and one of pulses.

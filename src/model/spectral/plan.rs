@@ -105,7 +105,7 @@ impl Plan {
             stages: group.map(stage).collect(),
             weights: layout.len(),
             layout,
-            loss: Loss::new(&transform, shape.pulse_coupling as f32),
+            loss: Loss::new(&transform, &shape),
             transform,
         }
     }

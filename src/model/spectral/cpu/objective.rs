@@ -25,7 +25,7 @@ impl Objective {
         let resolutions = loss.resolutions.iter().rev().map(|resolution| SpectrumError::new(isa, resolution)).collect();
         Self {
             loss: loss.clone(),
-            pulses: Pulses::new(isa, loss.pulse_coupling),
+            pulses: Pulses::new(isa, loss),
             resolutions,
             levelled: Floats::default(),
             grads: Default::default(),

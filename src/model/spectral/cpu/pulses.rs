@@ -6,7 +6,7 @@ use crate::kernels::cpu::complex::{complexes, complexes_mut};
 use crate::kernels::cpu::simd::{MOST_LANES, Simd, Vector, dispatch_f32};
 use crate::kernels::cpu::{Isa, Stft};
 use crate::model::spectral::loss::{
-    COMPRESSION, PULSE_EPSILON, PULSE_HOPS, PULSE_SIZE, PULSE_WEIGHT, frame_count, unit_window,
+    COMPRESSION, Loss, PULSE_EPSILON, PULSE_HOPS, PULSE_SIZE, frame_count, unit_window,
 };
 
 const BINS: usize = PULSE_SIZE / 2;
@@ -15,12 +15,14 @@ pub struct Pulses {
     isa: Isa,
     /// Of the signal, and of a band's loudness.
     stfts: [Stft; 2],
+    weight: f32,
     coupling: f32,
 }
 
 impl Pulses {
-    pub fn new(isa: Isa, coupling: f32) -> Self {
-        Self { isa, stfts: PULSE_HOPS.map(|hop| Stft::new(isa, &unit_window(PULSE_SIZE), hop)), coupling }
+    pub fn new(isa: Isa, loss: &Loss) -> Self {
+        let stfts = PULSE_HOPS.map(|hop| Stft::new(isa, &unit_window(PULSE_SIZE), hop));
+        Self { isa, stfts, weight: loss.pulse_weight, coupling: loss.pulse_coupling }
     }
 
     /// How far past a signal's end it reads and writes.
@@ -60,7 +62,7 @@ impl Pulses {
 
         let (windows, loudness_grads) =
             (frame_count(frames, PULSE_SIZE, PULSE_HOPS[1]), loudness_grads.zeroed(BINS * stride));
-        let (weight, mut total) = (PULSE_WEIGHT / (BINS * windows * BINS) as f32, 0.0);
+        let (weight, mut total) = (self.weight / (BINS * windows * BINS) as f32, 0.0);
         for (bin, first) in (0..BINS).flat_map(|bin| (0..windows).step_by(lanes).map(move |first| (bin, first))) {
             let start = bin * stride + first * PULSE_HOPS[1];
             of_loudness.forward(&made_loudness[start..], fft, made);

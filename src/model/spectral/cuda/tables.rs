@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::device::cuda::Gpu;
 use crate::kernels::cuda::spectral::{BinRow, Launcher, LossTerm, Objective, RecipeTables, Slice, Stft, TokenShape};
-use crate::model::spectral::loss::{PULSE_HOPS, PULSE_SIZE, PULSE_WEIGHT, unit_window};
+use crate::model::spectral::loss::{PULSE_HOPS, PULSE_SIZE, unit_window};
 use crate::model::spectral::plan::{PER_BIN, Plan};
 use crate::model::spectral::transform::Transform;
 
@@ -54,6 +54,7 @@ pub fn objective(plan: &Plan, gpu: &Gpu) -> Result<Objective> {
         phase: own.phase,
     });
     let window = &unit_window(PULSE_SIZE);
-    let [e, f] = PULSE_HOPS.map(|hop| LossTerm { window, hop, bin_weights: &[], weight: PULSE_WEIGHT, phase: 0.0 });
+    let [e, f] =
+        PULSE_HOPS.map(|hop| LossTerm { window, hop, bin_weights: &[], weight: plan.loss.pulse_weight, phase: 0.0 });
     Objective::new(gpu, [a, b, c, d, e, f], plan.loss.pulse_coupling)
 }

@@ -4,8 +4,8 @@ use candle_core::{Device, Result, Tensor};
 
 use super::fourier::{Complex, Stft};
 use crate::model::spectral::loss::{
-    BIN_EPSILON, COMPRESSION, LEVEL_EPSILON, Loss, PULSE_EPSILON, PULSE_HOPS, PULSE_SIZE, PULSE_WEIGHT, Resolution,
-    STEP_EPSILON, unit_window,
+    BIN_EPSILON, COMPRESSION, LEVEL_EPSILON, Loss, PULSE_EPSILON, PULSE_HOPS, PULSE_SIZE, Resolution, STEP_EPSILON,
+    unit_window,
 };
 
 /// A [`Loss`] on a device.
@@ -33,7 +33,7 @@ impl Objective {
         let level = (cut(real)?.sqr()?.mean_keepdim(1)? + f64::from(LEVEL_EPSILON))?.sqrt()?;
         let (made, real) = (cut(made)?.broadcast_div(&level)?, cut(real)?.broadcast_div(&level)?);
         let pulses = (self.pulses(&made)? - self.pulses(&real)?)?.abs()?.mean(1)?;
-        let mut error = (pulses * f64::from(PULSE_WEIGHT))?;
+        let mut error = (pulses * f64::from(self.loss.pulse_weight))?;
         for (term, (stft, weights)) in self.loss.resolutions.iter().zip(&self.stfts) {
             let own = spectrum_error([stft.of(&made)?, stft.of(&real)?], weights, term.phase)?;
             error = (error + own * f64::from(term.weight))?;

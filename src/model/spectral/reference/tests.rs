@@ -19,13 +19,15 @@ fn floats(tensors: &HashMap<String, Tensor>, name: &str) -> Vec<f32> {
 #[test]
 fn samples_losses_and_gradients_are_those_of_pytorch() -> Result<()> {
     let whisper = MelConfig { mels: 20, ..MelConfig::named("whisper").unwrap() };
-    for (name, mel, pulse_coupling) in [("spectral", recipe(256, 64), 0.0), ("spectral-whisper", whisper, 12.0)] {
+    let plain = SpectralConfig::from([2, 2, 2, 5]);
+    let coupled = SpectralConfig { pulse_weight: 2.0, pulse_coupling: 3.0, ..plain };
+    for (name, mel, shape) in [("spectral", recipe(256, 64), plain), ("spectral-whisper", whisper, coupled)] {
         let load = |end: &str| {
             let file = format!("tests/fixtures/models/{name}{end}.safetensors");
             candle_core::safetensors::load(file, &candle_core::Device::Cpu)
         };
         let (model, pytorch, cpu) = (load("")?, load("-pytorch")?, Device::cpu(1)?);
-        let plan = Plan::new(SpectralConfig { pulse_coupling, ..[2, 2, 2, 5].into() }, &mel, 0..2);
+        let plan = Plan::new(shape, &mel, 0..2);
         let mut group = Group::new(reference(&plan, &cpu)?, &plan, &cpu);
         group.load_weights(
             &plan.layout.parameters.iter().flat_map(|own| floats(&model, &own.name)).collect::<Vec<_>>(),

@@ -51,27 +51,18 @@ pub fn check_added_recipe(
 /// Every group of stages gets the reference's own input, and but for the last a random output gradient, so that an
 /// error shows where it is made. bf16 needs that: through a whole model it gives another, equally good waveform.
 pub struct Check {
-    shape: [usize; 4],
+    shape: SpectralConfig,
     mel: MelConfig,
     device: Device,
     precision: Precision,
     batches: Vec<(usize, usize)>,
     cuts: Vec<usize>,
-    pulse_coupling: f64,
 }
 
 impl Check {
     pub fn new(shape: [usize; 4], mel: &MelConfig, device: &Device, precision: Precision) -> Self {
         let batches = vec![(2, 1), (1, 0)];
-        Self {
-            shape,
-            mel: mel.clone(),
-            device: device.clone(),
-            precision,
-            batches,
-            cuts: Vec::new(),
-            pulse_coupling: 0.0,
-        }
+        Self { shape: shape.into(), mel: mel.clone(), device: device.clone(), precision, batches, cuts: Vec::new() }
     }
 
     /// For each micro-batch its items, and its frames beyond the fewest that the loss takes.
@@ -85,7 +76,7 @@ impl Check {
     }
 
     pub fn coupled(self) -> Self {
-        Self { pulse_coupling: 12.0, ..self }
+        Self { shape: SpectralConfig { pulse_weight: 2.0, pulse_coupling: 3.0, ..self.shape }, ..self }
     }
 
     /// Compares each micro-batch's output, scoring and training, and every gradient. Then the first and last run again,
@@ -98,9 +89,8 @@ impl Check {
             |(&(items, more), seed): (&(usize, usize), u64)| Example::new(&self.mel, items, least + more, seed);
         let mut examples: Vec<Example> = self.batches.iter().zip(first_seed..).map(example).collect();
         let mut table = self.table();
-        for bounds in [&[0], &self.cuts[..], &[self.shape[1]]].concat().windows(2) {
-            let shape = SpectralConfig { pulse_coupling: self.pulse_coupling, ..self.shape.into() };
-            let plan = Plan::new(shape, &self.mel, bounds[0]..bounds[1]);
+        for bounds in [&[0], &self.cuts[..], &[self.shape.stages]].concat().windows(2) {
+            let plan = Plan::new(self.shape, &self.mel, bounds[0]..bounds[1]);
             let [mut tested, mut trusted] = self.groups(&plan, &mut open)?;
             let mut outputs = Vec::new();
             for (example, seed) in examples.iter().zip(first_seed..) {
@@ -126,14 +116,14 @@ impl Check {
         pieces: &[(usize, usize)],
         mut open: impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>>,
     ) -> Result<()> {
-        let (plan, mut table) = (Plan::new(self.shape, &self.mel, 0..self.shape[1]), self.table());
+        let (plan, mut table) = (Plan::new(self.shape, &self.mel, 0..self.shape.stages), self.table());
         let [mut tested, mut trusted] = self.groups(&plan, &mut open)?;
         tested.load_weights(&weights(&plan, 0))?;
         trusted.load_weights(&weights(&plan, 0))?;
         for &(items, frames) in pieces {
             let mut example = Example::new(&self.mel, items, frames, 0);
             let (name, got) = (format!("{items} items of {frames} frames"), tested.speak(&example)?);
-            table.compare(&name, &got, &trusted.speak(&example)?, table.limit * self.shape[1] as f64);
+            table.compare(&name, &got, &trusted.speak(&example)?, table.limit * self.shape.stages as f64);
             assert!(tested.speak(&example)? == got, "a second call gave other bits");
             for (value, wild) in example.mel.iter_mut().step_by(3).zip([f32::NAN, 1e30, -1e30, f32::INFINITY, 80.0]) {
                 *value = wild;
@@ -154,7 +144,7 @@ impl Check {
     }
 
     fn table(&self) -> Table {
-        println!("{:?}, n_fft {}, hop {}, {:?}", self.shape, self.mel.n_fft, self.mel.hop, self.precision);
+        println!("{}, n_fft {}, hop {}, {:?}", self.shape, self.mel.n_fft, self.mel.hop, self.precision);
         let (limit, through_loss) = match self.precision {
             Precision::F32 => (2e-4, 1e-2),
             Precision::Bf16 => (3e-2, 0.35),
@@ -166,7 +156,7 @@ impl Check {
 struct Table {
     limit: f64,
     /// The loss's gradient is steep in quiet bins, and magnifies the signal's rounding. Where that tips the sign of one
-    /// of its absolute values, every gradient moves by a few thousandths.
+    /// of its absolute values, every gradient moves by a few thousandths; the same shape gives 1e-4 with other seeds.
     through_loss: f64,
     failures: Vec<String>,
 }
