@@ -125,11 +125,20 @@ fn it_serves_every_command_unless_a_model_has_its_name() {
 #[ignore = "needs Python and ../shared"]
 fn it_scores_as_its_card_says_and_is_as_bright_as_the_recordings() {
     let scene = Scene::new();
-    for (clips, least) in [("ljspeech", 4.35), ("voices", 4.25)] {
+    // A seed moves the mean PESQ of so few clips by up to 0.02.
+    for (clips, recipe, seeds, least) in
+        [("ljspeech", "tacotron2", 3, 4.35), ("voices", "tacotron2", 1, 4.25), ("voices", "vocos", 1, 4.22)]
+    {
         let originals = in_checkout("../shared/speech").join(clips).join("test");
-        scene.melwave("synth universal --device-ids cpu --precision f32 --out").arg(clips).arg(&originals).ok();
-        let scores: Value = serde_json::from_str(&python("peer/quality.py", [originals, scene.path(clips)])).unwrap();
-        assert!(number(&scores["pesq"]) >= least, "{clips}: {scores}");
-        assert!(["8k_db", "9k_db", "10k_db"].iter().all(|band| number(&scores[band]).abs() < 3.0), "{clips}: {scores}");
+        let pesq = (0..seeds).map(|seed| {
+            let flags = format!("--recipe {recipe} --seed {seed} --device-ids cpu --precision f32 --out {clips}");
+            scene.melwave("synth universal").arg(&originals).line(&flags).ok();
+            let scores: Value =
+                serde_json::from_str(&python("peer/quality.py", [&originals, &scene.path(clips)])).unwrap();
+            assert!(["8k_db", "9k_db", "10k_db"].iter().all(|band| number(&scores[band]).abs() < 3.0), "{scores}");
+            number(&scores["pesq"])
+        });
+        let mean = pesq.sum::<f64>() / f64::from(seeds);
+        assert!(mean >= least, "{clips} as {recipe}: {mean}");
     }
 }
