@@ -53,7 +53,8 @@ def main() -> None:
     speech, seconds = map(median, zip(*folders))
     print(f"the folder: {speech:.1f} s of speech in {seconds:.2f} s, {speech / seconds / rate:.0%} of that rate")
     speech, seconds = map(median, zip(*clips))
-    print(f"one clip: {speech:.1f} s of speech in {seconds:.2f} s, {seconds - speech / rate:.2f} s beyond its arithmetic")
+    overhead = seconds - speech / rate
+    print(f"one clip: {speech:.1f} s of speech in {seconds:.2f} s, {overhead:.2f} s beyond its arithmetic")
 
 
 if __name__ == "__main__":
