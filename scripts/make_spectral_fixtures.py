@@ -36,7 +36,7 @@ def write(name: str, section: dict[str, Any], frames: int, **loss_keys: float) -
     keys = torch.tensor([2**32 - 3, 12345])
     made = model(transform, transform.linear(mel), keys)
     pairs = zip(made[:, None], real[:, None])
-    losses = torch.stack([spectral_loss.loss(*pair, recipe.n_fft, recipe.hop, **loss_keys) for pair in pairs])
+    losses = torch.stack([spectral_loss.loss(a, b, recipe.n_fft, recipe.hop, **loss_keys) for a, b in pairs])
     losses.mean().backward()
 
     header = dict(format=2, model=SHAPE | loss_keys, mel=section)
