@@ -153,7 +153,7 @@ fn signals_and_the_time_limit_save_the_step_they_stop_at() {
         assert!(result["finished"] == false && result["step"] == scene.losses("run").len(), "{result}");
         assert_eq!(result["step"], step_of(scene.checkpoints("run").last().unwrap()));
     };
-    // Tests that run under `nohup` would pass on an ignored SIGHUP.
+    // Under `nohup` the child would inherit an ignored SIGHUP, and never stop.
     let command = || in_shell(r#"set -- env --default-signal=HUP "$@""#, scene.train("run", ENDLESS).arg("--json"));
     for (signal, status) in [(Signal::INT, 130), (Signal::TERM, 143), (Signal::HUP, 129)] {
         let (running, before) = (scene.under_way("run", command()), scene.checkpoints("run").pop());
