@@ -48,19 +48,26 @@ fn tiny_shapes_speak_as_the_reference() -> Result<()> {
     check([2, 2, 1, 90], &recipe(1024, 256), Bf16)?.speak(&[(1, 3)], open(Bf16))
 }
 
+fn check_odd(shape: [usize; 4], mel: &MelConfig, batches: &[(usize, usize)]) -> Result<()> {
+    let run = |precision| check(shape, mel, precision)?.batches(batches).cuts(&[1, 2]).run(open_small(precision));
+    [F32, Bf16].into_iter().try_for_each(run)
+}
+
 #[test]
-fn odd_shapes_match_the_reference() -> Result<()> {
-    for precision in [F32, Bf16] {
-        let run = |shape, mel: &MelConfig, batches: &[(usize, usize)]| {
-            check(shape, mel, precision)?.batches(batches).cuts(&[1, 2]).run(open_small(precision))
-        };
-        run([1, 3, 2, 20], &named("whisper"), &[(3, 1), (1, 0)])?;
-        // The loss's shortest windows, of 26 and 42 samples, have an odd count of bins.
-        run([1, 3, 1, 7], &recipe(208, 104), &[(1, 2), (2, 0)])?;
-        run([1, 3, 2, 90], &recipe(1024, 256), &[(3, 1), (1, 0)])?;
-        run([2, 3, 1, 110], &recipe(336, 99), &[(1, 0)])?;
-    }
-    Ok(())
+fn odd_items_of_a_power_spectrum_match_the_reference() -> Result<()> {
+    check_odd([1, 3, 2, 20], &named("whisper"), &[(3, 1), (1, 0)])
+}
+
+/// The loss's shortest windows, of 26 and 42 samples, have an odd count of bins.
+#[test]
+fn odd_bins_match_the_reference() -> Result<()> {
+    check_odd([1, 3, 1, 7], &recipe(208, 104), &[(1, 2), (2, 0)])?;
+    check_odd([2, 3, 1, 110], &recipe(336, 99), &[(1, 0)])
+}
+
+#[test]
+fn odd_widths_match_the_reference() -> Result<()> {
+    check_odd([1, 3, 2, 90], &recipe(1024, 256), &[(3, 1), (1, 0)])
 }
 
 #[test]
