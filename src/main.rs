@@ -1,3 +1,7 @@
+#[cfg(feature = "cuda")]
+#[path = "device/cuda/lazy_toolkit.rs"]
+mod lazy_toolkit;
+
 #[global_allocator]
 static ALLOCATOR: melwave::Tallied = melwave::ALLOCATOR;
 

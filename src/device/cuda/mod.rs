@@ -18,7 +18,7 @@ pub use memory::GpuBuffer;
 pub use ptr::Ptr;
 pub use staging::Download;
 
-use crate::error::usage;
+use crate::error::{failure, usage};
 
 /// Clones share the stream. Two replicas on one card each open their own.
 #[derive(Clone)]
@@ -107,7 +107,10 @@ impl Gpu {
         if let Some(device) = self.0.candle.get() {
             return Ok(device.clone());
         }
-        let device = candle_core::Device::new_cuda_with_stream(self.ordinal())?;
+        let device = candle_core::Device::new_cuda_with_stream(self.ordinal()).map_err(|error| {
+            let remedy = "they need the CUDA toolkit's cuBLAS and cuRAND: add $CUDA_HOME/lib64 to LD_LIBRARY_PATH";
+            failure(format!("cannot start the reference kernels: {error}"), remedy)
+        })?;
         Ok(self.0.candle.get_or_init(|| device).clone())
     }
 }
