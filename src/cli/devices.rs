@@ -31,9 +31,18 @@ impl DeviceArgs {
 
 /// The driver's own default puts the fastest card first, and reads `CUDA_VISIBLE_DEVICES` in that order too.
 pub fn number_like_nvidia_smi() {
-    if cfg!(feature = "cuda") && std::env::var_os("CUDA_DEVICE_ORDER").is_none() {
+    set_driver_default("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+}
+
+/// A GPU opens sooner with one work queue than with the usual eight, but its streams then wait for each other.
+pub fn use_one_work_queue() {
+    set_driver_default("CUDA_DEVICE_MAX_CONNECTIONS", "1");
+}
+
+fn set_driver_default(variable: &str, value: &str) {
+    if cfg!(feature = "cuda") && std::env::var_os(variable).is_none() {
         // SAFETY: commands choose their devices before any other thread runs foreign code, which could read it.
-        unsafe { std::env::set_var("CUDA_DEVICE_ORDER", "PCI_BUS_ID") };
+        unsafe { std::env::set_var(variable, value) };
     }
 }
 

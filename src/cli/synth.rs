@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::args::{ComputeArgs, ConfigArgs, OutputArgs, merged};
 use super::console::{Console, note, warn};
-use super::devices::DeviceArgs;
+use super::devices::{DeviceArgs, use_one_work_queue};
 use super::input_args::{InputArgs, MelArgs};
 use super::sampling::SamplingArgs;
 use crate::data::Reading;
-use crate::data::inputs::Accept;
+use crate::data::inputs::{Accept, has_clip_extension};
 use crate::error::usage;
 use crate::features::MelBasis;
 use crate::model::Model;
@@ -88,6 +88,9 @@ pub fn run(args: Args) -> Result<()> {
         MelBasis::new(voice.recipe()).warning().inspect(|warning| warn(warning));
     }
     let sampling = args.sampling.sampling(voice.model())?;
+    if matches!(&args.inputs[..], [only] if has_clip_extension(only)) {
+        use_one_work_queue();
+    }
     let workers = voice.workers(&args.devices.select()?, args.compute.choice())?;
     let vocoder = Vocoder::new(voice, workers, sampling, args.trust_mels);
     let mut guard = Guard::default();

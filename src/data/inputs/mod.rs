@@ -13,7 +13,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-pub use found::{Accept, DATASET_FILE, Inputs, Kind, NamedFile, PARTIAL_DATASET, Skipped, is_dataset, is_run};
+pub use found::{
+    Accept, DATASET_FILE, Inputs, Kind, NamedFile, PARTIAL_DATASET, Skipped, has_clip_extension, is_dataset, is_run,
+};
 pub use names::{check_names, output_path};
 
 use crate::error::{failure, usage};
