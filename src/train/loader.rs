@@ -74,7 +74,7 @@ impl Reader {
     fn micro_batch(&self, spans: &[Span], recipe: usize) -> Result<MicroBatch> {
         let (train, geometry, analyzer) = (&self.config.train, self.config.geometry(), &self.analyzers[recipe]);
         let mut batch = Batch { recipe, ..self.corpus.batch(spans, geometry)? };
-        add_tones(&mut batch, train.tones, analyzer.recipe().rate);
+        add_tones(&mut batch, train.tones, analyzer.recipe());
         if recipe > 0 || train.mel_blur > 0.0 {
             let items = spans.iter().map(|span| (geometry.columns(span.frames), span.key));
             Blur { recipe: analyzer.recipe(), share: train.mel_blur }.apply(batch.columns_on_host(analyzer), items);
