@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::clip::Clip;
 use super::dataset::Dataset;
 use super::given_mels::{GivenMels, MelFolder};
-use super::ingest::{Backend, Ingest, Report};
+use super::ingest::{Ingest, Report};
 use super::inputs::{Inputs, Kind, Skipped, check_names};
 use super::spool::SpooledMels;
 use super::statistics::{add_moments, mean_and_deviation};
@@ -82,9 +82,9 @@ impl Corpus {
             let folder = &std::env::temp_dir();
             let file = tempfile::tempfile_in(folder).map_err(|error| cannot_write(folder, error))?;
             let needs_a_clip = datasets.is_empty() && inputs.files.iter().all(|file| file.kind == Kind::Audio);
-            let backends = &[Backend { gpu: None, threads: rayon::current_num_threads() }];
             let (will_be_synced, exported) = (false, None);
-            let ingest = Ingest { recipe, strict, needs_a_clip, observer, backends, folder, will_be_synced, exported };
+            let ingest =
+                Ingest { recipe, strict, needs_a_clip, observer, gpus: &[None], folder, will_be_synced, exported };
             report = ingest.run(&[], inputs, &file)?;
             loose = Some(Dataset::just_written(file, folder)?);
         }

@@ -27,18 +27,13 @@ enum Source<'a> {
     Stored(&'a Dataset, usize),
 }
 
-/// What computes one device's mels, and how many threads decode for it.
-pub struct Backend {
-    pub gpu: Option<SharedExtractor>,
-    pub threads: usize,
-}
-
 pub struct Ingest<'a> {
     pub recipe: &'a MelConfig,
     pub strict: bool,
     pub needs_a_clip: bool,
     pub observer: &'a dyn Observer,
-    pub backends: &'a [Backend],
+    /// For each device, the GPU that computes its mels, unless it is a CPU.
+    pub gpus: &'a [Option<SharedExtractor>],
     /// Where the output lies; long clips pass through temporary files there.
     pub folder: &'a Path,
     /// False for a temporary file.
@@ -54,7 +49,7 @@ pub struct Report {
     pub warnings: Warnings,
     /// Where each kept clip came from.
     pub paths: Vec<PathBuf>,
-    /// How many clips each backend took.
+    /// How many clips each device took.
     pub shares: Vec<usize>,
 }
 
@@ -101,17 +96,17 @@ impl Ingest<'_> {
         let stored = datasets.iter().flat_map(|set| (0..set.records.len()).map(move |clip| Source::Stored(set, clip)));
         let sources: Vec<_> = stored.chain(inputs.recordings().into_iter().map(Source::Recording)).collect();
         let writer = Writer::new(file, self.recipe, self.will_be_synced);
-        let shares = vec![0; self.backends.len()];
+        let shares = vec![0; self.gpus.len()];
         let (mut report, mut records) =
             (Report { skipped: inputs.skipped.clone(), shares, ..Report::default() }, vec![]);
         for (source, done) in sources.iter().zip(self.share_out(&sources, &writer)) {
-            let Some((backend, outcomes)) = done else { continue };
+            let Some((device, outcomes)) = done else { continue };
             let path = source.path();
             for outcome in outcomes? {
                 match outcome {
                     Ok(record) => {
                         report.warnings.add(&path, &record.findings, record.sound());
-                        report.shares[backend] += 1;
+                        report.shares[device] += 1;
                         report.paths.push(path.clone());
                         records.push(record);
                     }
@@ -127,36 +122,34 @@ impl Ingest<'_> {
         Ok(report)
     }
 
-    /// For each source, the backend that took it and what came of it. After an error, the rest are left undone.
+    /// For each source, the device that took it and what came of it. After an error, the rest are left undone.
     fn share_out(&self, sources: &[Source], writer: &Writer) -> Vec<Option<(usize, Result<Outcomes>)>> {
-        let backends = self.backends;
-        let rounds = 0..backends.iter().map(|backend| backend.threads).max().unwrap_or(0);
-        let in_round = |round| (0..backends.len()).filter(move |&backend| round < backends[backend].threads);
-        let threads: Vec<usize> = rounds.flat_map(in_round).take(sources.len()).collect();
+        let threads = rayon::current_num_threads().next_multiple_of(self.gpus.len()).min(sources.len());
         // Every thread starts on a clip of its own, so that every device has a share however few clips there are.
-        let next = AtomicUsize::new(threads.len());
+        let next = AtomicUsize::new(threads);
         let outcomes = Mutex::new(sources.iter().map(|_| None).collect::<Vec<_>>());
         let analyzer = &Analyzer::new(self.recipe);
         let progress = self.observer.begin(Task::new("read", sources.len(), "clips"));
-        let work = |mut index: usize, backend: usize| {
+        let work = |mut index: usize| {
+            let device = index % self.gpus.len();
             let (mut samples, mel, gpu) =
-                (Spool::new(self.folder), Spool::new(self.folder), backends[backend].gpu.as_ref());
+                (Spool::new(self.folder), Spool::new(self.folder), self.gpus[device].as_ref());
             let mut worker = Worker { ingest: self, writer, analyzer, gpu, mel, columns: Vec::new() };
             while index < sources.len() {
                 let outcome = worker.take(&sources[index], &mut samples);
                 if outcome.is_err() {
                     next.store(sources.len(), Ordering::Relaxed);
                 }
-                outcomes.lock().unwrap()[index] = Some((backend, outcome));
+                outcomes.lock().unwrap()[index] = Some((device, outcome));
                 progress.advance(1);
                 index = next.fetch_add(1, Ordering::Relaxed);
             }
         };
         thread::scope(|scope| {
-            for (first, &backend) in threads.iter().enumerate() {
+            for first in 0..threads {
                 // A limit on memory may refuse a thread its stack.
-                if thread::Builder::new().spawn_scoped(scope, move || work(first, backend)).is_err() {
-                    work(first, backend);
+                if thread::Builder::new().spawn_scoped(scope, move || work(first)).is_err() {
+                    work(first);
                 }
             }
         });

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::corpus::{open_datasets, require_distinct_names};
 use super::dataset::Dataset;
 use super::export::{Export, Exporter, files_under};
-use super::ingest::{Backend, Ingest, Report};
+use super::ingest::{Ingest, Report};
 use super::inputs::{DATASET_FILE, Inputs, PARTIAL_DATASET, is_dataset};
 use crate::config::{AudioConfig, MelConfig};
 use crate::device::Device;
@@ -40,20 +40,13 @@ impl Preprocessing<'_> {
             require_distinct_names(inputs, &datasets)?;
         }
         let replaced = self.replaced_exports(inputs, out)?;
-        let backends = &self.devices.iter().map(|device| self.backend(device)).collect::<Result<Vec<_>>>()?;
+        let gpu = |device: &Device| (!matches!(device, Device::Cpu(_))).then(|| SharedExtractor::new(device, recipe));
+        let gpus = &self.devices.iter().map(|device| gpu(device).transpose()).collect::<Result<Vec<_>>>()?;
         let staging = Staging::claim(out)?;
         let (output, unwritable) = (Output::create(&out.join(DATASET_FILE))?, |error| cannot_write(out, error));
         let exported = (!exports.is_empty()).then_some(*self.audio);
-        let ingest = Ingest {
-            recipe,
-            strict,
-            needs_a_clip: true,
-            observer,
-            backends,
-            folder: out,
-            will_be_synced: true,
-            exported,
-        };
+        let ingest =
+            Ingest { recipe, strict, needs_a_clip: true, observer, gpus, folder: out, will_be_synced: true, exported };
         let report = ingest.run(&datasets, inputs, output.file())?;
         report.tell(inputs, observer);
         let dataset = Dataset::just_written(output.file().try_clone()?, out)?;
@@ -67,11 +60,6 @@ impl Preprocessing<'_> {
         staging.move_exports(&replaced).map_err(unwritable)?;
         output.finish_synced()?;
         Ok((dataset, report))
-    }
-
-    fn backend(&self, device: &Device) -> Result<Backend> {
-        let gpu = (!matches!(device, Device::Cpu(_))).then(|| SharedExtractor::new(device, self.recipe));
-        Ok(Backend { gpu: gpu.transpose()?, threads: rayon::current_num_threads().div_ceil(self.devices.len()) })
     }
 
     /// The folders in `out` that give way: those with nothing but an earlier dataset's exports. Fails if anything else
