@@ -8,7 +8,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::clip::Clip;
-use super::dataset::Dataset;
+use super::dataset::{Dataset, Writer};
 use super::given_mels::{GivenMels, MelFolder};
 use super::ingest::{Ingest, Report};
 use super::inputs::{Inputs, Kind, Skipped, check_names};
@@ -82,10 +82,9 @@ impl Corpus {
             let folder = &std::env::temp_dir();
             let file = tempfile::tempfile_in(folder).map_err(|error| cannot_write(folder, error))?;
             let needs_a_clip = datasets.is_empty() && inputs.files.iter().all(|file| file.kind == Kind::Audio);
-            let (will_be_synced, exported) = (false, None);
-            let ingest =
-                Ingest { recipe, strict, needs_a_clip, observer, gpus: &[None], folder, will_be_synced, exported };
-            report = ingest.run(&[], inputs, &file)?;
+            let writer = Writer::new(&file, recipe, None, false);
+            let ingest = Ingest { recipe, strict, needs_a_clip, observer, gpus: &[None], folder, writer };
+            report = ingest.run(&[], inputs)?;
             loose = Some(Dataset::just_written(file, folder)?);
         }
         datasets.iter().for_each(|dataset| dataset.recall(&mut report.warnings));

@@ -1,6 +1,5 @@
 //! Decoding clips and computing their mels, many at once, into a dataset file.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,7 +11,7 @@ use super::dataset::{self, Dataset, Origin, Record, Writer};
 use super::inputs::{Inputs, NamedFile, Skipped};
 use super::spool::Spool;
 use crate::audio::{self, Findings, Unreadable, Warnings};
-use crate::config::{AudioConfig, MelConfig};
+use crate::config::MelConfig;
 use crate::error::failure;
 use crate::features::{Analyzer, SharedExtractor, for_each_chunk, limit_range};
 use crate::observer::{Observer, Task};
@@ -36,10 +35,7 @@ pub struct Ingest<'a> {
     pub gpus: &'a [Option<SharedExtractor>],
     /// Where the output lies; long clips pass through temporary files there.
     pub folder: &'a Path,
-    /// False for a temporary file.
-    pub will_be_synced: bool,
-    /// For the index.
-    pub exported: Option<AudioConfig>,
+    pub writer: Writer<'a>,
 }
 
 /// What came of the input.
@@ -58,7 +54,6 @@ type Outcomes = Vec<Result<Record, String>>;
 
 struct Worker<'a> {
     ingest: &'a Ingest<'a>,
-    writer: &'a Writer<'a>,
     analyzer: &'a Analyzer,
     gpu: Option<&'a SharedExtractor>,
     mel: Spool,
@@ -89,17 +84,16 @@ impl Report {
 
 impl Ingest<'_> {
     /// Takes the clips of `datasets` and the audio of `inputs`. Fails if a clip is needed and none can be used.
-    pub fn run(&self, datasets: &[Dataset], inputs: &Inputs, file: &File) -> Result<Report> {
+    pub fn run(self, datasets: &[Dataset], inputs: &Inputs) -> Result<Report> {
         if let Some(Skipped { path, reason }) = inputs.skipped.first().filter(|_| self.strict) {
             return Err(refused(path, reason));
         }
         let stored = datasets.iter().flat_map(|set| (0..set.records.len()).map(move |clip| Source::Stored(set, clip)));
         let sources: Vec<_> = stored.chain(inputs.recordings().into_iter().map(Source::Recording)).collect();
-        let writer = Writer::new(file, self.recipe, self.will_be_synced);
-        let shares = vec![0; self.gpus.len()];
-        let (mut report, mut records) =
-            (Report { skipped: inputs.skipped.clone(), shares, ..Report::default() }, vec![]);
-        for (source, done) in sources.iter().zip(self.share_out(&sources, &writer)) {
+        let mut report =
+            Report { skipped: inputs.skipped.clone(), shares: vec![0; self.gpus.len()], ..Report::default() };
+        let mut records = Vec::new();
+        for (source, done) in sources.iter().zip(self.share_out(&sources)) {
             let Some((device, outcomes)) = done else { continue };
             let path = source.path();
             for outcome in outcomes? {
@@ -118,12 +112,12 @@ impl Ingest<'_> {
             let cause = format!("no clip can be used, of {}; {}", report.skipped.len(), last.line());
             return Err(failure(cause, "give recordings that play and last longer than one mel frame"));
         }
-        writer.finish(records, self.exported).map_err(|error| cannot_write(self.folder, error))?;
+        self.writer.finish(records).map_err(|error| cannot_write(self.folder, error))?;
         Ok(report)
     }
 
     /// For each source, the device that took it and what came of it. After an error, the rest are left undone.
-    fn share_out(&self, sources: &[Source], writer: &Writer) -> Vec<Option<(usize, Result<Outcomes>)>> {
+    fn share_out(&self, sources: &[Source]) -> Vec<Option<(usize, Result<Outcomes>)>> {
         let threads = rayon::current_num_threads().next_multiple_of(self.gpus.len()).min(sources.len());
         // Every thread starts on a clip of its own, so that every device has a share however few clips there are.
         let next = AtomicUsize::new(threads);
@@ -134,7 +128,7 @@ impl Ingest<'_> {
             let device = index % self.gpus.len();
             let (mut samples, mel, gpu) =
                 (Spool::new(self.folder), Spool::new(self.folder), self.gpus[device].as_ref());
-            let mut worker = Worker { ingest: self, writer, analyzer, gpu, mel, columns: Vec::new() };
+            let mut worker = Worker { ingest: self, analyzer, gpu, mel, columns: Vec::new() };
             while index < sources.len() {
                 let outcome = worker.take(&sources[index], &mut samples);
                 if outcome.is_err() {
@@ -219,7 +213,7 @@ impl Worker<'_> {
     }
 
     fn analyze(&mut self, name: &Path, samples: &[f32], findings: &Findings, origin: Option<Origin>) -> Result<Record> {
-        let Ingest { recipe, observer, folder, .. } = *self.ingest;
+        let Ingest { recipe, observer, folder, ref writer, .. } = *self.ingest;
         self.mel.clear();
         for_each_chunk(samples, recipe, |padded, starts, floors| {
             observer.go_on()?;
@@ -234,7 +228,7 @@ impl Worker<'_> {
         })?;
         let mel = self.mel.finish()?;
         let floor = limit_range(mel, recipe);
-        let mut record = self.writer.add(name, samples, mel, floor).map_err(|error| cannot_write(folder, error))?;
+        let mut record = writer.add(name, samples, mel, floor).map_err(|error| cannot_write(folder, error))?;
         (record.findings, record.segment_of) = (findings.clone(), origin);
         Ok(record)
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::corpus::{open_datasets, require_distinct_names};
-use super::dataset::Dataset;
+use super::dataset::{Dataset, Writer};
 use super::export::{Export, Exporter, files_under};
 use super::ingest::{Ingest, Report};
 use super::inputs::{DATASET_FILE, Inputs, PARTIAL_DATASET, is_dataset};
@@ -44,10 +44,9 @@ impl Preprocessing<'_> {
         let gpus = &self.devices.iter().map(|device| gpu(device).transpose()).collect::<Result<Vec<_>>>()?;
         let staging = Staging::claim(out)?;
         let (output, unwritable) = (Output::create(&out.join(DATASET_FILE))?, |error| cannot_write(out, error));
-        let exported = (!exports.is_empty()).then_some(*self.audio);
-        let ingest =
-            Ingest { recipe, strict, needs_a_clip: true, observer, gpus, folder: out, will_be_synced: true, exported };
-        let report = ingest.run(&datasets, inputs, output.file())?;
+        let writer = Writer::new(output.file(), recipe, (!exports.is_empty()).then_some(*self.audio), true);
+        let ingest = Ingest { recipe, strict, needs_a_clip: true, observer, gpus, folder: out, writer };
+        let report = ingest.run(&datasets, inputs)?;
         report.tell(inputs, observer);
         let dataset = Dataset::just_written(output.file().try_clone()?, out)?;
         let (synced, written) = rayon::join(

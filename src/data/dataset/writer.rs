@@ -18,6 +18,7 @@ const SENT_AT_ONCE: usize = 4 << 20;
 pub struct Writer<'a> {
     file: &'a File,
     mel: &'a MelConfig,
+    exported: Option<AudioConfig>,
     will_be_synced: bool,
     sent: AtomicUsize,
     end: AtomicUsize,
@@ -25,8 +26,8 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     /// If the file `will_be_synced`, it is sent to the disk as it grows, so that little is left to wait for then.
-    pub fn new(file: &'a File, mel: &'a MelConfig, will_be_synced: bool) -> Self {
-        Self { file, mel, will_be_synced, sent: AtomicUsize::new(0), end: AtomicUsize::new(size_of::<Header>()) }
+    pub fn new(file: &'a File, mel: &'a MelConfig, exported: Option<AudioConfig>, will_be_synced: bool) -> Self {
+        Self { file, mel, exported, will_be_synced, sent: 0.into(), end: size_of::<Header>().into() }
     }
 
     pub fn add(&self, name: &Path, samples: &[f32], mel: &[f32], floor: Option<f32>) -> io::Result<Record> {
@@ -84,9 +85,9 @@ impl<'a> Writer<'a> {
         }
     }
 
-    pub fn finish(self, clips: Vec<Record>, exported: Option<AudioConfig>) -> io::Result<()> {
-        let (index, offset) =
-            (serde_json::to_vec(&Index { mel: self.mel.clone(), clips, exported })?, self.end.into_inner());
+    pub fn finish(self, clips: Vec<Record>) -> io::Result<()> {
+        let index = serde_json::to_vec(&Index { mel: self.mel.clone(), clips, exported: self.exported })?;
+        let offset = self.end.into_inner();
         self.file.write_all_at(&index, offset as u64)?;
         self.file.write_all_at(bytemuck::bytes_of(&Header::new(&index, offset)), 0)
     }
