@@ -1,7 +1,6 @@
 //! The clips of any mix of inputs, with their samples and mels in dataset files.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,14 +8,12 @@ use rayon::prelude::*;
 
 use super::clip::Clip;
 use super::dataset::{Dataset, Writer};
-use super::given_mels::{GivenMels, MelFolder};
-use super::ingest::{Ingest, Report};
+use super::given_mels::GivenMels;
+use super::ingest::{Ingest, Reading, Report};
 use super::inputs::{Inputs, Kind, Skipped, check_names};
 use super::spool::SpooledMels;
 use super::statistics::{add_moments, mean_and_deviation};
 use crate::config::MelConfig;
-use crate::mel_array::MelLayout;
-use crate::observer::{Observer, Silent};
 use crate::output::cannot_write;
 use crate::random::Random;
 
@@ -24,25 +21,6 @@ use crate::random::Random;
 const VERIFIED_AT_ONCE: usize = 1 << 29;
 /// A long clip's mel is read in parts of this many.
 const BLOCK_COLUMNS: usize = 1 << 12;
-
-#[derive(Clone, Copy)]
-pub struct Reading<'a> {
-    /// Input that would be skipped or salvaged is an error.
-    pub strict: bool,
-    /// A folder of mel files, named as the clips are, to use in place of computed mels.
-    pub mels: Option<&'a Path>,
-    /// How a square mel file is read, if the user says.
-    pub layout: Option<MelLayout>,
-    /// Given mels are not compared with their audio.
-    pub trust_mels: bool,
-    pub observer: &'a dyn Observer,
-}
-
-impl Default for Reading<'_> {
-    fn default() -> Self {
-        Self { strict: false, mels: None, layout: None, trust_mels: false, observer: &Silent }
-    }
-}
 
 #[derive(Clone)]
 pub struct Corpus {
@@ -101,9 +79,8 @@ impl Corpus {
             }
         }
         verify_first(&clips)?;
-        let Reading { layout, trust_mels: is_trusted, observer, .. } = *reading;
-        let folder = reading.mels.map(|path| MelFolder { path, layout, is_trusted, observer });
-        let given = folder.map(|folder| GivenMels::read(&folder, &mut clips, recipe)).transpose()?.map(Arc::new);
+        let given = reading.mels.map(|folder| GivenMels::read(folder, reading, &mut clips, recipe).map(Arc::new));
+        let given = given.transpose()?;
         Ok(Self { recipe: recipe.clone(), clips, skipped: report.skipped, has_loose_audio, given })
     }
 

@@ -14,11 +14,31 @@ use crate::audio::{self, Findings, Unreadable, Warnings};
 use crate::config::MelConfig;
 use crate::error::failure;
 use crate::features::{Analyzer, SharedExtractor, for_each_chunk, limit_range};
-use crate::observer::{Observer, Task};
+use crate::mel_array::MelLayout;
+use crate::observer::{Observer, Silent, Task};
 use crate::output::cannot_write;
 use crate::wording::{counted, shown};
 
 const COPIED_SAMPLES: usize = 1 << 16;
+
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    /// Input that would be skipped or salvaged is an error.
+    pub strict: bool,
+    /// A folder of mel files, named as the clips are, to use in place of computed mels.
+    pub mels: Option<&'a Path>,
+    /// How a square mel file is read, if the user says.
+    pub layout: Option<MelLayout>,
+    /// Given mels are not compared with their audio.
+    pub trust_mels: bool,
+    pub observer: &'a dyn Observer,
+}
+
+impl Default for Reading<'_> {
+    fn default() -> Self {
+        Self { strict: false, mels: None, layout: None, trust_mels: false, observer: &Silent }
+    }
+}
 
 enum Source<'a> {
     /// One file, and its clips.

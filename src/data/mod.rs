@@ -24,9 +24,9 @@ mod tests;
 mod tones;
 
 pub use blur::Blur;
-pub use corpus::{Corpus, Reading};
+pub use corpus::Corpus;
 pub use export::Export;
-pub use ingest::too_short;
+pub use ingest::{Reading, too_short};
 pub use mel_stats::load_stats;
 pub use preprocess::Preprocessing;
 pub use sampler::{Sampler, scatter};

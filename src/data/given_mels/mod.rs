@@ -9,14 +9,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Error, Result};
 
 use super::clip::Clip;
+use super::ingest::Reading;
 use super::mel_file::MelReader;
 use super::mel_shape::readings;
 use super::spool::SpooledMels;
 use crate::config::MelConfig;
 use crate::error::{Problem, failure};
 use crate::features::identify::{FEWEST_FRAMES, Pair, TOLERATED_FRAMES};
-use crate::mel_array::{Matrix, MelLayout};
-use crate::observer::{Observer, Task};
+use crate::mel_array::Matrix;
+use crate::observer::Task;
 use crate::wording::{counted, shown};
 
 /// The recipe is judged on this many clips, and on this many frames of each at most.
@@ -28,31 +29,23 @@ pub struct GivenMels {
     pub checksum: u32,
 }
 
-pub struct MelFolder<'a> {
-    pub path: &'a Path,
-    pub layout: Option<MelLayout>,
-    /// Nothing is judged by its values.
-    pub is_trusted: bool,
-    pub observer: &'a dyn Observer,
-}
-
 impl GivenMels {
     /// Reads every clip's mel, and trims whichever of the two is longer. A mel that is not its clip's, under this
     /// recipe, is an error.
-    pub fn read(folder: &MelFolder, clips: &mut [Clip], recipe: &MelConfig) -> Result<Self> {
-        let paths = names::find(folder.path, &clips.iter().map(|clip| clip.name.as_path()).collect::<Vec<_>>())?;
-        let reader = MelReader::new(&paths, recipe.mels, folder.layout);
-        let progress = folder.observer.begin(Task::new("reading mels", paths.len(), "files"));
+    pub fn read(folder: &Path, reading: &Reading, clips: &mut [Clip], recipe: &MelConfig) -> Result<Self> {
+        let paths = names::find(folder, &clips.iter().map(|clip| clip.name.as_path()).collect::<Vec<_>>())?;
+        let reader = MelReader::new(&paths, recipe.mels, reading.layout);
+        let progress = reading.observer.begin(Task::new("reading mels", paths.len(), "files"));
         let (mut checksum, mut mismatches) = (0, Vec::new());
         let mels = SpooledMels::collect(clips.iter_mut().zip(&paths).map(|(clip, path)| {
-            folder.observer.go_on()?;
+            reading.observer.go_on()?;
             let expected = recipe.columns(clip.record().samples);
             let read = reader.read(path).and_then(|mel| check_length(mel, expected, path, recipe));
             let mut mel = read.map_err(|error| with_fitting_settings(error, path, clip, recipe))?;
             clip.frames.end = clip.frames.end.min(mel.len() / recipe.mels);
             mel.truncate(expected * recipe.mels);
             checksum = crc32c::crc32c_append(checksum, bytemuck::cast_slice(&mel));
-            if !folder.is_trusted {
+            if !reading.trust_mels {
                 let mismatch = pairing::compare(&mel, &clip.columns(0..expected)?, recipe);
                 mismatches.extend(mismatch.map(|mismatch| (path, mismatch)));
             }
@@ -60,7 +53,7 @@ impl GivenMels {
             Ok(mel)
         }))?;
         let given = Self { mels, checksum };
-        if !folder.is_trusted {
+        if !reading.trust_mels {
             given.check_recipe(clips, &paths, recipe)?;
         }
         let Some((path, mismatch)) = mismatches.first() else { return Ok(given) };
