@@ -41,11 +41,6 @@ impl Clip {
         self.dataset.columns(self.index, range.start..range.end.min(self.dataset.mel.columns(self.record().samples)))
     }
 
-    /// Fills `out` from position `start`, mirroring the recording at its ends.
-    pub(super) fn read_mirrored(&self, start: isize, out: &mut [f32]) -> Result<()> {
-        self.dataset.read_mirrored(self.index, start, out)
-    }
-
     pub(super) fn cut(&self, frames: Range<usize>) -> Self {
         Self { frames, ..self.clone() }
     }

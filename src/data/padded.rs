@@ -4,24 +4,23 @@ use anyhow::Result;
 
 use super::{Corpus, Span};
 use crate::architecture::Geometry;
-use crate::features::{Batch, MelSource};
+use crate::features::MelSource;
 
 impl Corpus {
-    /// Unless mels were given, an item's are those of its own wave, silence included.
-    pub(super) fn padded_batch(&self, spans: &[Span], geometry: Geometry) -> Result<Batch> {
+    /// Fills `wave`. Unless mels were given, an item's are those of its own wave, silence included.
+    pub(super) fn padded_items(&self, spans: &[Span], geometry: Geometry, wave: &mut Vec<f32>) -> Result<MelSource> {
         let (recipe, hop) = (&self.recipe, self.recipe.hop);
-        let (mut wave, mut columns, mut starts, mut floors) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut columns, mut starts, mut floors) = (Vec::new(), Vec::new(), Vec::new());
         for span in spans {
             let (clip, range, origin) = (&self.clips[span.clip], self.wave_range(span, geometry), wave.len());
             let (frames, count) = (span.speed.apply_to(&clip.frames), geometry.columns(span.frames));
             let heard = range.start.max((frames.start * hop) as isize)..range.end.min((frames.end * hop) as isize);
             wave.resize(origin + (heard.start - range.start) as usize, 0.0);
-            self.append(&Span { speed: span.speed.filling_top(), ..*span }, heard, &mut wave)?;
+            self.append(&Span { speed: span.speed.filling_top(), ..*span }, heard, wave)?;
             wave.resize(origin + range.len(), 0.0);
             if self.given.is_none() {
                 starts.extend((0..count).map(|column| (origin + column * hop) as u32));
-                let floor = clip.record().floor.map_or(f32::NEG_INFINITY, |floor| floor + span.log_gain(recipe));
-                floors.resize(starts.len(), floor);
+                floors.resize(starts.len(), span.floor(clip, recipe));
                 continue;
             }
             let before = (span.first - frames.start).min(geometry.columns[0]);
@@ -32,12 +31,10 @@ impl Corpus {
             own.copy_from_slice(&self.columns(span.clip, heard)?);
             recipe.amplify(own, span.gain);
         }
-        let mel = match self.given {
+        Ok(match self.given {
             Some(_) => MelSource::Stored(columns),
             None => MelSource::Audio { samples: wave.clone(), starts, floors },
-        };
-        let (items, keys) = spans.iter().map(|span| (span.item(), span.key)).unzip();
-        Ok(Batch { items, keys, wave, mel, recipe: 0 })
+        })
     }
 }
 

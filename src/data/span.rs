@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::Corpus;
+use super::clip::Clip;
 use super::speed::Speed;
 use crate::architecture::Geometry;
 use crate::config::{MelConfig, TrainConfig};
@@ -45,9 +46,10 @@ impl Span {
         (self.first + index).saturating_sub(geometry.columns[0]).min(clip_columns - 1)
     }
 
-    /// What the gain adds to a logarithm.
-    pub(super) fn log_gain(&self, mel: &MelConfig) -> f32 {
-        self.gain.abs().ln() * mel.power as f32 * mel.log.per_nat()
+    /// The level to which `dynamic_range` raises the logarithms of its `clip`, at this gain.
+    pub(super) fn floor(&self, clip: &Clip, mel: &MelConfig) -> f32 {
+        let log_gain = self.gain.abs().ln() * mel.power as f32 * mel.log.per_nat();
+        clip.record().floor.map_or(f32::NEG_INFINITY, |floor| floor + log_gain)
     }
 }
 
@@ -67,20 +69,15 @@ impl Corpus {
 
     /// Carries stored mels when all input came from datasets and nothing alters them, and otherwise samples to analyze.
     pub fn batch(&self, spans: &[Span], geometry: Geometry) -> Result<Batch> {
-        if geometry.is_padded {
-            return self.padded_batch(spans, geometry);
-        }
-        let altered = spans.iter().any(|span| span.gain.abs() != 1.0 || span.speed != Speed::NORMAL);
         let mut wave =
             Vec::with_capacity(spans.iter().map(|span| geometry.samples(span.frames, self.recipe.hop)).sum());
-        let mel = if self.given.is_none() && (self.has_loose_audio || altered) {
+        let altered = spans.iter().any(|span| span.gain.abs() != 1.0 || span.speed != Speed::NORMAL);
+        let mel = if geometry.is_padded {
+            self.padded_items(spans, geometry, &mut wave)?
+        } else if self.given.is_none() && (self.has_loose_audio || altered) {
             self.frames_to_analyze(spans, geometry, &mut wave)?
         } else {
-            for span in spans {
-                self.append(span, self.wave_range(span, geometry), &mut wave)?;
-                self.silence_before_start(span, geometry, &mut wave);
-            }
-            self.stored_columns(spans, geometry)?
+            self.stored_columns(spans, geometry, &mut wave)?
         };
         let (items, keys) = spans.iter().map(|span| (span.item(), span.key)).unzip();
         Ok(Batch { items, keys, wave, mel, recipe: 0 })
@@ -94,7 +91,8 @@ impl Corpus {
     pub(super) fn append(&self, span: &Span, range: Range<isize>, samples: &mut Vec<f32>) -> Result<()> {
         let start = samples.len();
         samples.resize(start + range.len(), 0.0);
-        span.speed.read(|at, out| self.clips[span.clip].read_mirrored(at, out), range.start, &mut samples[start..])?;
+        let Clip { dataset, index, .. } = &self.clips[span.clip];
+        span.speed.read(|at, out| dataset.read_mirrored(*index, at, out), range.start, &mut samples[start..])?;
         if span.gain != 1.0 {
             samples[start..].iter_mut().for_each(|sample| *sample *= span.gain);
         }
@@ -107,10 +105,12 @@ impl Corpus {
         wave[end - range.len()..][..(range.start..0).len()].fill(0.0);
     }
 
-    fn stored_columns(&self, spans: &[Span], geometry: Geometry) -> Result<MelSource> {
+    fn stored_columns(&self, spans: &[Span], geometry: Geometry, wave: &mut Vec<f32>) -> Result<MelSource> {
         let mels = self.recipe.mels;
         let mut columns = Vec::with_capacity(spans.iter().map(|span| geometry.columns(span.frames) * mels).sum());
         for span in spans {
+            self.append(span, self.wave_range(span, geometry), wave)?;
+            self.silence_before_start(span, geometry, wave);
             let (count, start) = (geometry.columns(span.frames), columns.len());
             let column = |index| span.column(geometry, index, self.column_count(span.clip));
             let mel = self.columns(span.clip, column(0)..column(count - 1) + 1)?;
@@ -130,9 +130,9 @@ impl Corpus {
             Vec::with_capacity(spans.iter().map(|span| geometry.columns(span.frames) * hop + n_fft).sum());
         let (mut starts, mut floors) = (Vec::new(), Vec::new());
         for span in spans {
-            let (record, count, own) =
-                (self.clips[span.clip].record(), geometry.columns(span.frames), self.wave_range(span, geometry));
-            let length = span.speed.apply_to(&(0..record.samples)).end;
+            let (clip, count, own) =
+                (&self.clips[span.clip], geometry.columns(span.frames), self.wave_range(span, geometry));
+            let length = span.speed.apply_to(&(0..clip.record().samples)).end;
             let columns = self.recipe.columns(length).max(1);
             let frame = |index| (span.column(geometry, index, columns) * hop) as isize - pad as isize;
             let needed = frame(0).min(own.start)..(frame(count - 1) + n_fft as isize).max(own.end);
@@ -143,8 +143,7 @@ impl Corpus {
             self.silence_before_start(span, geometry, wave);
             silence_padding(&self.recipe, first, length, &mut samples[appended..]);
             starts.extend((0..count).map(|index| (origin + frame(index)) as u32));
-            let floor = record.floor.map_or(f32::NEG_INFINITY, |floor| floor + span.log_gain(&self.recipe));
-            floors.resize(starts.len(), floor);
+            floors.resize(starts.len(), span.floor(clip, &self.recipe));
         }
         Ok(MelSource::Audio { samples, starts, floors })
     }

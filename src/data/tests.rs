@@ -77,7 +77,7 @@ fn noisy_features(corpus: &Corpus, spans: &[Span], input_noise: f64) -> Result<F
 fn assert_is_part_of_its_clip(corpus: &Corpus, span: Span) -> Result<()> {
     let (clip, MelConfig { hop, mels, .. }) = (&corpus.clips[span.clip], corpus.recipe.clone());
     let mut samples = vec![0.0; span.speed.apply_to(&(0..clip.record().samples)).end];
-    span.speed.read(|start, out| clip.read_mirrored(start, out), 0, &mut samples)?;
+    span.speed.read(|start, out| clip.dataset.read_mirrored(clip.index, start, out), 0, &mut samples)?;
     samples.iter_mut().for_each(|sample| *sample *= span.gain);
     let (mel, mut classes) = (log_mel(&samples, &corpus.recipe), vec![128; samples.len() + 1]);
     MuLaw::new(&AudioConfig::default()).encode(0.0, &samples, &mut classes[1..]);
