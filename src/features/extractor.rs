@@ -28,10 +28,6 @@ enum Backend {
 }
 
 impl MelExtractor {
-    pub fn new(device: &Device, mel: &MelConfig) -> Result<Self> {
-        Self::uploading(device, mel, |basis| device.upload(basis))
-    }
-
     /// `upload` takes the mel basis to the device.
     pub fn uploading(
         device: &Device,
@@ -69,7 +65,8 @@ pub struct SharedExtractor(Mutex<(MelExtractor, Buffer<f32>)>);
 
 impl SharedExtractor {
     pub fn new(device: &Device, mel: &MelConfig) -> Result<Self> {
-        Ok(Self(Mutex::new((MelExtractor::new(device, mel)?, device.zeros(0)?))))
+        let extractor = MelExtractor::uploading(device, mel, |basis| device.upload(basis))?;
+        Ok(Self(Mutex::new((extractor, device.zeros(0)?))))
     }
 
     pub fn columns(&self, samples: &[f32], starts: &[u32], floors: &[f32]) -> Result<Vec<f32>> {

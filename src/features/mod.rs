@@ -12,8 +12,6 @@ mod lane_spectra;
 mod logarithm;
 mod mu_law;
 mod quantizer;
-#[cfg(test)]
-mod recipe_tests;
 mod spectrum;
 #[cfg(test)]
 mod tests;

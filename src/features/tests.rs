@@ -1,22 +1,26 @@
 use super::*;
-use crate::config::{LogBase, MelConfig, RECIPES};
+use crate::config::{LogBase, MelConfig, PadMode, RECIPES};
 use crate::device::test_devices;
 use crate::kernels::cpu::Isa;
 use crate::random::Random;
 
 /// A buzz that drops by 72 dB halfway, so that floors and dynamic ranges matter.
-pub fn buzz(len: i64) -> Vec<f32> {
+fn buzz(len: i64) -> Vec<f32> {
     let loud = |i: i64| ((i * i % 997 - 498) * 8 + (i * 37 % 200 - 100) * 120) as f32 / 32768.0;
     (0..len).map(|i| if i < len / 2 { loud(i) } else { loud(i) / 4096.0 }).collect()
 }
 
-fn assert_probes(samples: i64, config: &MelConfig, columns: usize, expected: [f32; 5]) {
-    let (mel, mels) = (log_mel(&buzz(samples), config), config.mels);
+fn probes(mel: &[f32], config: &MelConfig, columns: usize) -> [f32; 5] {
+    let mels = config.mels;
     assert_eq!(mel.len(), columns * mels, "{config:?}");
     let at = |band: usize, column: usize| mel[column * mels + band];
     let mean = (mel.iter().map(|&value| f64::from(value)).sum::<f64>() / mel.len() as f64) as f32;
     let near_end = (2 * columns - 3) % columns;
-    let probes = [at(0, 0), at(mels / 3, columns / 4), at(mels - 1, columns - 1), at(mels / 2, near_end), mean];
+    [at(0, 0), at(mels / 3, columns / 4), at(mels - 1, columns - 1), at(mels / 2, near_end), mean]
+}
+
+fn assert_probes(samples: i64, config: &MelConfig, columns: usize, expected: [f32; 5]) {
+    let probes = probes(&log_mel(&buzz(samples), config), config, columns);
     for (probe, expected) in probes.iter().zip(expected) {
         assert!((probe - expected).abs() < 5e-5, "{probes:?} has no {expected} under {config:?}");
     }
@@ -37,6 +41,40 @@ fn every_recipe_matches_pytorch() {
     ] {
         assert_probes(samples, &MelConfig::named(name).unwrap(), columns, expected);
     }
+}
+
+/// The recipes that have a symmetric window, an offset, zero padding or statistics. The values are from
+/// `peer/features.py`, which `peer/check_toolkits.py` holds against the toolkits.
+#[test]
+fn every_device_matches_pytorch() -> anyhow::Result<()> {
+    let named = |name| MelConfig::named(name).unwrap();
+    let stats = Vec::from([-3.0, 0.4].map(|first| (0..80).map(|band| first + 0.01 * f64::from(band)).collect()));
+    let standardised = |name| MelConfig { stats: stats.clone(), ..named(name) };
+    let zero_padded = MelConfig { pad_mode: PadMode::Zeros, win: 801, ..named("nemo") };
+    for (recipe, columns, expected) in [
+        (named("parallel-wavegan"), 24, [-0.7815, -0.97484, -4.62224, -2.64683]),
+        (named("speecht5"), 24, [-0.59966, -1.25257, -4.4313, -2.49697]),
+        (named("coqui"), 24, [1.1235, 0.91404, -4.0, -1.33998]),
+        (named("coqui-ln"), 24, [-1.86036, -3.05791, -11.01765, -6.0854]),
+        (named("nemo"), 24, [-1.8604, -3.05804, -10.54186, -5.89917]),
+        (named("bigvgan-44k"), 11, [-2.06063, -3.45868, -10.36179, -4.88915]),
+        (zero_padded, 24, [-2.4462, -2.98721, -10.65432, -6.07429]),
+        (standardised("parallel-wavegan"), 24, [5.54626, 2.67448, -2.02709, 0.04511]),
+        (standardised("whisper"), 37, [9.63229, 4.78726, 1.18912, 3.67105]),
+    ] {
+        for device in test_devices() {
+            let (extractor, mut mel) = (SharedExtractor::new(&device, &recipe)?, Vec::new());
+            for_each_chunk(&buzz(6000), &recipe, |chunk, starts, floors| {
+                extractor.columns(chunk, starts, floors).map(|columns| mel.extend(columns))
+            })?;
+            limit_range(&mut mel, &recipe);
+            let [first, early, last, _, mean] = probes(&mel, &recipe, columns);
+            let probes = [first, early, last, mean];
+            let is_near = probes.iter().zip(expected).all(|(probe, expected)| (probe - expected).abs() < 5e-5);
+            assert!(is_near, "{probes:?} is not {expected:?} under {}", recipe.recipe);
+        }
+    }
+    Ok(())
 }
 
 /// The values are from librosa, put through each project's formula.
@@ -88,10 +126,8 @@ fn every_device_computes_the_textbook_columns_at_any_frame_length() {
             starts.iter().zip(floors).map(|(&at, floor)| plain_column(&samples[at as usize..], floor, config));
         let expected: Vec<f32> = columns.flatten().collect();
         for device in test_devices() {
-            let mut extractor = MelExtractor::new(&device, config).unwrap();
-            let mut mel = device.zeros(0).unwrap();
-            extractor.columns(&samples, &starts, &floors, &mut mel).unwrap();
-            let errors: Vec<f32> = mel.to_vec().unwrap().iter().zip(&expected).map(|(a, b)| (a - b).abs()).collect();
+            let mel = SharedExtractor::new(&device, config).unwrap().columns(&samples, &starts, &floors).unwrap();
+            let errors: Vec<f32> = mel.iter().zip(&expected).map(|(a, b)| (a - b).abs()).collect();
             assert_eq!(errors.len(), expected.len());
             assert!(errors.iter().all(|&error| error < 1e-3), "{config:?}");
             assert!(errors.iter().sum::<f32>() < 1e-5 * errors.len() as f32, "{config:?}");
