@@ -4,6 +4,7 @@
 //! blurs everything. The vocoder is told neither the kind nor the strength.
 
 use crate::config::MelConfig;
+use crate::mel_array::{blurred_rows, transposed};
 use crate::random::Random;
 
 /// The widest Gaussians' deviations, in bands and in frames: over everything, and over texture alone.
@@ -61,21 +62,13 @@ impl Blur<'_> {
 
 /// Blurs `[frames, mels]` over bands and over frames. Beyond the edges they repeat.
 fn gaussian(mel: &[f32], mels: usize, [in_bands, in_frames]: [f32; 2]) -> Vec<f32> {
-    let along = |values: &[f32], deviation: f32, stride: usize, count: usize| {
-        let reach = (3.0 * deviation).ceil() as isize;
-        let weight = |offset: isize| (-0.5 * (offset as f32 / deviation).powi(2)).exp();
-        let (total, mut blurred) = ((-reach..=reach).map(weight).sum::<f32>(), vec![0.0; values.len()]);
-        for (blurred, values) in blurred.chunks_mut(stride * count).zip(values.chunks(stride * count)) {
-            for (offset, weight) in (-reach..=reach).map(|offset| (offset, weight(offset) / total)) {
-                for (index, sums) in blurred.chunks_mut(stride).enumerate() {
-                    let other = &values[index.saturating_add_signed(offset).min(count - 1) * stride..];
-                    sums.iter_mut().zip(other).for_each(|(sum, value)| *sum += weight * value);
-                }
-            }
-        }
-        blurred
+    let over_rows = |values: &[f32], width: usize, deviation: f32| {
+        let weight = |distance: isize| (-0.5 * (distance as f32 / deviation).powi(2)).exp();
+        blurred_rows(values, width, (3.0 * deviation).ceil() as isize, weight)
     };
-    along(&along(mel, in_bands, 1, mels), in_frames, mels, mel.len() / mels)
+    let frames = mel.len() / mels;
+    let by_band = over_rows(&transposed(mel, mels), frames, in_bands);
+    over_rows(&transposed(&by_band, frames), mels, in_frames)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Which axis of a mel file has the bands, when its recipe is not known.
 
 use crate::config::{MelConfig, RECIPES};
-use crate::mel_array::{Matrix, MelLayout};
+use crate::mel_array::{Matrix, MelLayout, transposed};
 
 /// By the values if they leave no doubt, and else by `likely` or another recipe's count of bands, or the shorter axis.
 fn is_bands_first(matrix: &Matrix, likely: &MelConfig) -> bool {
@@ -23,7 +23,7 @@ pub fn bands_and_frames(matrix: &Matrix, likely: &MelConfig) -> (usize, usize) {
 pub fn readings(matrix: &Matrix, likely: &MelConfig) -> impl Iterator<Item = (usize, Vec<f32>)> {
     let ([rows, columns], is_bands_first) = (matrix.shape, is_bands_first(matrix, likely));
     [is_bands_first, !is_bands_first].into_iter().map(move |is_bands_first| match is_bands_first {
-        true => (rows, (0..rows * columns).map(|at| matrix.values[at % rows * columns + at / rows]).collect()),
+        true => (rows, transposed(&matrix.values, columns)),
         false => (columns, matrix.values.clone()),
     })
 }

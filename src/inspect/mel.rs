@@ -9,7 +9,7 @@ use super::Explanation;
 use super::phrases::duration;
 use crate::config::{MelConfig, RECIPES};
 use crate::data::mel_shape::readings;
-use crate::mel_array::Matrix;
+use crate::mel_array::{Matrix, mean_and_deviation};
 use crate::report::visual::mel_picture;
 use crate::wording::{counted, shown};
 
@@ -20,8 +20,7 @@ pub fn explain(path: &Path, recipe: &MelConfig) -> Result<Explanation> {
     let frames = mel.len() / bands;
     let values = || mel.iter().copied().map(f64::from);
     let (least, most) = (values().fold(f64::MAX, f64::min), values().fold(f64::MIN, f64::max));
-    let mean = values().sum::<f64>() / mel.len() as f64;
-    let deviation = (values().map(|value| (value - mean).powi(2)).sum::<f64>() / mel.len() as f64).sqrt();
+    let (mean, deviation) = mean_and_deviation(mel.iter());
 
     let fits = |named: &MelConfig| named.mels == bands;
     let recipes: Vec<_> =

@@ -5,6 +5,8 @@
 
 use std::str::FromStr;
 
+use super::mean_and_deviation;
+
 /// From `scripts/fit_mel_layout.py`, which also gives the error rates. Rows are as in [`measures`].
 const WEIGHTS: [[f64; ZONES]; 6] = [
     [4.2, -1.2, -3.7, -0.8],
@@ -73,9 +75,7 @@ pub fn by_content(values: &[f32], shape: [usize; 2]) -> Option<MelLayout> {
     if rows.min(columns) < SIDES.0 {
         return None;
     }
-    let used = || values.chunks(shape[1]).take(rows).flat_map(|row| &row[..columns]).map(|&value| f64::from(value));
-    let mean = used().sum::<f64>() / (rows * columns) as f64;
-    let deviation = (used().map(|value| (value - mean).powi(2)).sum::<f64>() / (rows * columns) as f64).sqrt();
+    let (mean, deviation) = mean_and_deviation(values.chunks(shape[1]).take(rows).flat_map(|row| &row[..columns]));
     let at = |row: usize, column: usize| (f64::from(values[row * shape[1] + column]) - mean) / deviation;
     let score = |measures: [[f64; ZONES]; 6]| {
         let is_lively = measures[0].iter().chain(&measures[2]).all(|&slope| slope >= LEAST_SLOPE);

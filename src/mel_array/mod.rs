@@ -25,6 +25,30 @@ pub fn reserve<T>(count: usize) -> Result<Vec<T>> {
     Ok(values)
 }
 
+pub fn mean_and_deviation<'a>(values: impl Iterator<Item = &'a f32> + Clone) -> (f64, f64) {
+    let count = values.clone().count() as f64;
+    let mean = values.clone().map(|&value| f64::from(value)).sum::<f64>() / count;
+    (mean, (values.map(|&value| (f64::from(value) - mean).powi(2)).sum::<f64>() / count).sqrt())
+}
+
+/// From `[rows, width]` to `[width, rows]`.
+pub fn transposed(values: &[f32], width: usize) -> Vec<f32> {
+    (0..width).flat_map(|column| values[column..].iter().step_by(width).copied()).collect()
+}
+
+/// Each row becomes a weighted mean of those within `reach` of it. Beyond the first and the last, these repeat.
+pub fn blurred_rows(values: &[f32], width: usize, reach: isize, weight: impl Fn(isize) -> f32) -> Vec<f32> {
+    let (total, mut blurred) = ((-reach..=reach).map(&weight).sum::<f32>(), vec![0.0; values.len()]);
+    for distance in -reach..=reach {
+        let (weight, last) = (weight(distance) / total, values.len() / width - 1);
+        for (index, row) in blurred.chunks_mut(width).enumerate() {
+            let other = &values[index.saturating_add_signed(distance).min(last) * width..];
+            row.iter_mut().zip(other).for_each(|(value, other)| *value += weight * other);
+        }
+    }
+    blurred
+}
+
 impl Matrix {
     /// `None` if the values do not show it.
     pub fn layout_by_content(&self) -> Option<MelLayout> {

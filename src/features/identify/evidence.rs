@@ -7,6 +7,7 @@ use super::guess::Guess;
 use crate::features::analyzer::Analyzer;
 use crate::features::basis::band_centre;
 use crate::features::framing::{copy_reflected, silence_padding};
+use crate::mel_array::{blurred_rows, mean_and_deviation, transposed};
 
 /// The search looks at this many runs of frames, spread over the clip so that a wrong hop shows.
 const RUNS: usize = 5;
@@ -41,12 +42,6 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
-}
-
-pub fn mean_and_deviation<'a>(values: impl Iterator<Item = &'a f32> + Clone) -> (f64, f64) {
-    let count = values.clone().count() as f64;
-    let mean = values.clone().map(|&value| f64::from(value)).sum::<f64>() / count;
-    (mean, (values.map(|&value| (f64::from(value) - mean).powi(2)).sum::<f64>() / count).sqrt())
 }
 
 impl<'a> Evidence<'a> {
@@ -111,11 +106,11 @@ impl<'a> Evidence<'a> {
             silence_padding(mel, first, clip.len(), &mut samples);
             let mut columns = vec![0.0; run.len() * mel.mels];
             analyzer.columns(&samples, &starts, &vec![lowest; run.len()], &mut columns);
-            blur(&mut columns, mel.mels, guess.blur[0]);
+            if guess.blur[0] > 0.0 {
+                columns = gaussian(&columns, mel.mels, guess.blur[0]);
+            }
             if guess.blur[1] > 0.0 {
-                let mut by_band = transposed(&columns, mel.mels);
-                blur(&mut by_band, run.len(), guess.blur[1]);
-                columns = transposed(&by_band, run.len());
+                columns = transposed(&gaussian(&transposed(&columns, mel.mels), run.len(), guess.blur[1]), run.len());
             }
             all.extend(columns);
         }
@@ -176,24 +171,7 @@ pub fn mean_difference(left: &[f32], right: &[f32]) -> f64 {
     left.iter().zip(right).map(|(a, b)| f64::from(a - b).abs()).sum::<f64>() / left.len().min(right.len()) as f64
 }
 
-fn transposed(values: &[f32], width: usize) -> Vec<f32> {
-    (0..width).flat_map(|column| values[column..].iter().step_by(width).copied()).collect()
-}
-
-/// A Gaussian filter over the rows, of which the first and the last repeat.
-fn blur(values: &mut [f32], width: usize, deviation: f64) {
-    if deviation == 0.0 {
-        return;
-    }
-    let (sharp, reach) = (values.to_vec(), (3.0 * deviation).ceil() as isize);
+fn gaussian(values: &[f32], width: usize, deviation: f64) -> Vec<f32> {
     let weight = |distance: isize| (-0.5 * (distance as f64 / deviation).powi(2)).exp() as f32;
-    let total: f32 = (-reach..=reach).map(weight).sum();
-    values.fill(0.0);
-    for distance in -reach..=reach {
-        let (weight, last) = (weight(distance) / total, sharp.len() / width - 1);
-        for (index, row) in values.chunks_mut(width).enumerate() {
-            let other = &sharp[index.saturating_add_signed(distance).min(last) * width..];
-            row.iter_mut().zip(other).for_each(|(value, other)| *value += weight * other);
-        }
-    }
+    blurred_rows(values, width, (3.0 * deviation).ceil() as isize, weight)
 }

@@ -1,10 +1,11 @@
 //! First guesses, from grids over what a local search cannot find: when the frames are, and where the bands lie.
 
-use super::evidence::{Evidence, mean_and_deviation};
+use super::evidence::Evidence;
 use super::guess::Guess;
 use crate::config::{MelConfig, MelNorm, MelScale};
 use crate::features::analyzer::log_mel;
 use crate::features::basis::{band_centre, to_mel};
+use crate::mel_array::mean_and_deviation;
 
 /// The clip's level is measured this many times in a hop.
 const FINE: usize = 4;
