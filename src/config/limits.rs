@@ -5,8 +5,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 
 use super::{Config, Difference, RECIPES, TrainConfig, differences, suggestion};
-pub(super) use crate::error::refusal;
-use crate::error::{usage, within};
+use crate::error::{refusal, usage, within};
 
 const FRACTION: RangeInclusive<f64> = 0.0..=0.999_999;
 const COUNT: RangeInclusive<u64> = 1..=1_000_000_000;

@@ -1,9 +1,8 @@
 //! What the user probably meant.
 
 /// `did you mean NEAREST?` if one of `known` is close to `word`, else a list of them all.
-pub fn suggestion(word: &str, known: &[impl AsRef<str>]) -> String {
-    let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
-    nearest(word, &known).map_or_else(|| format!("use one of {}", known.join(", ")), did_you_mean)
+pub fn suggestion(word: &str, known: &[&str]) -> String {
+    nearest(word, known).map_or_else(|| format!("use one of {}", known.join(", ")), did_you_mean)
 }
 
 pub fn did_you_mean(word: &str) -> String {

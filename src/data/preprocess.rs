@@ -1,5 +1,6 @@
 //! Making a dataset folder, whole or not at all.
 
+use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -67,12 +68,9 @@ impl Preprocessing<'_> {
         if !out.exists() {
             return Ok(self.exports.to_vec());
         }
-        let is_foreign = |entry: io::Result<fs::DirEntry>| {
-            entry.is_ok_and(|entry| {
-                entry.file_name() != "lost+found" && !entry.file_name().to_string_lossy().starts_with('.')
-            })
-        };
-        if !out.is_dir() || (!is_dataset(out) && fs::read_dir(out).is_ok_and(|mut entries| entries.any(is_foreign))) {
+        let is_foreign = |name: OsString| name != "lost+found" && !name.to_string_lossy().starts_with('.');
+        let has_foreign = |entries: fs::ReadDir| entries.flatten().any(|entry| is_foreign(entry.file_name()));
+        if !out.is_dir() || (!is_dataset(out) && fs::read_dir(out).is_ok_and(has_foreign)) {
             let cause = format!("--out {} exists, and is neither a dataset nor an empty folder", shown(out));
             return Err(usage(cause, "name a new folder; only an earlier dataset is replaced"));
         }

@@ -113,11 +113,8 @@ impl Sampler {
         let clip = if number == 0 { self.clip_by_length(&mut random) } else { random.below(self.clips.len()) };
         let (whole, segment) = (self.altered(first_step, slot, clip), self.config.segment_frames);
         let skipped = if number == 0 { random.below(whole.frames) / segment * segment } else { 0 };
-        Walk {
-            number,
-            first_step,
-            whole: Span { first: whole.first + skipped, frames: whole.frames - skipped, ..whole },
-        }
+        let whole = Span { first: whole.first + skipped, frames: whole.frames - skipped, ..whole };
+        Walk { number, first_step, whole }
     }
 }
 

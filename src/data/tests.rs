@@ -40,15 +40,8 @@ fn open(path: &Path, recipe: &MelConfig) -> Result<Corpus> {
 }
 
 fn preprocess(audio: &Path, recipe: &MelConfig) -> Result<(dataset::Dataset, PathBuf)> {
-    let (out, devices) = (audio.join("dataset"), &[Device::cpu(1)?]);
-    let preprocessing = Preprocessing {
-        recipe,
-        audio: &AudioConfig::default(),
-        exports: &[],
-        strict: false,
-        devices,
-        observer: &Silent,
-    };
+    let (out, devices, codes) = (audio.join("dataset"), &[Device::cpu(1)?], &AudioConfig::default());
+    let preprocessing = Preprocessing { recipe, audio: codes, exports: &[], strict: false, devices, observer: &Silent };
     Ok((preprocessing.run(&Inputs::find(&[audio.into()], Accept::Audio, None)?, &out)?.0, out))
 }
 

@@ -113,11 +113,8 @@ pub fn explain_all(path: &Path, inputs: &Inputs, recipe: &MelConfig, observer: &
             }
         }
     }
-    let usable = mel_files
-        .iter()
-        .zip(opened)
-        .filter_map(|(file, size)| size.map_err(|error| skip(file, error.to_string())).ok());
-    let mels: Vec<(usize, usize)> = usable.collect();
+    let usable = |(&file, size): (&&NamedFile, Result<_>)| size.map_err(|error| skip(file, error.to_string())).ok();
+    let mels: Vec<(usize, usize)> = mel_files.iter().zip(opened).filter_map(usable).collect();
 
     let clash = |files: &&Vec<&NamedFile>| check_names(files.iter().map(|file| (&*file.name, &*file.path))).err();
     let clashes = [&audio_files, &mel_files].iter().filter_map(clash).map(|error| error.to_string()).collect();

@@ -40,10 +40,8 @@ pub fn open(
     };
     format.check_length(frames)?;
     let end = start + frames * frame_bytes;
-    Ok((
-        Box::new(FrameDecoder { source, encoding, frame_bytes, offset: start, end, bytes: Vec::new(), damage }),
-        format,
-    ))
+    let decoder = FrameDecoder { source, encoding, frame_bytes, offset: start, end, bytes: Vec::new(), damage };
+    Ok((Box::new(decoder), format))
 }
 
 impl Decoder for FrameDecoder {

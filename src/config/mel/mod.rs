@@ -8,7 +8,7 @@ use std::fmt::Display;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::limits::refusal;
+use crate::error::refusal;
 
 pub use recipes::RECIPES;
 
@@ -168,18 +168,15 @@ impl MelConfig {
 
     /// Each value that changes the mel, as `key is OWN, not OTHER`. The recipe's name is not one.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        let [own, other] = [self, other].map(|config| serde_json::json!(config));
+        let [own, theirs] = [self, other].map(|config| serde_json::json!(config));
         let keys = own.as_object().into_iter().flatten();
-        keys.filter(|&(key, value)| key != "recipe" && *value != other[key])
-            .map(|(key, value)| match key.as_str() {
-                "stats" if self.stats.is_empty() => "mel.stats is not set".into(),
-                "stats" => format!(
-                    "mel.stats {}",
-                    if other[key] == serde_json::json!([]) { "is set" } else { "has other numbers" }
-                ),
-                _ => format!("mel.{key} is {value}, not {}", other[key]),
-            })
-            .collect()
+        let describe = |(key, value): (&String, _)| match key.as_str() {
+            "stats" if self.stats.is_empty() => "mel.stats is not set".into(),
+            "stats" if other.stats.is_empty() => "mel.stats is set".into(),
+            "stats" => "mel.stats has other numbers".into(),
+            _ => format!("mel.{key} is {value}, not {}", theirs[key]),
+        };
+        keys.filter(|&(key, value)| key != "recipe" && *value != theirs[key]).map(describe).collect()
     }
 }
 

@@ -41,18 +41,8 @@ impl<'a> Writer<'a> {
         add_moments(mel, &mut moments);
         let (mel, moments) = (self.put(size_of_val(mel), [mel])?, self.put(size_of_val(&moments[..]), [moments])?);
         self.send_to_disk();
-        let (findings, segment_of) = (Findings::default(), None);
-        Ok(Record {
-            name: name.into(),
-            samples: samples.len(),
-            floor,
-            findings,
-            segment_of,
-            pcm16,
-            audio,
-            mel,
-            moments,
-        })
+        let (name, samples, findings) = (name.into(), samples.len(), Findings::default());
+        Ok(Record { name, samples, floor, findings, segment_of: None, pcm16, audio, mel, moments })
     }
 
     fn put<T: bytemuck::Pod>(

@@ -39,10 +39,8 @@ pub fn compare(given: &[f32], own: &[f32], recipe: &MelConfig) -> Option<String>
     // The upper bands may hold nothing but what a resampler left there.
     let (mels, bands) = (recipe.mels, (recipe.mels * 3).div_ceil(5));
     // A last frame of zeros is padding.
-    let frames = given
-        .chunks(mels)
-        .rposition(|column| column.iter().any(|&value| value != 0.0))
-        .map_or(usize::MAX, |last| last + 1);
+    let is_filled = |column: &[f32]| column.iter().any(|&value| value != 0.0);
+    let frames = given.chunks(mels).rposition(is_filled).map_or(usize::MAX, |last| last + 1);
     let frames = frames.min(given.len().min(own.len()) / mels);
     let (blocks, mut level) = ((frames / BLOCK).max(1), 0.0);
     for block in (0..blocks).filter(|_| frames >= FEWEST_FRAMES) {
@@ -54,8 +52,7 @@ pub fn compare(given: &[f32], own: &[f32], recipe: &MelConfig) -> Option<String>
         let (aligned, distance) = agreement(&given, &own);
         let (mut lag, mut best) = (0, aligned);
         for direction in [1, -1] {
-            let further = (1..=LONGEST_LAG).map(|steps| (direction * steps, correlation(direction * steps)));
-            for next in further {
+            for next in (1..=LONGEST_LAG).map(|steps| (direction * steps, correlation(direction * steps))) {
                 if next.1 <= best {
                     break;
                 }
@@ -64,11 +61,8 @@ pub fn compare(given: &[f32], own: &[f32], recipe: &MelConfig) -> Option<String>
         }
         let seconds = (first * recipe.hop) as f64 / f64::from(recipe.rate);
         if lag != 0 && best > RELATED && 1.0 - best < BETTER * (1.0 - aligned) - 1e-3 {
-            let side = if lag > 0 { "behind" } else { "ahead of" };
-            return Some(format!(
-                "runs {} {side} its clip from {seconds:.1} s on",
-                counted(lag.unsigned_abs(), "frame")
-            ));
+            let (lag, side) = (counted(lag.unsigned_abs(), "frame"), if lag > 0 { "behind" } else { "ahead of" });
+            return Some(format!("runs {lag} {side} its clip from {seconds:.1} s on"));
         }
         if aligned < RELATED && distance > FAR {
             return Some(format!("does not follow its clip from {seconds:.1} s on, and may be another clip's"));

@@ -116,10 +116,9 @@ impl<'a> Evidence<'a> {
         }
         for band in (0..mel.mels).filter(|_| guess.contrast < 1.0) {
             let mean = mean_and_deviation(all[band..].iter().step_by(mel.mels)).0 as f32;
-            all[band..]
-                .iter_mut()
-                .step_by(mel.mels)
-                .for_each(|value| *value = mean + (*value - mean) * guess.contrast as f32);
+            for value in all[band..].iter_mut().step_by(mel.mels) {
+                *value = mean + (*value - mean) * guess.contrast as f32;
+            }
         }
         all
     }
@@ -136,12 +135,8 @@ impl<'a> Evidence<'a> {
         let line = |[count, x, y, xx, xy, yy]: [f64; 6]| {
             let (xx, xy, yy) = ((xx - x * x / count).max(1e-6), (xy - x * y / count).max(0.0), yy - y * y / count);
             let residual = (1.0 - xy * xy / (xx * yy)).max(1e-10).sqrt();
-            (count >= 8.0 && yy > 0.0).then(|| Line {
-                slope: xy / xx,
-                predicted_mean: x / count,
-                given_mean: y / count,
-                residual,
-            })
+            let line = Line { slope: xy / xx, predicted_mean: x / count, given_mean: y / count, residual };
+            (count >= 8.0 && yy > 0.0).then_some(line)
         };
         sums.into_iter().map(line).collect()
     }

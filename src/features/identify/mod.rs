@@ -64,10 +64,8 @@ impl Pair<'_> {
 
     /// Without the frames of zeros that pad a batch.
     fn frames(&self) -> usize {
-        self.mel
-            .chunks(self.mels)
-            .rposition(|column| column.iter().any(|&value| value != 0.0))
-            .map_or(0, |last| last + 1)
+        let is_filled = |column: &[f32]| column.iter().any(|&value| value != 0.0);
+        self.mel.chunks(self.mels).rposition(is_filled).map_or(0, |last| last + 1)
     }
 
     fn frames_under(&self, recipe: &MelConfig) -> usize {
@@ -111,13 +109,8 @@ impl Pair<'_> {
             recipe.recipe = named.min_by_key(|named| named.differences(&recipe).len())?.recipe;
             let own = log_mel(&resample(self.samples, self.rate, recipe.rate), &recipe);
             let error = mean_difference(&own, &self.mel[..self.frames() * self.mels]);
-            Some(Identified {
-                recipe,
-                own,
-                error,
-                is_exact: error < EXACT * whole.spread,
-                is_blurred: guess.is_blurred(),
-            })
+            let is_exact = error < EXACT * whole.spread;
+            Some(Identified { recipe, own, error, is_exact, is_blurred: guess.is_blurred() })
         })
     }
 

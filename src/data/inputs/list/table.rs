@@ -81,11 +81,9 @@ impl Form {
 
     /// Transcripts often open a quotation that they never close, which would swallow the rows after it.
     fn has_stray_quotes(&self, text: &str, names_file: NamesFile) -> bool {
+        let cell = |line: &str| line.split(char::from(self.separator)).nth(self.column).map(String::from);
         let swallowed = rows(text, self.separator, true).flat_map(|(_, row)| {
-            let lines = row.iter().flat_map(|field| field.lines().skip(1));
-            lines
-                .filter_map(|line| Some(line.split(char::from(self.separator)).nth(self.column)?.into()))
-                .collect::<Vec<String>>()
+            row.iter().flat_map(|field| field.lines().skip(1)).filter_map(cell).collect::<Vec<_>>()
         });
         swallowed.take(SAMPLED * SAMPLED).any(|cell| names_file(cell.trim()))
     }
