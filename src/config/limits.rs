@@ -23,10 +23,8 @@ impl Config {
         let (audio, train, synth) = Default::default();
         for Difference { key, left: value, .. } in differences(self, &Self { audio, train, synth, ..self.clone() }) {
             if let Some(reason) = self.model.lacks(&key) {
-                return Err(usage(
-                    format!("{key} is {value}, but {reason}"),
-                    "leave it out, or choose another --config",
-                ));
+                let cause = format!("{key} is {value}, but {reason}");
+                return Err(usage(cause, "leave it out, or choose another --config"));
             }
         }
         let least = self.model.least_frames(self.mel.signal(&self.audio));

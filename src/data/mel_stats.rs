@@ -25,10 +25,8 @@ pub fn load_stats(mut layer: Layer, config_file: Option<&Path>) -> Result<Layer>
         [2, mels] => matrix.values.chunks(mels).map(|row| row.iter().map(number).collect()).collect(),
         [_, 2] => (0..2).map(|row| matrix.values[row..].iter().step_by(2).map(number).collect()).collect(),
         _ => {
-            return Err(usage(
-                format!("mel.stats in {}: {} has the shape {shape:?}", layer.origin, shown(&path)),
-                remedy,
-            ));
+            let cause = format!("mel.stats in {}: {} has the shape {shape:?}", layer.origin, shown(&path));
+            return Err(usage(cause, remedy));
         }
     };
     layer.keys.insert("mel.stats".into(), rows.into());

@@ -75,8 +75,6 @@ pub fn explain(
 /// For a folder such as `models`, which holds runs and no audio.
 fn point_to_run(folder: &Path) -> Option<anyhow::Error> {
     let run = folder.read_dir().ok()?.flatten().map(|entry| entry.path()).filter(|path| is_run(path)).min()?;
-    Some(usage(
-        format!("{} holds runs, and no audio", shown(folder)),
-        format!("name one of them, such as {}", shown(&run)),
-    ))
+    let cause = format!("{} holds runs, and no audio", shown(folder));
+    Some(usage(cause, format!("name one of them, such as {}", shown(&run))))
 }

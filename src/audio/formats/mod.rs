@@ -64,11 +64,8 @@ pub struct Format {
 impl Format {
     fn new(name: String, rate: u32, channels: usize) -> Result<Self, Unreadable> {
         if !RATES.contains(&rate) {
-            return unreadable(format!(
-                "a rate of {rate} Hz is outside the limits of {} to {} Hz",
-                RATES.start(),
-                RATES.end()
-            ));
+            let (least, most) = RATES.into_inner();
+            return unreadable(format!("a rate of {rate} Hz is outside the limits of {least} to {most} Hz"));
         }
         if !CHANNELS.contains(&channels) {
             return unreadable(format!("{channels} channels are outside the limits of 1 to {}", CHANNELS.end()));

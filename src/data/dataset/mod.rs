@@ -71,19 +71,13 @@ impl Dataset {
         if differences.is_empty() {
             return Ok(());
         }
-        let recipe = self.mel.recipe.escape_debug();
-        Err(usage(
-            format!(
-                "the dataset {} has another mel recipe ({recipe}): {}",
-                shown(&self.folder),
-                differences.join("; ")
-            ),
-            format!(
-                "preprocess the audio again with the recipe in use ({}), or train with the dataset's values, \
-                 starting with --set mel.recipe={recipe}",
-                wanted.recipe.escape_debug()
-            ),
-        ))
+        let ([own, wanted], folder) = ([&self.mel, wanted].map(|mel| mel.recipe.escape_debug()), shown(&self.folder));
+        let cause = format!("the dataset {folder} has another mel recipe ({own}): {}", differences.join("; "));
+        let remedy = format!(
+            "preprocess the audio again with the recipe in use ({wanted}), or train with the dataset's values, \
+             starting with --set mel.recipe={own}"
+        );
+        Err(usage(cause, remedy))
     }
 
     /// Adds what was noticed when the clips were decoded.

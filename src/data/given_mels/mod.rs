@@ -90,12 +90,9 @@ impl GivenMels {
         let pairs: Vec<Pair> =
             mels.zip(&samples).map(|(mel, samples)| Pair { mel, mels: own.mels, samples, rate: own.rate }).collect();
         let Some(found) = recipe::other_recipe(&pairs, own) else { return Ok(()) };
+        let (example, difference) = (shown(&paths[judged[0]]), recipe::describe(&found, own));
         Err(failure(
-            format!(
-                "the mels, such as {}, are of another recipe than the run's: {}",
-                shown(&paths[judged[0]]),
-                recipe::describe(&found, own)
-            ),
+            format!("the mels, such as {example}, are of another recipe than the run's: {difference}"),
             format!("{}; --trust-mels trains on them anyway", recipe::remedy(&found, own)),
         ))
     }

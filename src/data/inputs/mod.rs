@@ -101,16 +101,11 @@ impl Inputs {
         if !found.files.is_empty() {
             return Ok(found);
         }
-        let example = found.skipped.first().map(|first| {
+        let example = found.skipped.first().map_or(String::new(), |first| {
             format!(" (of {} entries; the first is {}: {})", found.skipped.len(), shown(&first.path), first.reason)
         });
         Err(usage(
-            format!(
-                "the list {} names no {} that exist{}",
-                shown(path),
-                accept.describe(),
-                example.unwrap_or_default()
-            ),
+            format!("the list {} names no {} that exist{example}", shown(path), accept.describe()),
             "name the clips' folder with --audio-dir, or write one clip a line as `path`, `path|text` or `id|text`",
         ))
     }

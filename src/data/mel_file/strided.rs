@@ -61,11 +61,8 @@ impl Strided<'_> {
         let reach = |length: usize, stride: usize| (length - 1).saturating_mul(stride);
         let last = self.offset.saturating_add(reach(rows, row_stride)).saturating_add(reach(columns, column_stride));
         let count = rows.checked_mul(columns).context("its header claims an impossible shape")?;
-        ensure!(
-            last < stored.len(),
-            "it is truncated: its header claims {rows} × {columns} values, and it holds {}",
-            stored.len()
-        );
+        let held = stored.len();
+        ensure!(last < held, "it is truncated: its header claims {rows} × {columns} values, and it holds {held}");
         // An expanded tensor repeats its values, with a stride of 0.
         ensure!(count as u64 <= MOST_BYTES / 4, "its header claims {rows} × {columns} values, past the limit of 4 GiB");
         let mut values = reserve(count)?;
