@@ -55,6 +55,27 @@ impl Observer for Silent {}
 
 impl Progress for Silent {}
 
+/// Passes everything on to an observer, and also stops the work once the condition is false.
+pub struct While<'a, F>(pub &'a dyn Observer, pub F);
+
+impl<F: Fn() -> bool + Sync> Observer for While<'_, F> {
+    fn note(&self, message: &str) {
+        self.0.note(message);
+    }
+
+    fn warn(&self, message: &str) {
+        self.0.warn(message);
+    }
+
+    fn begin(&self, task: Task) -> Box<dyn Progress> {
+        self.0.begin(task)
+    }
+
+    fn go_on(&self) -> Result<(), Stopped> {
+        if self.1() { self.0.go_on() } else { Err(Stopped) }
+    }
+}
+
 /// The error of work that [`Observer::go_on`] ended.
 #[derive(Clone, Copy, Debug)]
 pub struct Stopped;

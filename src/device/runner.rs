@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Error, Result, anyhow};
 
-use crate::observer::{Observer, Progress, Stopped, Task};
+use crate::observer::{Observer, Stopped, While};
 
 /// Runs `work` on every job at once, and gives the results in order. A job is a device's id and whatever that device
 /// needs, such as its state and its share of the clips. A single job runs on the calling thread.
@@ -20,20 +20,20 @@ pub fn on_each_device<'a, J: Send, T: Send>(
     if jobs.len() == 1 {
         return jobs.into_iter().map(|(_, job)| without_panic(|| work(job, observer))).collect();
     }
-    let shared = UntilFailure { observer, first_error: OnceLock::new() };
+    let first_error = OnceLock::new();
+    let observer = While(observer, || first_error.get().is_none());
     let run = &|id: &str, job| {
-        let result = without_panic(|| work(job, &shared));
-        result.map_err(|error| shared.first_error.set(on_device(id, error))).ok()
+        without_panic(|| work(job, &observer)).map_err(|error| first_error.set(on_device(id, error))).ok()
     };
     let results = std::thread::scope(|scope| {
         let spawn = |(id, job)| {
             let thread = std::thread::Builder::new().spawn_scoped(scope, move || run(id, job));
-            thread.map_err(|error| shared.first_error.set(on_device(id, error.into()))).ok()
+            thread.map_err(|error| first_error.set(on_device(id, error.into()))).ok()
         };
         let threads: Vec<_> = jobs.into_iter().map_while(spawn).collect();
         threads.into_iter().filter_map(|thread| thread.join().ok().flatten()).collect()
     });
-    shared.first_error.into_inner().map_or(Ok(results), Err)
+    first_error.into_inner().map_or(Ok(results), Err)
 }
 
 pub(super) fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -44,29 +44,6 @@ pub(super) fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 fn on_device(id: &str, error: Error) -> Error {
     let closed = error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe);
     if closed || error.is::<Stopped>() { error } else { error.context(format!("device {id}")) }
-}
-
-struct UntilFailure<'a> {
-    observer: &'a dyn Observer,
-    first_error: OnceLock<Error>,
-}
-
-impl Observer for UntilFailure<'_> {
-    fn note(&self, message: &str) {
-        self.observer.note(message);
-    }
-
-    fn warn(&self, message: &str) {
-        self.observer.warn(message);
-    }
-
-    fn begin(&self, task: Task) -> Box<dyn Progress> {
-        self.observer.begin(task)
-    }
-
-    fn go_on(&self) -> Result<(), Stopped> {
-        if self.first_error.get().is_some() { Err(Stopped) } else { self.observer.go_on() }
-    }
 }
 
 #[cfg(test)]

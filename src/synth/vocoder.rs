@@ -13,7 +13,7 @@ use crate::device::Selection;
 use crate::error::{Error, ErrorKind, failure, usage};
 use crate::features::log_mel;
 use crate::model::{Compute, Sampling, Speaker};
-use crate::observer::{Observer, Silent, Stopped};
+use crate::observer::{Observer, Silent, While};
 
 /// Turns mel spectrograms into speech. It is cheap to clone, and several threads may use it at once.
 ///
@@ -134,7 +134,7 @@ impl Vocoder {
             Ok(())
         };
         if !mel.is_empty() {
-            self.deliver(&mut *speaker, &[mel], write, &Silent, &Until(go_on))?;
+            self.deliver(&mut *speaker, &[mel], write, &Silent, &While(&Silent, go_on))?;
         }
         self.put_back(speaker);
         Ok(samples)
@@ -171,13 +171,5 @@ impl Vocoder {
     /// Only for a speaker that has finished its work.
     pub(super) fn put_back(&self, speaker: Box<dyn Speaker>) {
         self.0.idle.lock().unwrap().push(speaker);
-    }
-}
-
-struct Until<'a>(&'a (dyn Fn() -> bool + Sync));
-
-impl Observer for Until<'_> {
-    fn go_on(&self) -> Result<(), Stopped> {
-        if self.0() { Ok(()) } else { Err(Stopped) }
     }
 }
