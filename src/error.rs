@@ -65,8 +65,8 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, inner: anyhow::Error) -> Self {
-        Self { kind, inner }
+    pub(crate) fn input(inner: anyhow::Error) -> Self {
+        Self { kind: ErrorKind::Input, inner }
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -84,7 +84,7 @@ impl From<anyhow::Error> for Error {
     fn from(inner: anyhow::Error) -> Self {
         let is_usage = inner.downcast_ref::<Problem>().is_some_and(|problem| problem.exit_status == 2);
         let otherwise = if inner.is::<Stopped>() { ErrorKind::Stopped } else { ErrorKind::Failed };
-        Self::new(if is_usage { ErrorKind::Usage } else { otherwise }, inner)
+        Self { kind: if is_usage { ErrorKind::Usage } else { otherwise }, inner }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Mels as other programs hold them: arrays of either orientation.
 
 use super::Vocoder;
-use crate::error::{Error, ErrorKind, failure};
+use crate::error::{Error, failure};
 use crate::mel_array::{Matrix, MelLayout};
 
 impl Vocoder {
@@ -28,6 +28,6 @@ impl Vocoder {
                 format!("give one mel at a time, shaped [{}, frames]", self.mels()),
             )),
         };
-        frames.map_err(|error| Error::new(ErrorKind::Input, error))
+        frames.map_err(Error::input)
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Vocoder;
 use super::batch::finite;
-use crate::error::{Error, ErrorKind, failure};
+use crate::error::{Error, failure};
 use crate::model::{Backlog, Speaker};
 use crate::observer::{Observer, Silent};
 
@@ -49,7 +49,7 @@ impl Vocoder {
 impl Stream {
     /// Takes the next frames, and returns the samples that are ready. Frames that are refused change nothing.
     pub fn push(&mut self, mel: &[f32]) -> Result<Vec<f32>, Error> {
-        self.check(mel).map_err(|error| Error::new(ErrorKind::Input, error))?;
+        self.check(mel).map_err(Error::input)?;
         Ok(self.speak(mel, false)?)
     }
 

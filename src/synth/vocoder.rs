@@ -10,7 +10,7 @@ use super::silence::Silence;
 use super::{Voice, Workers};
 use crate::config::{Layer, MelConfig};
 use crate::device::Selection;
-use crate::error::{Error, ErrorKind, failure, usage};
+use crate::error::{Error, failure, usage};
 use crate::features::log_mel;
 use crate::model::{Compute, Sampling, Speaker};
 use crate::observer::{Observer, Silent, While};
@@ -109,7 +109,7 @@ impl Vocoder {
     pub fn mel(&self, samples: &[f32]) -> Result<Vec<f32>, Error> {
         if samples.len() < self.hop() || !samples.iter().all(|sample| sample.is_finite()) {
             let cause = format!("a mel needs at least {} samples, none of them NaN or infinite", self.hop());
-            return Err(Error::new(ErrorKind::Input, failure(cause, "give floats from -1 to 1")));
+            return Err(Error::input(failure(cause, "give floats from -1 to 1")));
         }
         Ok(log_mel(samples, self.recipe()))
     }
@@ -119,10 +119,10 @@ impl Vocoder {
         self.speak_while(mel, &|| true)
     }
 
-    /// As [`Self::speak`], but ends with [`ErrorKind::Stopped`] soon after `go_on` has returned false.
+    /// As [`Self::speak`], but ends with [`ErrorKind::Stopped`](crate::ErrorKind::Stopped) soon after `go_on` has
+    /// returned false.
     pub fn speak_while(&self, mel: &[f32], go_on: &(dyn Fn() -> bool + Sync)) -> Result<Vec<f32>, Error> {
-        let checked = self.check_values(mel).and_then(|()| self.check_scale(mel, "the mel"));
-        checked.map_err(|error| Error::new(ErrorKind::Input, error))?;
+        self.check_values(mel).and_then(|()| self.check_scale(mel, "the mel")).map_err(Error::input)?;
         Ok(self.speak_clip(mel, go_on)?)
     }
 
