@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use super::silence::Silence;
 use super::vocoder::Shared;
+use super::workers::Worker;
 use super::{Usage, Vocoder};
 #[cfg(feature = "cli")]
 use crate::data::{Span, scatter};
-#[cfg(feature = "cli")]
 use crate::device::on_each_device;
 use crate::error::failure;
 use crate::model::{Sink, Speaker};
@@ -32,37 +32,30 @@ impl Vocoder {
         let whole: Vec<Span> =
             (0..mels.len()).map(|clip| Span::plain(clip, clip, 0..mels[clip].len() / self.mels())).collect();
         let progress = observer.begin(Task::new("generate", whole.iter().map(|span| span.frames).sum(), "frames"));
-        let shared = workers.share(
-            &scatter(&whole, workers.count()),
-            |span| span.clip,
-            observer,
-            |worker, clips| {
-                let first = voice.speaker(worker, *sampling)?;
-                let frames: usize = clips.iter().map(|span| span.frames).sum();
-                let count = first.side_by_side().min(clips.len()).min(frames.div_ceil(FRAMES_PER_SPEAKER));
-                let speakers = std::iter::once(Some(first)).chain(std::iter::repeat_with(|| None));
-                let jobs = speakers.zip(scatter(clips, count)).map(|job| (worker.id, job));
-                on_each_device(jobs, worker.observer, |(speaker, clips), observer| {
-                    let open = || voice.speaker(&mut worker.on(&worker.device.sibling()?, observer), *sampling);
-                    let (mut speaker, mut sink) = (speaker.map_or_else(open, Ok)?, sink());
-                    let own: Vec<&[f32]> = clips.iter().map(|span| mels[span.clip]).collect();
-                    let write = &mut |index: usize, samples: &[f32]| sink(clips[index].clip, samples);
-                    self.deliver(&mut *speaker, &own, write, &*progress, observer)
-                })
-            },
-        );
-        Ok(shared?.1)
+        let (_, usage) = workers.share(&whole, observer, |worker, clips| {
+            let first = voice.speaker(worker, *sampling)?;
+            let frames: usize = clips.iter().map(|span| span.frames).sum();
+            let count = first.side_by_side().min(clips.len()).min(frames.div_ceil(FRAMES_PER_SPEAKER));
+            let speakers = std::iter::once(Some(first)).chain(std::iter::repeat_with(|| None));
+            let jobs = speakers.zip(scatter(clips, count)).map(|job| (worker.id, job));
+            on_each_device(jobs, worker.observer, |(speaker, clips), observer| {
+                let open = || voice.speaker(&mut worker.on(&worker.device.sibling()?, observer), *sampling);
+                let (mut speaker, mut sink) = (speaker.map_or_else(open, Ok)?, sink());
+                let own: Vec<&[f32]> = clips.iter().map(|span| mels[span.clip]).collect();
+                let write = &mut |index: usize, samples: &[f32]| sink(clips[index].clip, samples);
+                self.deliver(&mut *speaker, &own, write, &*progress, observer)
+            })
+        })?;
+        Ok(usage)
     }
 
     /// Over all devices, each with so many independent streams.
+    #[cfg(feature = "cli")]
     pub(crate) fn samples_per_second(&self, streams: usize, observer: &dyn Observer) -> Result<(f64, Usage)> {
         let Shared { voice, workers, sampling, .. } = &*self.0;
-        let (rates, usage) = workers.share(
-            &vec![vec![()]; workers.count()],
-            |_| 0,
-            observer,
-            |worker, _| voice.speaker(worker, *sampling)?.samples_per_second(streams),
-        )?;
+        let one_each = vec![Span::plain(0, 0, 0..1); workers.count()];
+        let time = |worker: &mut Worker, _: &[Span]| voice.speaker(worker, *sampling)?.samples_per_second(streams);
+        let (rates, usage) = workers.share(&one_each, observer, time)?;
         Ok((rates.iter().sum(), usage))
     }
 

@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::batch::not_finite;
 use super::quality::{mel_l1, stoi};
 use super::{Usage, Vocoder, Voice, Workers};
-use crate::data::{Corpus, scatter};
-use crate::model::{Extractor, Layout, Model, Sampling, Score, Scorer, open_stage, passages};
+use crate::data::Corpus;
+use crate::model::{Compute, Extractor, Layout, Model, Sampling, Score, Scorer, open_stage, passages};
 use crate::observer::{Observer, Task};
 
 /// A longer clip is generated and measured in equal parts, so that memory does not grow with it.
@@ -70,28 +70,16 @@ fn score(
     observer: &dyn Observer,
 ) -> Result<(Vec<Vec<Score>>, Usage)> {
     let (spec, progress) = (&model.spec, observer.begin(Task::new("score", corpus.frames(), "frames")));
-    workers.share(
-        &scatter(&passages(spec, corpus), workers.count()),
-        |span| span.clip,
-        observer,
-        |worker, own| {
-            let (device, observer) = (worker.device, worker.observer);
-            let mut extractor = Extractor::new(device, spec)?;
-            let mut stage = worker.adopt(open_stage(
-                spec,
-                &Layout::whole(spec),
-                device,
-                &extractor,
-                worker.compute.kernels,
-                worker.compute.precision,
-            )?);
-            stage.load_weights(&device.upload(&model.weights)?)?;
-            Scorer { spec, stage: &mut *stage, extractor: &mut extractor, device }.score(corpus, own, &|frames| {
-                progress.advance(frames);
-                observer.go_on()
-            })
-        },
-    )
+    workers.share(&passages(spec, corpus), observer, |worker, own| {
+        let (device, observer, Compute { kernels, precision }) = (worker.device, worker.observer, worker.compute);
+        let mut extractor = Extractor::new(device, spec)?;
+        let mut stage = worker.adopt(open_stage(spec, &Layout::whole(spec), device, &extractor, kernels, precision)?);
+        stage.load_weights(&device.upload(&model.weights)?)?;
+        Scorer { spec, stage: &mut *stage, extractor: &mut extractor, device }.score(corpus, own, &|frames| {
+            progress.advance(frames);
+            observer.go_on()
+        })
+    })
 }
 
 /// How like each clip its copy is, as a WAV file would hold it.

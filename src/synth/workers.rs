@@ -5,6 +5,8 @@ use std::sync::Once;
 use anyhow::Result;
 use serde::Serialize;
 
+#[cfg(feature = "cli")]
+use crate::data::{Span, scatter};
 use crate::device::{Device, Selection, on_each_device};
 use crate::model::{Compute, Opened};
 use crate::observer::Observer;
@@ -85,14 +87,15 @@ impl Workers {
         Worker { id, device, compute: *compute, observer, fallback_warning, method: [""; 2] }
     }
 
-    /// Gives each device its list of pieces, in which `clip` knows those that belong together. With none it idles.
-    pub fn share<P: Sync, T: Send>(
+    /// Deals `spans` to the devices by length. One that gets none idles.
+    #[cfg(feature = "cli")]
+    pub fn share<T: Send>(
         &self,
-        lists: &[Vec<P>],
-        clip: impl Fn(&P) -> usize,
+        spans: &[Span],
         observer: &dyn Observer,
-        work: impl Fn(&mut Worker, &[P]) -> Result<T> + Sync,
+        work: impl Fn(&mut Worker, &[Span]) -> Result<T> + Sync,
     ) -> Result<(Vec<T>, Usage)> {
+        let lists = scatter(spans, self.count());
         let busy = || (0..lists.len()).filter(|&device| !lists[device].is_empty());
         let jobs = busy().map(|device| (self.devices[device].0.as_str(), device));
         let done = on_each_device(jobs, observer, |device, observer| {
@@ -102,7 +105,7 @@ impl Workers {
         let (results, methods): (Vec<T>, Vec<_>) = done.into_iter().unzip();
         let primary = busy().position(|device| device == self.primary).unwrap_or(0);
         let [kernels, precision] = methods.get(primary).copied().unwrap_or_default();
-        let clips = lists.iter().map(|list| list.chunk_by(|a, b| clip(a) == clip(b)).count());
+        let clips = lists.iter().map(|list| list.chunk_by(|a, b| a.clip == b.clip).count());
         let devices = self.devices.iter().zip(clips).map(|((id, _), clips)| Load { id: id.clone(), clips }).collect();
         Ok((results, Usage { kernels, precision, devices }))
     }
