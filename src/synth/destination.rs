@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Mutex;
 
 use anyhow::Result;
 
@@ -101,29 +101,24 @@ impl SoundFile {
             self.output.file().write_all_at(&header, 0).map_err(|error| cannot_write(&self.path, error))?;
         }
         if self.clipped >= Clipping::FEWEST {
-            clipping.samples.fetch_add(self.clipped, Relaxed);
-            clipping.files.fetch_add(1, Relaxed);
-            clipping.first.get_or_init(|| self.path);
+            clipping.0.lock().unwrap().push((self.path, self.clipped));
         }
         self.output.finish()
     }
 }
 
-/// The samples that 16 bits could not hold.
+/// Each file that has samples which 16 bits could not hold, with their count.
 #[derive(Default)]
-pub(super) struct Clipping {
-    samples: AtomicUsize,
-    files: AtomicUsize,
-    first: std::sync::OnceLock<PathBuf>,
-}
+pub(super) struct Clipping(Mutex<Vec<(PathBuf, usize)>>);
 
 impl Clipping {
     /// A recording at full scale has a few such samples itself.
     const FEWEST: usize = 4;
 
     pub fn report(&self, observer: &dyn Observer) {
-        let Some(first) = self.first.get() else { return };
-        let (samples, others) = (self.samples.load(Relaxed), self.files.load(Relaxed) - 1);
+        let files = self.0.lock().unwrap();
+        let Some((first, _)) = files.first() else { return };
+        let (samples, others) = (files.iter().map(|(_, count)| count).sum::<usize>(), files.len() - 1);
         let others = if others > 0 { format!(" and {}", counted(others, "other file")) } else { String::new() };
         observer.warn(&format!(
             "{samples} samples of {}{others} pass full scale and are clipped; make the mels quieter",
