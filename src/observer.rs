@@ -24,9 +24,9 @@ pub trait Observer: Sync {
 
 /// Reads as `label done/total unit`.
 #[derive(Clone, Copy, Debug)]
-pub struct Task<'a> {
-    pub label: &'a str,
-    pub unit: &'a str,
+pub struct Task {
+    pub label: &'static str,
+    pub unit: &'static str,
     pub total: u64,
     /// What an earlier command had finished.
     pub done: u64,
@@ -34,8 +34,8 @@ pub struct Task<'a> {
     pub time_limit: Option<Duration>,
 }
 
-impl<'a> Task<'a> {
-    pub fn new(label: &'a str, total: usize, unit: &'a str) -> Self {
+impl Task {
+    pub fn new(label: &'static str, total: usize, unit: &'static str) -> Self {
         Self { label, unit, total: total as u64, done: 0, time_limit: None }
     }
 }

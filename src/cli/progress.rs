@@ -15,35 +15,29 @@ const REDRAW: Duration = Duration::from_millis(100);
 
 /// Any thread may advance it. The bar leaves the screen when this is dropped.
 pub struct Meter {
-    label: String,
-    unit: String,
     bar: Option<ProgressBar>,
     began: Instant,
     state: Mutex<State>,
 }
 
 struct State {
-    /// What was already done at the start, which says nothing about the speed.
-    head_start: u64,
+    task: Task,
     done: u64,
-    total: u64,
     details: String,
-    time_limit: Option<Duration>,
     next_showing: Duration,
 }
 
 impl Meter {
-    /// Reads as `label done/total unit`.
-    pub fn new(Task { label, total, unit, done, time_limit }: Task) -> Self {
+    pub fn new(task: Task) -> Self {
         let bar = (is_interactive() && !is_quiet()).then(|| {
             let template =
                 if wants_colour() { "{prefix} {bar:20.cyan} {wide_msg}" } else { "{prefix} {bar:20} {wide_msg}" };
             let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-            BARS.add(ProgressBar::new(total).with_style(style).with_prefix(label.to_string()))
+            BARS.add(ProgressBar::new(task.total).with_style(style).with_prefix(task.label))
         });
         let next_showing = if bar.is_some() { Duration::ZERO } else { FIRST_LINE };
-        let state = State { head_start: done, done, total, details: String::new(), time_limit, next_showing };
-        Self { label: label.into(), unit: unit.into(), bar, began: Instant::now(), state: Mutex::new(state) }
+        let state = State { task, done: task.done, details: String::new(), next_showing };
+        Self { bar, began: Instant::now(), state: Mutex::new(state) }
     }
 }
 
@@ -55,14 +49,14 @@ impl Progress for Meter {
         if elapsed < state.next_showing {
             return;
         }
-        let status = state.status(&self.unit, elapsed);
+        let status = state.status(elapsed);
         if let Some(bar) = &self.bar {
             state.next_showing = elapsed + REDRAW;
             bar.set_position(state.done);
             bar.set_message(status);
         } else {
             state.next_showing = elapsed + elapsed.min(LONGEST_SILENCE);
-            note(format!("{} {status}", self.label));
+            note(format!("{} {status}", state.task.label));
         }
     }
 
@@ -81,16 +75,18 @@ impl Drop for Meter {
 }
 
 impl State {
-    fn status(&self, unit: &str, elapsed: Duration) -> String {
+    fn status(&self, elapsed: Duration) -> String {
+        let Task { total, unit, .. } = self.task;
         let left = self.seconds_left(elapsed).map(|seconds| format!("{} left", clock(seconds)));
-        let parts = [format!("{}/{} {unit}", self.done, self.total), self.details.clone(), left.unwrap_or_default()];
+        let parts = [format!("{}/{total} {unit}", self.done), self.details.clone(), left.unwrap_or_default()];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
     }
 
     fn seconds_left(&self, elapsed: Duration) -> Option<u64> {
-        let gained = self.done.checked_sub(self.head_start).filter(|&gained| gained > 0)?;
-        let needed = elapsed.as_secs_f64() * self.total.saturating_sub(self.done) as f64 / gained as f64;
-        let allowed = self.time_limit.map_or(f64::INFINITY, |limit| limit.saturating_sub(elapsed).as_secs_f64());
+        // What was already done at the start says nothing about the speed.
+        let gained = self.done.checked_sub(self.task.done).filter(|&gained| gained > 0)?;
+        let needed = elapsed.as_secs_f64() * self.task.total.saturating_sub(self.done) as f64 / gained as f64;
+        let allowed = self.task.time_limit.map_or(f64::INFINITY, |limit| limit.saturating_sub(elapsed).as_secs_f64());
         Some(needed.min(allowed).ceil() as u64)
     }
 }
@@ -109,11 +105,11 @@ mod tests {
 
     #[test]
     fn time_left_counts_only_new_work_and_respects_the_limit() {
-        let (details, next_showing) = ("loss 3.1".into(), Duration::ZERO);
-        let mut state = State { head_start: 500, done: 510, total: 1000, details, time_limit: None, next_showing };
-        let status = |state: &State| state.status("steps", Duration::from_secs(5));
+        let task = Task { done: 500, ..Task::new("train", 1000, "steps") };
+        let mut state = State { task, done: 510, details: "loss 3.1".into(), next_showing: Duration::ZERO };
+        let status = |state: &State| state.status(Duration::from_secs(5));
         assert_eq!(status(&state), "510/1000 steps, loss 3.1, 4 min 5 s left");
-        state.time_limit = Some(Duration::from_secs(60));
+        state.task.time_limit = Some(Duration::from_secs(60));
         assert_eq!(status(&state), "510/1000 steps, loss 3.1, 55 s left");
         state.done = 500;
         assert_eq!(status(&state), "500/1000 steps, loss 3.1");

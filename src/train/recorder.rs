@@ -17,7 +17,7 @@ use super::writer::Writer;
 use super::{Job, schedule};
 use crate::config::Config;
 use crate::error::failure;
-use crate::observer::{Progress, Stopped, Task};
+use crate::observer::{Progress, Silent, Stopped, Task};
 use crate::report::metrics::{Metric, Validation};
 use crate::wording::rounded;
 
@@ -40,7 +40,7 @@ pub struct Recorder<'a> {
     /// The newest state that was kept.
     newest: Arc<Checkpoint>,
     writer: Writer,
-    progress: Option<Box<dyn Progress>>,
+    progress: Box<dyn Progress>,
     since_log: Speedometer,
     since_first_step: Speedometer,
     smooth_loss: Option<f32>,
@@ -73,13 +73,8 @@ impl<'a> Recorder<'a> {
     pub fn open(job: &'a Job, folder: &'a Arc<RunFolder>, start: &'a Arc<Checkpoint>) -> Result<Self> {
         folder.furnish(&start.config, job.command)?;
         let time_limit = job.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let task = Task {
-            label: "train",
-            unit: "steps",
-            total: start.config.train.steps,
-            done: start.history.step,
-            time_limit,
-        };
+        let (done, total) = (start.history.step, start.config.train.steps);
+        let task = Task { label: "train", unit: "steps", total, done, time_limit };
         Ok(Self {
             job,
             run: &folder.path,
@@ -87,7 +82,7 @@ impl<'a> Recorder<'a> {
             history: start.history.clone(),
             newest: start.clone(),
             writer: Writer::start(folder, start)?,
-            progress: Some(job.setup.observer.begin(task)),
+            progress: job.setup.observer.begin(task),
             since_log: Speedometer::start(),
             since_first_step: Speedometer::start(),
             smooth_loss: None,
@@ -111,7 +106,7 @@ impl<'a> Recorder<'a> {
     pub fn observe(&mut self, outcome: Outcome) -> Result<()> {
         let (config, Outcome { step, loss, grad_norm, .. }) = (&self.start.config.train, outcome);
         self.history.step = step;
-        self.progress.iter().for_each(|progress| progress.advance(1));
+        self.progress.advance(1);
         self.since_log.count(outcome.samples);
         self.since_first_step.count(outcome.samples);
         if step == self.start.history.step + 1 {
@@ -144,10 +139,7 @@ impl<'a> Recorder<'a> {
         let loss = *self.smooth_loss.insert(self.smooth_loss.map_or(loss, |smooth| 0.9 * smooth + 0.1 * loss));
         let valid =
             self.history.latest.as_ref().map(|latest| format!("valid {:.3}, ", latest.loss)).unwrap_or_default();
-        let details = format!("loss {loss:.3}, {valid}{} samples/s", rounded(self.since_first_step.rate));
-        if let Some(progress) = &self.progress {
-            progress.describe(details);
-        }
+        self.progress.describe(format!("loss {loss:.3}, {valid}{} samples/s", rounded(self.since_first_step.rate)));
     }
 
     fn end_if_diverged(&self, fault: Option<String>) -> Result<()> {
@@ -226,7 +218,7 @@ impl<'a> Recorder<'a> {
 
     /// Once all is saved, a signal need not wait for the last sample.
     pub fn finish(&mut self, replica: &mut Replica, requests: Requests, accounts: Vec<Account>) -> Result<Summary> {
-        self.progress = None;
+        self.progress = Box::new(Silent);
         self.writer.flush()?;
         let mut sample = None;
         if !requests.is_signal() && !self.job.token.stop_requests().is_signal() {
