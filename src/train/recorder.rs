@@ -94,7 +94,7 @@ impl<'a> Recorder<'a> {
     /// Does what an earlier command may have left undone at its last checkpoint.
     pub fn catch_up(&mut self, replica: &mut Replica) -> Result<()> {
         let (config, step) = (&self.start.config.train, self.history.step);
-        let lacks_validation = config.validates_at(step) && self.history.validated() < step;
+        let lacks_validation = config.is_due(step, config.valid_every) && self.history.validated() < step;
         if step > 0 && (lacks_validation || step >= config.steps) {
             self.keep(self.start.state.clone(), &mut Requests::default(), replica)?;
         }
@@ -122,7 +122,7 @@ impl<'a> Recorder<'a> {
             return Ok(());
         }
         self.history.loss = Some(loss);
-        if config.logs_at(step) {
+        if config.is_due(step, config.log_every) {
             let (lr, samples_per_second) = (schedule::learning_rate(config, step), self.since_log.rate);
             self.log(Metric::Training { step, loss, lr, grad_norm, samples_per_second })?;
             self.since_log.restart();
@@ -157,8 +157,8 @@ impl<'a> Recorder<'a> {
     /// Saves the state after the last observed step, and validates it if the schedule or `requests` ask for that.
     /// A signal that arrives meanwhile is added to them, and leaves the validation to the resumed run.
     pub fn keep(&mut self, state: State, requests: &mut Requests, replica: &mut Replica) -> Result<()> {
-        let (start, step) = (self.start, self.history.step);
-        let is_end = requests.ends_run() || step >= start.config.train.steps;
+        let (start, train, step) = (self.start, &self.start.config.train, self.history.step);
+        let is_end = requests.ends_run() || step >= train.steps;
         self.end_if_diverged((!state.is_finite()).then(|| "its weights are not finite".into()))?;
         if is_end {
             self.end_if_diverged(self.divergence.at_end())?;
@@ -168,7 +168,7 @@ impl<'a> Recorder<'a> {
         }
         let (config, spec, sources) = (start.config.clone(), start.spec.clone(), start.sources.clone());
         self.newest = Arc::new(Checkpoint { config, spec, sources, history: self.history.clone(), state });
-        let validates = (start.config.train.validates_at(step) || requests.time_is_up) && !requests.is_signal();
+        let validates = (train.is_due(step, train.valid_every) || requests.time_is_up) && !requests.is_signal();
         if validates && self.history.validated() < step {
             // On the disk first, so that a failure in the validation loses no step.
             let provisional = self.newest.clone();

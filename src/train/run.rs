@@ -79,7 +79,8 @@ impl<'a> Trainer<'a> {
             self.replica.load(&loader.next()?)?;
             self.in_flight.push_back(self.replica.step(step, || job.requests())?);
             self.settle(lead)?;
-            if self.requests.any() || config.validates_at(step) || config.saves_at(step) {
+            let is_due = |interval| config.is_due(step, interval);
+            if self.requests.any() || is_due(config.valid_every) || is_due(config.checkpoint_every) {
                 self.settle(0)?;
                 self.keep_state()?;
             }

@@ -30,19 +30,8 @@ pub fn adamw(config: &TrainConfig, step: u64) -> AdamW {
 }
 
 impl TrainConfig {
-    pub(super) fn logs_at(&self, step: u64) -> bool {
-        self.is_due(step, self.log_every)
-    }
-
-    pub(super) fn validates_at(&self, step: u64) -> bool {
-        self.is_due(step, self.valid_every)
-    }
-
-    pub(super) fn saves_at(&self, step: u64) -> bool {
-        self.is_due(step, self.checkpoint_every)
-    }
-
-    fn is_due(&self, step: u64, interval: u64) -> bool {
+    /// Every chore is also due at the last step.
+    pub(super) fn is_due(&self, step: u64, interval: u64) -> bool {
         step.is_multiple_of(interval) || step >= self.steps
     }
 }
