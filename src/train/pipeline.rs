@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::carried::Carried;
-use super::outcome::LOSS;
+use super::outcome::{LOSS, SQUARED_NORM, TOTALS};
 use crate::device::group::Collective;
 use crate::device::{Buffer, Device};
 use crate::kernels::flat::{Reducer, Terms};
@@ -12,6 +12,8 @@ use crate::model::{Features, Layout, Pass, Stage, Training};
 pub struct Pipeline {
     pub stage: Box<dyn Stage>,
     pub carried: Carried,
+    pub gradient: Buffer<f32>,
+    pub totals: Buffer<f32>,
     /// The ranks of the stages on either side.
     previous: Option<usize>,
     next: Option<usize>,
@@ -39,6 +41,8 @@ impl Pipeline {
         Ok(Self {
             stage,
             carried,
+            gradient: device.zeros(layout.len())?,
+            totals: device.zeros(TOTALS)?,
             previous: (!layout.is_first).then(|| rank - 1),
             next: (!layout.is_last).then_some(rank + 1),
             lanes: (0..lanes).map(lane).collect::<Result<_>>()?,
@@ -50,35 +54,27 @@ impl Pipeline {
 
     /// Adds to `gradient`, and the items' losses to `totals[LOSS]`.
     /// All lanes go forward before any goes backward, so two stages never send to each other at once.
-    pub fn run(
-        &mut self,
-        micro_batches: &[Features],
-        training: Training,
-        collective: &Collective,
-        gradient: &mut Buffer<f32>,
-        totals: &mut Buffer<f32>,
-    ) -> Result<()> {
+    pub fn run(&mut self, micro_batches: &[Features], training: Training, collective: &Collective) -> Result<()> {
         let lanes = self.lanes.len();
         for (round, features) in micro_batches.chunks(lanes).enumerate() {
             let passes =
                 features.iter().enumerate().map(|(lane, features)| Pass { features, lane, training: Some(training) });
             for pass in passes.clone() {
-                self.forward(pass, round * lanes + pass.lane, collective, totals)?;
+                self.forward(pass, round * lanes + pass.lane, collective)?;
             }
             for pass in passes {
-                self.backward(pass, collective, gradient)?;
+                self.backward(pass, collective)?;
             }
         }
         Ok(())
     }
 
-    fn forward(
-        &mut self,
-        pass: Pass,
-        micro_batch: usize,
-        collective: &Collective,
-        totals: &mut Buffer<f32>,
-    ) -> Result<()> {
+    pub fn add_squared_norm(&mut self) -> Result<()> {
+        let gradient = (&self.gradient, 0..self.gradient.len());
+        self.reducer.accumulate(Terms::Squares, gradient, (&mut self.totals, SQUARED_NORM))
+    }
+
+    fn forward(&mut self, pass: Pass, micro_batch: usize, collective: &Collective) -> Result<()> {
         let Lane { input, output } = &mut self.lanes[pass.lane];
         if let Some(previous) = self.previous {
             collective.receive(previous, input)?;
@@ -86,16 +82,17 @@ impl Pipeline {
         self.stage.forward(pass, self.previous.map(|_| &*input), self.carried.state(micro_batch), output)?;
         match self.next {
             Some(next) => collective.send(next, output),
-            None => self.reducer.accumulate(Terms::Values, (output, 0..output.len()), (totals, LOSS)),
+            None => self.reducer.accumulate(Terms::Values, (output, 0..output.len()), (&mut self.totals, LOSS)),
         }
     }
 
-    fn backward(&mut self, pass: Pass, collective: &Collective, gradient: &mut Buffer<f32>) -> Result<()> {
+    fn backward(&mut self, pass: Pass, collective: &Collective) -> Result<()> {
         if let Some(next) = self.next {
             collective.receive(next, &mut self.output_gradient)?;
         }
         let output_gradient = self.next.map(|_| &self.output_gradient);
-        self.stage.backward(pass, output_gradient, self.previous.map(|_| &mut self.input_gradient), gradient)?;
+        let input_gradient = self.previous.map(|_| &mut self.input_gradient);
+        self.stage.backward(pass, output_gradient, input_gradient, &mut self.gradient)?;
         self.previous.map_or(Ok(()), |previous| collective.send(previous, &self.input_gradient))
     }
 }

@@ -7,14 +7,14 @@ use super::carried::Carried;
 use super::checkpoint::State;
 use super::loader::Work;
 use super::memory::{Need, Workload};
-use super::outcome::{InFlight, REQUESTS, SQUARED_NORM, TOTALS};
+use super::outcome::{InFlight, REQUESTS};
 use super::pipeline::Pipeline;
 use super::requests::Requests;
 use super::{Setup, schedule};
 use crate::data::Corpus;
 use crate::device::group::Collective;
 use crate::device::{Buffer, Device};
-use crate::kernels::flat::{OptimizerState, Reducer, Terms, drain};
+use crate::kernels::flat::{OptimizerState, drain};
 use crate::model::{Compute, Extractor, Features, Layout, Model, Score, Scorer, Spec, Training, open_stage, passages};
 use crate::observer::Stopped;
 
@@ -27,9 +27,6 @@ pub struct Replica<'a> {
     spec: &'a Spec,
     pipeline: Pipeline,
     optimizer: OptimizerState,
-    gradient: Buffer<f32>,
-    totals: Buffer<f32>,
-    reducer: Reducer,
     /// The loaded step: its micro-batches here, and its samples everywhere.
     micro_batches: Vec<Features>,
     samples: usize,
@@ -85,9 +82,6 @@ impl<'a> Replica<'a> {
         let carried = Carried::scatter(&state.carried, setup.config, plan, rank, &device)?;
         Ok(Self {
             pipeline: Pipeline::new(opened.stage, carried, &layout, rank, plan.lanes(), &device)?,
-            gradient: device.zeros(layout.len())?,
-            totals: device.zeros(TOTALS)?,
-            reducer: Reducer::default(),
             micro_batches: Vec::new(),
             samples: 0,
             kernels: opened.kernels,
@@ -120,24 +114,24 @@ impl<'a> Replica<'a> {
     /// Forward, backward, clipping and AdamW on the loaded items, without waiting for the device.
     /// `requests` is asked as late as possible.
     pub fn step(&mut self, step: u64, requests: impl FnOnce() -> Requests) -> Result<InFlight> {
-        let config = &self.setup.config.train;
+        let (config, pipeline) = (&self.setup.config.train, &mut self.pipeline);
         let training = Training { loss_scale: 1.0 / self.samples as f32, seed: config.seed, step };
-        self.pipeline.run(&self.micro_batches, training, &self.collective, &mut self.gradient, &mut self.totals)?;
+        pipeline.run(&self.micro_batches, training, &self.collective)?;
 
         let requests = requests();
         if requests.any() {
-            self.totals.write(REQUESTS, &requests.votes())?;
+            pipeline.totals.write(REQUESTS, &requests.votes())?;
         }
         if self.setup.plan.is_pipeline {
-            self.add_squared_norm()?;
-            self.collective.sum(&mut [&mut self.totals])?;
+            pipeline.add_squared_norm()?;
+            self.collective.sum(&mut [&mut pipeline.totals])?;
         } else {
-            self.collective.sum(&mut [&mut self.gradient, &mut self.totals])?;
-            self.add_squared_norm()?;
+            self.collective.sum(&mut [&mut pipeline.gradient, &mut pipeline.totals])?;
+            pipeline.add_squared_norm()?;
         }
-        schedule::adamw(config, step).apply(&mut self.optimizer, &self.gradient, &self.totals)?;
-        self.pipeline.stage.load_weights(&self.optimizer.weights)?;
-        Ok(InFlight { step, samples: self.samples, totals: drain(&mut self.totals, &mut self.gradient)? })
+        schedule::adamw(config, step).apply(&mut self.optimizer, &pipeline.gradient, &pipeline.totals)?;
+        pipeline.stage.load_weights(&self.optimizer.weights)?;
+        Ok(InFlight { step, samples: self.samples, totals: drain(&mut pipeline.totals, &mut pipeline.gradient)? })
     }
 
     /// The loss of a whole `model` on this device. A stage that has all layers lends its workspace.
@@ -156,11 +150,6 @@ impl<'a> Replica<'a> {
             Err(error) if error.is::<Stopped>() => Ok(None),
             clips => Ok(Some(clips?.into_iter().sum::<Score>().loss())),
         }
-    }
-
-    fn add_squared_norm(&mut self) -> Result<()> {
-        let gradient = (&self.gradient, 0..self.gradient.len());
-        self.reducer.accumulate(Terms::Squares, gradient, (&mut self.totals, SQUARED_NORM))
     }
 
     /// All replicas call this together, and the primary gets the state of the whole model and batch.
