@@ -30,13 +30,12 @@ pub struct Replica<'a> {
     /// The loaded step: its micro-batches here, and its samples everywhere.
     micro_batches: Vec<Features>,
     samples: usize,
-    kernels: &'static str,
-    precision: &'static str,
-    estimated_bytes: usize,
+    /// What is known of it from the start.
+    account: Account,
 }
 
 /// What a replica has to say about itself at the end.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Account {
     /// In the last step.
     pub items: usize,
@@ -80,13 +79,12 @@ impl<'a> Replica<'a> {
         };
         opened.stage.load_weights(&optimizer.weights)?;
         let carried = Carried::scatter(&state.carried, setup.config, plan, rank, &device)?;
+        let (kernels, precision) = (opened.kernels.into(), opened.precision.name().into());
         Ok(Self {
             pipeline: Pipeline::new(opened.stage, carried, &layout, rank, plan.lanes(), &device)?,
             micro_batches: Vec::new(),
             samples: 0,
-            kernels: opened.kernels,
-            precision: opened.precision.name(),
-            estimated_bytes,
+            account: Account { kernels, precision, estimated_bytes, ..Account::default() },
             collective,
             device,
             extractor,
@@ -191,10 +189,8 @@ impl<'a> Replica<'a> {
         self.collective.endpoint.share(&Account {
             items: self.micro_batches.iter().map(|features| features.items.len()).sum(),
             buffer_uploads: self.extractor.uploads(),
-            kernels: self.kernels.into(),
-            precision: self.precision.into(),
             peak_bytes: self.device.peak_bytes(),
-            estimated_bytes: self.estimated_bytes,
+            ..self.account.clone()
         })
     }
 }
