@@ -118,23 +118,19 @@ impl Command {
     }
 
     pub(super) fn remembered(&self) -> Remembered {
-        let all = |paths: &[PathBuf]| paths.iter().map(StoredPath::new).collect();
-        let [audio_dir, mels] = [&self.audio_dir, &self.mels].map(|path| path.as_ref().map(StoredPath::new));
         let init = self.init.as_deref().map(|model| match Model::is_built_in(model) {
             true => StoredPath::Text(model.display().to_string()),
             false => StoredPath::new(model),
         });
-        let frames_first = self.layout.map(|layout| layout == MelLayout::FramesFirst);
-        let config_file = self.config_file.as_ref().map(|file| file.keys.clone()).unwrap_or_default();
         Remembered {
             format: FORMAT,
-            inputs: all(&self.inputs),
-            valid: all(&self.valid),
-            audio_dir,
-            mels,
-            frames_first,
+            inputs: self.inputs.iter().map(StoredPath::new).collect(),
+            valid: self.valid.iter().map(StoredPath::new).collect(),
+            audio_dir: self.audio_dir.as_ref().map(StoredPath::new),
+            mels: self.mels.as_ref().map(StoredPath::new),
+            frames_first: self.layout.map(|layout| layout == MelLayout::FramesFirst),
             init,
-            config_file,
+            config_file: self.config_file.as_ref().map(|file| file.keys.clone()).unwrap_or_default(),
         }
     }
 }

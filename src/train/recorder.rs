@@ -185,8 +185,10 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
+    /// Does nothing without audio to validate on, or when a signal to stop cuts it short.
     fn validate(&mut self, replica: &mut Replica) -> Result<()> {
-        let Some(loss) = self.job.valid_loss(&self.newest.model(), replica)? else { return Ok(()) };
+        let Some(valid) = self.job.valid else { return Ok(()) };
+        let Some(loss) = replica.score(&self.newest.model(), valid, &|| self.job.goes_on())? else { return Ok(()) };
         let step = self.history.step;
         self.end_if_diverged(self.divergence.of_validation(loss, self.history.loss.filter(|_| step > 1)))?;
         let validation = Validation::new(step, self.start.config.model.loss_name(), loss);

@@ -77,12 +77,16 @@ impl Start {
             let cause = format!("no INPUT is given, and {} has none on record", shown(run));
             return Err(usage(cause, "name the recordings, as in `melwave train recordings --out RUN`"));
         }
-        let layers = match &self.saved {
-            _ if is_new => self.command.layers(),
-            Some(saved) if !run.join(CONFIG_FILE).exists() => {
-                self.on_top_of(Layer::parse("the checkpoint", &saved.config.to_toml())?, &earlier)
-            }
-            _ => self.on_top_of(Layer::open(&run.join(CONFIG_FILE))?, &earlier),
+        let layers = if is_new {
+            self.command.layers()
+        } else {
+            let stored = match &self.saved {
+                Some(saved) if !run.join(CONFIG_FILE).exists() => {
+                    Layer::parse("the checkpoint", &saved.config.to_toml())?
+                }
+                _ => Layer::open(&run.join(CONFIG_FILE))?,
+            };
+            [vec![stored], self.command.changes_since(&earlier)].concat()
         };
         self.init = whole.init.as_deref().filter(|_| self.saved.is_none()).map(Model::load).transpose()?;
         let mut config = match &self.init {
@@ -119,10 +123,6 @@ impl Start {
         Ok((config, earlier))
     }
 
-    fn on_top_of(&self, stored: Layer, earlier: &Remembered) -> Vec<Layer> {
-        [vec![stored], self.command.changes_since(earlier)].concat()
-    }
-
     /// The data that the run has trained on so far.
     pub(super) fn sources(&self) -> Option<&Sources> {
         self.saved.as_ref().map(|saved| &saved.sources)
@@ -130,9 +130,8 @@ impl Start {
 
     /// The state before the first step, on every rank. Only one that has the primary's audio is sent the weights.
     pub(super) fn agree(&mut self, setup: &Setup, splits: &Splits) -> Result<Checkpoint> {
-        let Setup { config, group, observer, .. } = *setup;
-        let own =
-            self.folder.clone().map(|folder| self.checkpoint(&folder.path, config, splits, observer)).transpose()?;
+        let group = setup.group;
+        let own = self.folder.clone().map(|folder| self.checkpoint(&folder.path, setup, splits)).transpose()?;
         let endpoint = group.endpoint(group.local[0].0);
         let Some(start) = own else {
             endpoint.send(group.primary, serde_json::to_vec(&splits.sources())?);
@@ -154,19 +153,11 @@ impl Start {
         Ok(start)
     }
 
-    fn checkpoint(
-        &mut self,
-        run: &Path,
-        config: &Config,
-        splits: &Splits,
-        observer: &dyn Observer,
-    ) -> Result<Checkpoint> {
-        let (config, sources) = (config.clone(), splits.sources());
+    fn checkpoint(&mut self, run: &Path, setup: &Setup, splits: &Splits) -> Result<Checkpoint> {
+        let (config, sources) = (setup.config.clone(), splits.sources());
         let Some(saved) = self.saved.take() else {
             let Model { spec, weights } = match self.init.take() {
-                Some(Model { spec, weights }) => {
-                    Model { spec: Spec::new(&config, (spec.mel_mean, spec.mel_std)), weights }
-                }
+                Some(init) => Model { spec: Spec::new(&config, (init.spec.mel_mean, init.spec.mel_std)), ..init },
                 None => Model::initial(Spec::new(&config, splits.training.statistics()?), config.train.seed),
             };
             let state = State::fresh(weights, &config);
@@ -178,7 +169,7 @@ impl Start {
         for path in &self.damaged {
             fs::rename(path, path.with_added_extension("damaged")).map_err(|error| cannot_write(path, error))?;
         }
-        observer.note(&format!("resuming {} after step {}", shown(run), saved.history.step));
+        setup.observer.note(&format!("resuming {} after step {}", shown(run), saved.history.step));
         let spec = Spec::new(&config, (saved.spec.mel_mean, saved.spec.mel_std));
         Ok(Checkpoint { config, spec, sources, ..saved })
     }

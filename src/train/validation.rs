@@ -1,10 +1,9 @@
-//! How good a model is so far: its score on the held-out audio, and a clip to listen to.
+//! A clip to listen to, which shows how good a model is so far.
 
 use std::cmp::Reverse;
 
 use anyhow::Result;
 
-use super::replica::Replica;
 use super::{Job, Setup};
 use crate::data::Corpus;
 use crate::device::Device;
@@ -23,12 +22,7 @@ pub struct Sample {
 }
 
 impl Job<'_> {
-    /// `None` without audio to validate on, or when a signal to stop cuts it short.
-    pub(super) fn valid_loss(&self, model: &Model, replica: &mut Replica) -> Result<Option<f64>> {
-        self.valid.map_or(Ok(None), |valid| replica.score(model, valid, &|| self.goes_on()))
-    }
-
-    fn goes_on(&self) -> bool {
+    pub(super) fn goes_on(&self) -> bool {
         self.setup.observer.go_on().is_ok() && !self.token.stop_requests().is_signal()
     }
 
