@@ -1,7 +1,5 @@
 //! How a user names a device.
 
-use std::str::FromStr;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DeviceId {
     /// `cpu` is `cpu:0`. The number only tells replicas apart.
@@ -15,23 +13,18 @@ pub enum DeviceId {
 pub const ID_FORMS: &str =
     "an id is a GPU's number (3 or cuda:3), the start of its UUID (GPU-… or MIG-…), all, cpu or cpu:N";
 
-#[derive(Debug, PartialEq, Eq)]
-pub struct NotAnId;
-
-impl FromStr for DeviceId {
-    type Err = NotAnId;
-
-    fn from_str(text: &str) -> Result<Self, NotAnId> {
+impl DeviceId {
+    pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim().to_ascii_lowercase();
-        let number = |digits: &str| digits.parse::<u16>().map(usize::from).map_err(|_| NotAnId);
+        let number = |digits: &str| digits.parse::<u16>().ok().map(usize::from);
         match (text.as_str(), text.split_once(':')) {
-            ("all", _) => Ok(Self::All),
-            ("cpu", _) => Ok(Self::Cpu(0)),
-            ("cuda", _) => Ok(Self::Gpu(0)),
+            ("all", _) => Some(Self::All),
+            ("cpu", _) => Some(Self::Cpu(0)),
+            ("cuda", _) => Some(Self::Gpu(0)),
             (_, Some(("cpu", digits))) => number(digits).map(Self::Cpu),
             (_, Some(("cuda", digits))) => number(digits).map(Self::Gpu),
             _ => match text.strip_prefix("gpu-").or(text.strip_prefix("mig-")) {
-                Some(start) if !start.is_empty() => Ok(Self::Uuid(start.into())),
+                Some(start) if !start.is_empty() => Some(Self::Uuid(start.into())),
                 _ => number(&text).map(Self::Gpu),
             },
         }
@@ -54,10 +47,10 @@ mod tests {
             ("MIG-d9", DeviceId::Uuid("d9".into())),
         ];
         for (text, id) in forms {
-            assert_eq!(text.parse(), Ok(id));
+            assert_eq!(DeviceId::parse(text), Some(id));
         }
         for text in ["", "-1", "gpu", "GPU-", "cpu:", "cuda:x", "1.5", "99999999999999999999", "mps"] {
-            assert_eq!(text.parse::<DeviceId>(), Err(NotAnId), "{text}");
+            assert_eq!(DeviceId::parse(text), None, "{text}");
         }
     }
 }

@@ -63,7 +63,7 @@ fn share_cores(members: &mut [Member], cores: usize) {
 }
 
 fn find_primary(members: &[Member], text: &str) -> Result<usize> {
-    let found = text.parse().ok().and_then(|id| members.iter().position(|member| member.is_named(&id)));
+    let found = DeviceId::parse(text).and_then(|id| members.iter().position(|member| member.is_named(&id)));
     found.ok_or_else(|| {
         let mut ids: Vec<&str> = members.iter().map(|member| member.id.as_str()).collect();
         let cause = format!("--primary {text} is not among --device-ids {}", ids.join(","));
@@ -89,7 +89,7 @@ impl Lookup<'_> {
 
     fn entry(&self, text: &str) -> Result<Vec<Member>> {
         let member = |hardware| vec![Member { id: text.into(), hardware }];
-        let id = text.parse().map_err(|_| self.wrong(format!("`{text}` is not a device id"), ID_FORMS))?;
+        let id = DeviceId::parse(text).ok_or_else(|| self.wrong(format!("`{text}` is not a device id"), ID_FORMS))?;
         if let DeviceId::Cpu(replica) = id {
             return Ok(member(Hardware::Cpu { replica, threads: 1 }));
         }
