@@ -33,4 +33,5 @@ pub use open::{Compute, Kernels, Opened, open_speaker, open_stage};
 pub use score::{Score, Scorer, largest_pass, passages};
 pub use speaker::{Backlog, Sampling, Sink, Speaker};
 pub use spec::{Model, Spec};
+use stage::{CarriedState, Given, Wanted};
 pub use stage::{Pass, Stage, Training};

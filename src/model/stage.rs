@@ -34,6 +34,14 @@ impl Training {
     }
 }
 
+/// What a neighbouring stage has sent, if there is one on that side.
+pub type Given<'a> = Option<&'a Buffer<f32>>;
+/// Resized and overwritten for a neighbouring stage, if there is one on that side.
+pub type Wanted<'a> = Option<&'a mut Buffer<f32>>;
+/// An LSTM's `[items, layers of this stage, h then c, hidden]`: read as each item's first state and overwritten with
+/// its last. Without it items start from zeros. No gradient flows into it.
+pub type CarriedState<'a> = Option<&'a mut Buffer<f32>>;
+
 /// Weights and gradients follow the stage's [`Layout`](super::Layout). All buffers are on the stage's device.
 ///
 /// Between two stages passes one f32 buffer, and its gradient in the same form, whatever their kernels:
@@ -51,26 +59,11 @@ pub trait Stage: Send {
 
     /// `input` is the previous stage's output; the first stage has none. `output` is resized and overwritten: by the
     /// last stage with each row's negative log-likelihood.
-    ///
-    /// `state` is an LSTM's `[items, layers of this stage, h then c, hidden]`: read as each item's first state and
-    /// overwritten with its last. Without it items start from zeros. No gradient flows into it.
-    fn forward(
-        &mut self,
-        pass: Pass,
-        input: Option<&Buffer<f32>>,
-        state: Option<&mut Buffer<f32>>,
-        output: &mut Buffer<f32>,
-    ) -> Result<()>;
+    fn forward(&mut self, pass: Pass, input: Given, state: CarriedState, output: &mut Buffer<f32>) -> Result<()>;
 
     /// Follows a training `forward` of the same pass, once. Adds to the start of `gradient`.
-    /// The last stage has no `output_gradient`, and the first no `input_gradient`, which is resized and overwritten.
-    fn backward(
-        &mut self,
-        pass: Pass,
-        output_gradient: Option<&Buffer<f32>>,
-        input_gradient: Option<&mut Buffer<f32>>,
-        gradient: &mut Buffer<f32>,
-    ) -> Result<()>;
+    /// `later` is the gradient of this stage's output, and `earlier` gets that of its input.
+    fn backward(&mut self, pass: Pass, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()>;
 
     /// At least the bytes that this stage and its input and output buffers hold at once, with `lanes` micro-batches of
     /// this size awaiting `backward`. With no lanes it only scores.

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::transform::Transform;
 use crate::device::Buffer;
+use crate::model::{Given, Wanted};
 
 /// Equally long runs of mel frames. Each is computed as if nothing lay beyond its ends.
 #[derive(Clone, Copy)]
@@ -44,17 +45,11 @@ pub trait Network: Send {
 
     /// `input` is the previous group's output; the first group has none. `output` is resized and overwritten: by the
     /// last group with `[items]`, each item's loss times the count of its `Loss::scored` samples.
-    fn forward(&mut self, batch: MicroBatch, input: Option<&Buffer<f32>>, output: &mut Buffer<f32>) -> Result<()>;
+    fn forward(&mut self, batch: MicroBatch, input: Given, output: &mut Buffer<f32>) -> Result<()>;
 
     /// Follows a `forward` of the same micro-batch, once. Adds to the start of `gradient`.
-    /// The last group has no `output_gradient`, and the first no `input_gradient`, which is resized and overwritten.
-    fn backward(
-        &mut self,
-        batch: MicroBatch,
-        output_gradient: Option<&Buffer<f32>>,
-        input_gradient: Option<&mut Buffer<f32>>,
-        gradient: &mut Buffer<f32>,
-    ) -> Result<()>;
+    /// `later` is the gradient of this group's output, and `earlier` gets that of its input.
+    fn backward(&mut self, batch: MicroBatch, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()>;
 
     /// Resizes and overwrites `signal` with `[items, Transform::samples(frames)]`. The group has all stages.
     /// Callers keep `items × frames` to a few thousand, and change both freely from call to call.

@@ -7,7 +7,7 @@ use super::transform::Transform;
 use crate::architecture::spectral::MARGIN;
 use crate::config::MelConfig;
 use crate::device::Buffer;
-use crate::model::{Pass, Stage};
+use crate::model::{CarriedState, Given, Pass, Stage, Wanted};
 
 pub struct SpectralStage(pub Box<dyn Network>);
 
@@ -26,24 +26,12 @@ impl Stage for SpectralStage {
         self.0.add_recipe(Transform::new(recipe))
     }
 
-    fn forward(
-        &mut self,
-        pass: Pass,
-        input: Option<&Buffer<f32>>,
-        _state: Option<&mut Buffer<f32>>,
-        output: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn forward(&mut self, pass: Pass, input: Given, _state: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
         self.0.forward(micro_batch(pass), input, output)
     }
 
-    fn backward(
-        &mut self,
-        pass: Pass,
-        output_gradient: Option<&Buffer<f32>>,
-        input_gradient: Option<&mut Buffer<f32>>,
-        gradient: &mut Buffer<f32>,
-    ) -> Result<()> {
-        self.0.backward(micro_batch(pass), output_gradient, input_gradient, gradient)
+    fn backward(&mut self, pass: Pass, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
+        self.0.backward(micro_batch(pass), later, earlier, gradient)
     }
 
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {

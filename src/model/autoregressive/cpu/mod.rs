@@ -20,7 +20,7 @@ use crate::device::Buffer;
 use crate::kernels::Precision;
 use crate::kernels::cpu::{Element, Isa, Matrix, Threads};
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{Layout, Pass, Spec, Stage};
+use crate::model::{CarriedState, Given, Layout, Pass, Spec, Stage, Wanted};
 
 /// Where and how a stage computes.
 pub struct CpuContext {
@@ -126,13 +126,7 @@ impl<N: Network> Stage for Fused<N> {
         Ok(())
     }
 
-    fn forward(
-        &mut self,
-        pass: Pass,
-        input: Option<&Buffer<f32>>,
-        state: Option<&mut Buffer<f32>>,
-        output: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn forward(&mut self, pass: Pass, input: Given, state: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
         let (rows, edges) = (pass.features.rows(), pass.features.edges());
         output.set_len(if self.is_last { rows } else { self.network.boundary_len(rows, edges) })?;
         let (input, state, output) = (input.map(Buffer::host), state.map(Buffer::host_mut), output.host_mut());
@@ -140,18 +134,11 @@ impl<N: Network> Stage for Fused<N> {
         Ok(())
     }
 
-    fn backward(
-        &mut self,
-        pass: Pass,
-        output_gradient: Option<&Buffer<f32>>,
-        mut input_gradient: Option<&mut Buffer<f32>>,
-        gradient: &mut Buffer<f32>,
-    ) -> Result<()> {
-        if let Some(grads) = &mut input_gradient {
+    fn backward(&mut self, pass: Pass, later: Given, mut earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
+        if let Some(grads) = &mut earlier {
             grads.set_len(self.network.boundary_len(pass.features.rows(), pass.features.edges()))?;
         }
-        let (grads, gradient) =
-            ((output_gradient.map(Buffer::host), input_gradient.map(Buffer::host_mut)), gradient.host_mut());
+        let (grads, gradient) = ((later.map(Buffer::host), earlier.map(Buffer::host_mut)), gradient.host_mut());
         self.sweep(pass, |network, sweep, tape| network.backward(sweep, tape, grads, gradient));
         Ok(())
     }

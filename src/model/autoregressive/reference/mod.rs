@@ -19,7 +19,7 @@ use crate::model::autograd::Tape;
 use crate::model::autoregressive::backbone;
 use crate::model::autoregressive::encoder::identity;
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{Layout, Model, Pass, Spec, Stage, Training};
+use crate::model::{CarriedState, Given, Layout, Model, Pass, Spec, Stage, Training, Wanted};
 
 pub struct Reference {
     spec: Spec,
@@ -83,7 +83,7 @@ impl Reference {
     }
 
     /// Runs the layers; the last stage's output is its logits.
-    fn record(&self, pass: Pass, input: Option<&Buffer<f32>>, state: Option<&mut Buffer<f32>>) -> Result<Recording> {
+    fn record(&self, pass: Pass, input: Given, state: CarriedState) -> Result<Recording> {
         let (previous, mel) = (pass.features.previous.to_tensor()?, pass.features.mel.to_tensor()?);
         let mut graph = self.graph(&pass.features.items, previous, mel, pass.training)?;
         let input = input.map(|input| anyhow::Ok(graph.tape.leaf(&input.to_tensor()?)?)).transpose()?;
@@ -106,13 +106,7 @@ impl Stage for Reference {
         Ok(())
     }
 
-    fn forward(
-        &mut self,
-        pass: Pass,
-        input: Option<&Buffer<f32>>,
-        state: Option<&mut Buffer<f32>>,
-        output: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn forward(&mut self, pass: Pass, input: Given, state: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
         let mut recording = self.record(pass, input, state)?;
         if self.layout.is_last {
             recording.output = row_nll(&recording.output, &pass.features.targets.to_tensor()?)?;
@@ -124,22 +118,16 @@ impl Stage for Reference {
         Ok(())
     }
 
-    fn backward(
-        &mut self,
-        pass: Pass,
-        output_gradient: Option<&Buffer<f32>>,
-        input_gradient: Option<&mut Buffer<f32>>,
-        gradient: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn backward(&mut self, pass: Pass, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
         let recorded = self.lanes.remove(&pass.lane).zip(pass.training);
         let (Recording { tape, input, output }, training) = recorded.context("a backward pass without its forward")?;
-        let grad = match output_gradient {
+        let grad = match later {
             Some(grad) => grad.to_tensor()?.reshape(output.shape())?,
             None => Tensor::full(training.loss_scale, output.shape(), output.device())?,
         };
         let mut gradients = tape.backward(&output, &grad)?;
-        if let Some((input, input_gradient)) = input.zip(input_gradient) {
-            *input_gradient = Buffer::from_tensor(&self.device, &gradients.take(&input)?)?;
+        if let Some((input, earlier)) = input.zip(earlier) {
+            *earlier = Buffer::from_tensor(&self.device, &gradients.take(&input)?)?;
         }
         let parts = self.weights.iter().map(|weight| gradients.take(weight)?.flatten_all());
         let joined = Tensor::cat(&parts.collect::<candle_core::Result<Vec<_>>>()?, 0)?;

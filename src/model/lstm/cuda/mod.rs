@@ -15,7 +15,7 @@ use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWo
 use crate::model::autoregressive::cuda::head::{Head, HeadWork};
 use crate::model::autoregressive::cuda::linear::{Embedding, StageContext, dense};
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{Layout, Pass, Spec, Stage};
+use crate::model::{CarriedState, Given, Layout, Pass, Spec, Stage, Wanted};
 
 struct Lstm {
     stage: StageContext,
@@ -73,13 +73,7 @@ impl Stage for Lstm {
         self.stage.weights.load(&self.stage.ctx, weights.gpu())
     }
 
-    fn forward(
-        &mut self,
-        pass: Pass,
-        input: Option<&Buffer<f32>>,
-        state: Option<&mut Buffer<f32>>,
-        output: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn forward(&mut self, pass: Pass, input: Given, state: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
         let (stage, ctx, rows) = (&self.stage, &self.stage.ctx, pass.features.rows());
         let boundary = Boundary([(rows, self.hidden)]);
         ctx.begin_pass();
@@ -112,13 +106,7 @@ impl Stage for Lstm {
         }
     }
 
-    fn backward(
-        &mut self,
-        pass: Pass,
-        output_gradient: Option<&Buffer<f32>>,
-        input_gradient: Option<&mut Buffer<f32>>,
-        gradient: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn backward(&mut self, pass: Pass, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
         self.stage.weights.begin_gradients()?;
         let (stage, ctx, rows) = (&self.stage, &self.stage.ctx, pass.features.rows());
         let boundary = Boundary([(rows, self.hidden)]);
@@ -127,7 +115,7 @@ impl Stage for Lstm {
         let (packing, last) = (&lane.saved.packing, lane.output.view());
         if let Some(head) = &self.head {
             head.backward(stage, &lane.head, last, Epilogue::default(), last)?;
-        } else if let Some(given) = output_gradient {
+        } else if let Some(given) = later {
             ctx.import(boundary.parts(given)[0], last)?;
         }
         packing.pack(ctx, last, self.layers.output(&lane.saved))?;
@@ -140,8 +128,8 @@ impl Stage for Lstm {
             ctx.frame_moments(&lane.conditioning.row_index, first, &self.moments, 0)?;
             let concurrently = || embedding.backward(stage, pass.features, first);
             conditioner.backward(stage, &mut lane.conditioning, &self.moments, None, concurrently)?;
-        } else if let Some(input_gradient) = input_gradient {
-            boundary.write(ctx, [first], input_gradient)?;
+        } else if let Some(earlier) = earlier {
+            boundary.write(ctx, [first], earlier)?;
         }
         stage.weights.add_gradients_to(ctx, gradient.gpu())
     }

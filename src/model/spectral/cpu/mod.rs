@@ -36,6 +36,7 @@ use crate::device::Buffer;
 use crate::kernels::Precision;
 use crate::kernels::cpu::Isa;
 use crate::kernels::cpu::channel_major::{Matmul, Operands, TOKENS};
+use crate::model::{Given, Wanted};
 
 struct Fused {
     pool: Arc<ThreadPool>,
@@ -94,7 +95,7 @@ impl Network for Fused {
         Ok(())
     }
 
-    fn forward(&mut self, batch: MicroBatch, input: Option<&Buffer<f32>>, output: &mut Buffer<f32>) -> Result<()> {
+    fn forward(&mut self, batch: MicroBatch, input: Given, output: &mut Buffer<f32>) -> Result<()> {
         let (tiling, trains) = (tiling(&self.tables, batch.pieces), batch.loss_scale.is_some());
         let input = Input { mel: batch.pieces.mel.host(), keys: batch.pieces.keys, given: input.map(Buffer::host) };
         output.set_len(if self.objective.is_some() { tiling.items } else { boundary_len(tiling) })?;
@@ -113,19 +114,13 @@ impl Network for Fused {
         Ok(())
     }
 
-    fn backward(
-        &mut self,
-        batch: MicroBatch,
-        output_gradient: Option<&Buffer<f32>>,
-        mut input_gradient: Option<&mut Buffer<f32>>,
-        gradient: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn backward(&mut self, batch: MicroBatch, later: Given, mut earlier: Wanted, flat: &mut Buffer<f32>) -> Result<()> {
         let tiling = tiling(&self.tables, batch.pieces);
-        if let Some(earlier) = &mut input_gradient {
+        if let Some(earlier) = &mut earlier {
             earlier.set_len(boundary_len(tiling))?;
         }
-        let (later, earlier) = (output_gradient.map(Buffer::host), input_gradient.map(Buffer::host_mut));
-        let (tape, workspace, gradient) = (&mut self.tapes[1 + batch.lane], &mut self.workspace, gradient.host_mut());
+        let (later, earlier) = (later.map(Buffer::host), earlier.map(Buffer::host_mut));
+        let (tape, workspace, gradient) = (&mut self.tapes[1 + batch.lane], &mut self.workspace, flat.host_mut());
         Threads::run(&self.pool, &mut self.scratch, |threads| {
             if let Some((tokens, samples)) = later.map(|later| later.split_at(boundary::plain_len(tiling))) {
                 boundary::import(threads, tiling, tokens, &mut workspace.hidden_grads);

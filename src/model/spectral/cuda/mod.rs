@@ -19,6 +19,7 @@ use crate::device::Buffer;
 use crate::device::cuda::{Gpu, GpuBuffer};
 use crate::kernels::Precision;
 use crate::kernels::cuda::spectral::{Fft, Launcher, Objective, Stft, TokenShape, Tokens, View};
+use crate::model::{Given, Wanted};
 
 /// `None` if the card's shared memory cannot hold the longest FFT, which takes an `n_fft` of over 6,000.
 pub fn open(plan: &Plan, gpu: &Gpu, precision: Precision) -> Result<Option<Box<dyn Network>>> {
@@ -106,7 +107,7 @@ impl Network for CudaNetwork {
         Ok(())
     }
 
-    fn forward(&mut self, batch: MicroBatch, input: Option<&Buffer<f32>>, output: &mut Buffer<f32>) -> Result<()> {
+    fn forward(&mut self, batch: MicroBatch, input: Given, output: &mut Buffer<f32>) -> Result<()> {
         let (stages, pieces, trains) = (&mut self.stages, batch.pieces, batch.loss_scale.is_some());
         stages.prepare(pieces, batch.lane, trains)?;
         stages.keys.assign(pieces.keys)?;
@@ -127,21 +128,15 @@ impl Network for CudaNetwork {
         self.objective.run([made, view(batch.real)], [pieces.keys.len(), samples], scored, view(output), gradient)
     }
 
-    fn backward(
-        &mut self,
-        batch: MicroBatch,
-        output_gradient: Option<&Buffer<f32>>,
-        mut input_gradient: Option<&mut Buffer<f32>>,
-        gradient: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn backward(&mut self, batch: MicroBatch, later: Given, mut earlier: Wanted, flat: &mut Buffer<f32>) -> Result<()> {
         let stages = &mut self.stages;
         stages.prepare(batch.pieces, batch.lane, true)?;
         stages.weights.partials.allocate()?;
-        if let Some(buffer) = &mut input_gradient {
+        if let Some(buffer) = &mut earlier {
             buffer.set_len(stages.boundary_floats(extent(batch.pieces)))?;
         }
         let pass = stages.pass(batch.pieces, batch.lane, true);
-        pass.backward(output_gradient.map(view), input_gradient.as_deref().map(view), view(gradient))
+        pass.backward(later.map(view), earlier.as_deref().map(view), view(flat))
     }
 
     fn speak(&mut self, pieces: Pieces, signal: &mut Buffer<f32>) -> Result<()> {

@@ -23,6 +23,7 @@ use super::plan::{BANDS, Plan};
 use super::transform::Transform;
 use crate::device::{Buffer, Device};
 use crate::kernels::flat;
+use crate::model::{Given, Wanted};
 
 pub struct Reference {
     plan: Plan,
@@ -66,7 +67,7 @@ impl Reference {
         Stage { plan: &self.plan, spectra: &self.spectra[pieces.recipe], offsets: &self.plan.stages[index], weights }
     }
 
-    fn record(&self, pieces: Pieces, input: Option<&Buffer<f32>>, keeps_inputs: bool) -> Result<Recording> {
+    fn record(&self, pieces: Pieces, input: Given, keeps_inputs: bool) -> Result<Recording> {
         let (items, frames, width) = (pieces.keys.len(), pieces.frames, self.plan.width);
         let spectra = &self.spectra[pieces.recipe];
         let mel = spectra.linear(&pieces.mel.to_tensor()?.reshape((items, frames, ()))?)?;
@@ -130,7 +131,7 @@ impl Network for Reference {
         Ok(())
     }
 
-    fn forward(&mut self, batch: MicroBatch, input: Option<&Buffer<f32>>, output: &mut Buffer<f32>) -> Result<()> {
+    fn forward(&mut self, batch: MicroBatch, input: Given, output: &mut Buffer<f32>) -> Result<()> {
         let recording = self.record(batch.pieces, input, batch.loss_scale.is_some())?;
         *output = if self.plan.layout.is_last {
             let loss = self.loss(&recording.output[1], batch.real)?;
@@ -144,17 +145,11 @@ impl Network for Reference {
         Ok(())
     }
 
-    fn backward(
-        &mut self,
-        batch: MicroBatch,
-        output_gradient: Option<&Buffer<f32>>,
-        input_gradient: Option<&mut Buffer<f32>>,
-        gradient: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn backward(&mut self, batch: MicroBatch, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
         let recorded = self.lanes.remove(&batch.lane).zip(batch.loss_scale);
         let (Recording { mel, envelope, inputs, output }, scale) =
             recorded.context("a backward pass without its forward")?;
-        let mut incoming = match output_gradient {
+        let mut incoming = match later {
             Some(buffer) => self.unpack(batch.pieces, buffer)?,
             None => {
                 let total = |made: &[Tensor]| Ok((self.loss(&made[0], batch.real)?.sum_all()? * f64::from(scale))?);
@@ -174,7 +169,7 @@ impl Network for Reference {
             incoming = [to_hidden, to_signal];
             parts.push(to_weights);
         }
-        match input_gradient {
+        match earlier {
             Some(buffer) => *buffer = self.pack(&incoming)?,
             None => parts.push(incoming[0].sum(1)?.sum(0)?),
         }

@@ -19,7 +19,7 @@ use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWo
 use crate::model::autoregressive::cuda::head::{Head, HeadWork};
 use crate::model::autoregressive::cuda::linear::{Embedding, Linear, StageContext};
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{Layout, Pass, Spec, Stage};
+use crate::model::{CarriedState, Given, Layout, Pass, Spec, Stage, Wanted};
 
 pub struct Wavenet {
     stage: StageContext,
@@ -87,13 +87,7 @@ impl Stage for Wavenet {
         self.stage.weights.load(&self.stage.ctx, weights.gpu())
     }
 
-    fn forward(
-        &mut self,
-        pass: Pass,
-        input: Option<&Buffer<f32>>,
-        _: Option<&mut Buffer<f32>>,
-        output: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn forward(&mut self, pass: Pass, input: Given, _: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
         let (stage, ctx, features) = (&self.stage, &self.stage.ctx, pass.features);
         let boundary = self.boundary(features.rows(), features.edges());
         ctx.begin_pass();
@@ -123,18 +117,12 @@ impl Stage for Wavenet {
         boundary.write(ctx, [self.layers.output(xs), skip_sum, lane.conditioning.hidden.view()], output)
     }
 
-    fn backward(
-        &mut self,
-        pass: Pass,
-        output_gradient: Option<&Buffer<f32>>,
-        input_gradient: Option<&mut Buffer<f32>>,
-        gradient: &mut Buffer<f32>,
-    ) -> Result<()> {
+    fn backward(&mut self, pass: Pass, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
         self.stage.weights.begin_gradients()?;
         let (stage, ctx, features) = (&self.stage, &self.stage.ctx, pass.features);
         let boundary = self.boundary(features.rows(), features.edges());
         ctx.begin_pass();
-        let (lane, given) = (&mut self.lanes[pass.lane], output_gradient.map(|given| boundary.parts(given)));
+        let (lane, given) = (&mut self.lanes[pass.lane], later.map(|given| boundary.parts(given)));
         let (xs, zs, skip_sum) = (lane.xs.view(), lane.zs.view(), lane.skip_sum.view());
 
         if let Some(head) = &self.head {
@@ -160,8 +148,8 @@ impl Stage for Wavenet {
             from_later,
             concurrently,
         )?;
-        if let Some(input_gradient) = input_gradient {
-            boundary.write(ctx, [x_gradient, skip_sum, hidden_gradient], input_gradient)?;
+        if let Some(earlier) = earlier {
+            boundary.write(ctx, [x_gradient, skip_sum, hidden_gradient], earlier)?;
         }
         stage.weights.add_gradients_to(ctx, gradient.gpu())
     }
