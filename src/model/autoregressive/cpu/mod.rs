@@ -37,7 +37,21 @@ pub struct Sweep<'a, E> {
     pub workers: Workers<'a, E>,
 }
 
-/// One model's part of a [`Stage`], whose methods explain the arguments. The outputs have their lengths already.
+/// The buffers of [`Stage::forward`], on the host. `output` has its length already.
+pub struct Forward<'a> {
+    pub input: Option<&'a [f32]>,
+    pub state: Option<&'a mut [f32]>,
+    pub output: &'a mut [f32],
+}
+
+/// The buffers of [`Stage::backward`], on the host. `earlier` has its length already.
+pub struct Backward<'a> {
+    pub later: Option<&'a [f32]>,
+    pub earlier: Option<&'a mut [f32]>,
+    pub gradient: &'a mut [f32],
+}
+
+/// One model's part of a [`Stage`].
 pub trait Network: Send + Sync + 'static {
     type Element: Element;
     type Tape: Default + Send;
@@ -50,22 +64,9 @@ pub trait Network: Send + Sync + 'static {
     /// How many values pass between two stages.
     fn boundary_len(&self, rows: usize, edges: usize) -> usize;
 
-    fn forward(
-        &self,
-        sweep: &mut Sweep<Self::Element>,
-        tape: &mut Self::Tape,
-        input: Option<&[f32]>,
-        state: Option<&mut [f32]>,
-        output: &mut [f32],
-    );
+    fn forward(&self, sweep: &mut Sweep<Self::Element>, tape: &mut Self::Tape, buffers: Forward);
 
-    fn backward(
-        &mut self,
-        sweep: &mut Sweep<Self::Element>,
-        tape: &mut Self::Tape,
-        output_and_input_grads: (Option<&[f32]>, Option<&mut [f32]>),
-        gradient: &mut [f32],
-    );
+    fn backward(&mut self, sweep: &mut Sweep<Self::Element>, tape: &mut Self::Tape, buffers: Backward);
 }
 
 pub struct Fused<N: Network> {
@@ -130,7 +131,7 @@ impl<N: Network> Stage for Fused<N> {
         let (rows, edges) = (pass.features.rows(), pass.features.edges());
         output.set_len(if self.is_last { rows } else { self.network.boundary_len(rows, edges) })?;
         let (input, state, output) = (input.map(Buffer::host), state.map(Buffer::host_mut), output.host_mut());
-        self.sweep(pass, |network, sweep, tape| network.forward(sweep, tape, input, state, output));
+        self.sweep(pass, |network, sweep, tape| network.forward(sweep, tape, Forward { input, state, output }));
         Ok(())
     }
 
@@ -138,8 +139,8 @@ impl<N: Network> Stage for Fused<N> {
         if let Some(grads) = &mut earlier {
             grads.set_len(self.network.boundary_len(pass.features.rows(), pass.features.edges()))?;
         }
-        let (grads, gradient) = ((later.map(Buffer::host), earlier.map(Buffer::host_mut)), gradient.host_mut());
-        self.sweep(pass, |network, sweep, tape| network.backward(sweep, tape, grads, gradient));
+        let (later, earlier, gradient) = (later.map(Buffer::host), earlier.map(Buffer::host_mut), gradient.host_mut());
+        self.sweep(pass, |network, sweep, tape| network.backward(sweep, tape, Backward { later, earlier, gradient }));
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use crate::config::LstmConfig;
 use crate::kernels::cpu::{Element, Matrix, View, ViewMut, elementwise, padded};
 use crate::model::autoregressive::cpu::head::{Head, HeadTape};
 use crate::model::autoregressive::cpu::linear::Load;
-use crate::model::autoregressive::cpu::{Network, Sweep};
+use crate::model::autoregressive::cpu::{Backward, Forward, Network, Sweep};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Layout, Spec};
 
@@ -80,14 +80,7 @@ impl<E: Element> Network for Lstm<E> {
         rows * self.hidden
     }
 
-    fn forward(
-        &self,
-        sweep: &mut Sweep<E>,
-        tape: &mut Tape<E>,
-        input: Option<&[f32]>,
-        mut state: Option<&mut [f32]>,
-        output: &mut [f32],
-    ) {
+    fn forward(&self, sweep: &mut Sweep<E>, tape: &mut Tape<E>, Forward { input, mut state, output }: Forward) {
         let (rows, width, count) = (sweep.pass.features.rows(), padded(self.hidden), self.layers.len());
         tape.streams.resize_with(count + 1, Matrix::default);
         tape.layers.resize_with(count, LayerTape::default);
@@ -111,20 +104,14 @@ impl<E: Element> Network for Lstm<E> {
         }
     }
 
-    fn backward(
-        &mut self,
-        sweep: &mut Sweep<E>,
-        tape: &mut Tape<E>,
-        (output_grads, input_grads): (Option<&[f32]>, Option<&mut [f32]>),
-        gradient: &mut [f32],
-    ) {
+    fn backward(&mut self, sweep: &mut Sweep<E>, tape: &mut Tape<E>, Backward { later, earlier, gradient }: Backward) {
         let (mut scratch, isa) = (std::mem::take(&mut self.grads), sweep.workers.isa);
         let mut grads = scratch.reshape(sweep.pass.features.rows(), padded(self.hidden));
         if let Some(head) = &self.head {
             head.backward(sweep, &tape.head, gradient, grads.reborrow(), |_, _, grads, out| {
                 elementwise::convert(isa, grads.view(), out);
             });
-        } else if let Some(given) = output_grads {
+        } else if let Some(given) = later {
             self.import(sweep, given, grads.reborrow());
         }
         for ((layer, saved), inputs) in self.layers.iter().zip(&mut tape.layers).zip(&tape.streams).rev() {
@@ -132,7 +119,7 @@ impl<E: Element> Network for Lstm<E> {
         }
         if let Some(source) = &mut self.source {
             source.backward(sweep, &mut tape.source, tape.layers[0].gates.view(), gradient);
-        } else if let Some(earlier) = input_grads {
+        } else if let Some(earlier) = earlier {
             self.export(sweep, grads.view(), earlier);
         }
         self.grads = scratch;

@@ -10,12 +10,12 @@ use crate::model::autoregressive::cpu::head::{Head, HeadTape};
 use crate::model::autoregressive::cpu::linear::{Embedding, Load};
 use crate::model::autoregressive::cpu::tile::Tile;
 use crate::model::autoregressive::cpu::workers::Worker;
-use crate::model::autoregressive::cpu::{Network, Sweep};
+use crate::model::autoregressive::cpu::{Backward, Forward, Network, Sweep};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Features, Layout, Spec};
 
 pub struct Wavenet<E> {
-    boundary: Boundary,
+    shape: WavenetConfig,
     conditioner: Conditioner,
     embedding: Option<Embedding>,
     layers: Vec<Layer<E>>,
@@ -38,29 +38,10 @@ pub struct Tape<E> {
     head: HeadTape<E>,
 }
 
-/// What passes between stages: the residual stream, the skip sum and the conditioner's hidden layer.
-#[derive(Clone, Copy)]
-struct Boundary(WavenetConfig);
-
-impl Boundary {
-    fn parts<'a>(self, features: &Features, values: Option<&'a [f32]>) -> [Option<View<'a, f32>>; 3] {
-        let Some(values) = values else { return [None; 3] };
-        let (stream, rest) = values.split_at(features.rows() * self.0.residual);
-        let (skip, hidden) = rest.split_at(features.rows() * self.0.skip);
-        [View::new(stream, self.0.residual), View::new(skip, self.0.skip), View::new(hidden, self.0.cond)].map(Some)
-    }
-
-    fn parts_mut<'a>(self, features: &Features, values: &'a mut [f32]) -> [ViewMut<'a, f32>; 3] {
-        let (stream, rest) = values.split_at_mut(features.rows() * self.0.residual);
-        let (skip, hidden) = rest.split_at_mut(features.rows() * self.0.skip);
-        [ViewMut::new(stream, self.0.residual), ViewMut::new(skip, self.0.skip), ViewMut::new(hidden, self.0.cond)]
-    }
-}
-
 impl<E: Element> Wavenet<E> {
     pub fn new(spec: &Spec, shape: &WavenetConfig, layout: &Layout) -> Self {
         Self {
-            boundary: Boundary(*shape),
+            shape: *shape,
             conditioner: Conditioner::new(spec, layout, 2 * layout.layers.len()),
             embedding: layout.is_first.then(|| Embedding::new(layout)),
             layers: layout.layers.clone().map(|layer| Layer::new(shape, layout, layer)).collect(),
@@ -75,7 +56,22 @@ impl<E: Element> Wavenet<E> {
 
     /// Of the residual stream.
     fn width(&self) -> usize {
-        padded(self.boundary.0.residual)
+        padded(self.shape.residual)
+    }
+
+    /// Of what passes between stages: the residual stream, the skip sum and the conditioner's hidden layer.
+    fn parts<'a>(&self, features: &Features, values: Option<&'a [f32]>) -> [Option<View<'a, f32>>; 3] {
+        let (Some(values), shape) = (values, self.shape) else { return [None; 3] };
+        let (stream, rest) = values.split_at(features.rows() * shape.residual);
+        let (skip, hidden) = rest.split_at(features.rows() * shape.skip);
+        [View::new(stream, shape.residual), View::new(skip, shape.skip), View::new(hidden, shape.cond)].map(Some)
+    }
+
+    fn parts_mut<'a>(&self, features: &Features, values: &'a mut [f32]) -> [ViewMut<'a, f32>; 3] {
+        let shape = self.shape;
+        let (stream, rest) = values.split_at_mut(features.rows() * shape.residual);
+        let (skip, hidden) = rest.split_at_mut(features.rows() * shape.skip);
+        [ViewMut::new(stream, shape.residual), ViewMut::new(skip, shape.skip), ViewMut::new(hidden, shape.cond)]
     }
 
     fn first_stream(&self, sweep: &mut Sweep<E>, given: Option<View<f32>>, stream: &mut Matrix<E>) {
@@ -127,8 +123,7 @@ impl<E: Element> Wavenet<E> {
         gradient: &mut [f32],
     ) {
         let (rows, width, isa) = (sweep.pass.features.rows(), self.width(), sweep.workers.isa);
-        let grads =
-            (self.stream_grads.reshape(rows, width), self.skip_grads.reshape(rows, padded(self.boundary.0.skip)));
+        let grads = (self.stream_grads.reshape(rows, width), self.skip_grads.reshape(rows, padded(self.shape.skip)));
         if let Some(head) = &self.head {
             head.backward(sweep, &tape.head, gradient, grads, |_, active, grads, (mut stream, skip)| {
                 stream.fill_zero();
@@ -197,7 +192,7 @@ impl<E: Element> Network for Wavenet<E> {
     }
 
     fn bytes(&self, extent @ Extent { rows, edges, .. }: Extent) -> usize {
-        let (skip, layers) = (self.boundary.0.skip, self.layers.len());
+        let (skip, layers) = (self.shape.skip, self.layers.len());
         let (width, matrix) = (self.width(), |columns| Matrix::<E>::bytes(rows, columns));
         let saved = if extent.training { 3 * layers + 1 } else { layers + 4 };
         let tape = saved * matrix(width) + self.head.as_ref().map_or(0, |head| head.bytes(extent));
@@ -207,20 +202,13 @@ impl<E: Element> Network for Wavenet<E> {
     }
 
     fn boundary_len(&self, rows: usize, edges: usize) -> usize {
-        let WavenetConfig { residual, skip, cond, .. } = self.boundary.0;
+        let WavenetConfig { residual, skip, cond, .. } = self.shape;
         rows * (residual + skip) + edges * cond
     }
 
-    fn forward(
-        &self,
-        sweep: &mut Sweep<E>,
-        tape: &mut Tape<E>,
-        input: Option<&[f32]>,
-        _: Option<&mut [f32]>,
-        output: &mut [f32],
-    ) {
+    fn forward(&self, sweep: &mut Sweep<E>, tape: &mut Tape<E>, Forward { input, output, .. }: Forward) {
         let features = sweep.pass.features;
-        let [given_stream, given_skip, given_hidden] = self.boundary.parts(features, input);
+        let [given_stream, given_skip, given_hidden] = self.parts(features, input);
         for matrices in [&mut tape.streams, &mut tape.gated, &mut tape.sigmoids] {
             matrices.resize_with(self.layers.len() + 1, Matrix::default);
         }
@@ -233,7 +221,7 @@ impl<E: Element> Network for Wavenet<E> {
                 elementwise::relu(worker.isa, worker.floats.view(), active);
             });
         }
-        let [stream, skip, mut hidden] = self.boundary.parts_mut(features, output);
+        let [stream, skip, mut hidden] = self.parts_mut(features, output);
         hidden.copy_from(tape.conditioner.hidden.view());
         sweep.workers.run(sweep.tiles, (stream, skip), |worker, tile, (stream, mut skip)| {
             worker.export(tile.of(tape.streams[last].view()), stream);
@@ -242,16 +230,10 @@ impl<E: Element> Network for Wavenet<E> {
         });
     }
 
-    fn backward(
-        &mut self,
-        sweep: &mut Sweep<E>,
-        tape: &mut Tape<E>,
-        (output_grads, input_grads): (Option<&[f32]>, Option<&mut [f32]>),
-        gradient: &mut [f32],
-    ) {
+    fn backward(&mut self, sweep: &mut Sweep<E>, tape: &mut Tape<E>, Backward { later, earlier, gradient }: Backward) {
         let features = sweep.pass.features;
-        let [given_stream, given_skip, given_hidden] = self.boundary.parts(features, output_grads);
-        let earlier = input_grads.map(|grads| self.boundary.parts_mut(features, grads));
+        let [given_stream, given_skip, given_hidden] = self.parts(features, later);
+        let earlier = earlier.map(|grads| self.parts_mut(features, grads));
         let (earlier_rows, earlier_hidden) = earlier.map(|[stream, skip, hidden]| ((stream, skip), hidden)).unzip();
         self.begin_backward(sweep, tape, given_stream.zip(given_skip).map(Into::into), gradient);
         self.backward_layers(sweep, tape, gradient);
