@@ -134,7 +134,7 @@ pub(super) fn open_stepper(model: &Model, device: &Device, compute: Compute) -> 
             .cpu_stepper(model, pool.clone(), Isa::best(), Format::fastest(Isa::best(), precision))
             .map(Some),
         #[cfg(feature = "cuda")]
-        Device::Gpu(gpu) => backbone(&model.spec).cuda_stepper(model, gpu, precision),
+        Device::Gpu(gpu) => super::autoregressive::cuda_stepper::stepper(model, gpu, precision),
     };
     choose(device, compute, fused, || Ok(Box::new(ReferenceStepper::new(Reference::whole(model, device)?)) as _))
 }

@@ -9,14 +9,14 @@ pub use super::cpu::{CpuContext, Fused};
 pub use super::cpu_stepper::stepper;
 use super::reference::Layers;
 pub use super::stepper::Stepper;
-#[cfg(feature = "cuda")]
-pub use crate::device::cuda::Gpu;
 pub use crate::kernels::Precision;
 pub use crate::kernels::cpu::Isa;
 pub use crate::kernels::cpu::generate::Format;
 #[cfg(feature = "cuda")]
-pub use crate::kernels::cuda::GemmContext;
+pub use crate::kernels::cuda::{GemmContext, generate::Dense, generate::Network};
 pub use crate::model::{Layout, Model, Spec, Stage};
+#[cfg(feature = "cuda")]
+pub use {super::cuda_stepper::network::Tensors, crate::device::cuda::Gpu};
 
 /// A model's own layers: the reference [`Layers`], and each fused form.
 pub trait Backbone: Layers {
@@ -31,7 +31,8 @@ pub trait Backbone: Layers {
     #[cfg(feature = "cuda")]
     fn cuda_stage(&self, spec: &Spec, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Stage>>>;
 
-    /// `None` if the model is too wide for the card.
+    /// For the CUDA generation kernels: the layers before the head, and the projection from the conditioner's hidden
+    /// layer to their frame edges.
     #[cfg(feature = "cuda")]
-    fn cuda_stepper(&self, model: &Model, gpu: &Gpu, precision: Precision) -> Result<Option<Box<dyn Stepper>>>;
+    fn arrange(&self, tensors: &Tensors, gpu: &Gpu) -> Result<(Network, Dense)>;
 }

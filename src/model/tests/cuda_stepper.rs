@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use crate::architecture::CONTEXT;
 use crate::device::cuda::Gpu;
 use crate::kernels::Precision::{self, Bf16, F32};
-use crate::model::autoregressive::backbone;
+use crate::model::autoregressive::cuda_stepper::stepper;
 use crate::model::testing::{check_stepper, lstm, wavenet};
 use crate::model::{Chunk, Layout, Model, Spec};
 use crate::random::Random;
@@ -13,8 +13,7 @@ use crate::random::Random;
 fn check(spec: Spec, precisions: &[Precision], streams: &[usize]) -> Result<()> {
     let (gpu, model) = (Gpu::open(0)?, Model::initial(spec, 3));
     for &precision in precisions {
-        let mut stepper =
-            backbone(&model.spec).cuda_stepper(&model, &gpu, precision)?.context("the shape is not supported")?;
+        let mut stepper = stepper(&model, &gpu, precision)?.context("the shape is not supported")?;
         check_stepper(&model, &mut *stepper, precision, streams)?;
     }
     Ok(())
@@ -78,8 +77,7 @@ fn frequencies_match_probabilities() -> Result<()> {
 
     let mel = vec![0.0; streams * (2 + 2 * CONTEXT) * model.spec.mel.mels];
     let draws: Vec<f32> = (0..streams * hop).map(|_| random.unit()).collect();
-    let mut stepper =
-        backbone(&model.spec).cuda_stepper(&model, &Gpu::open(0)?, Bf16)?.context("the shape is not supported")?;
+    let mut stepper = stepper(&model, &Gpu::open(0)?, Bf16)?.context("the shape is not supported")?;
     stepper.reset(streams)?;
     let chunk = Chunk { frames: 1, mel: &mel, draws: &draws, temperature, tail_cut, forced: None };
     let sampled = stepper.generate(chunk, None)?;

@@ -35,9 +35,7 @@ impl Backbone for WavenetConfig {
     }
 
     #[cfg(feature = "cuda")]
-    fn cuda_stepper(&self, model: &Model, gpu: &Gpu, precision: Precision) -> Result<Option<Box<dyn Stepper>>> {
-        super::autoregressive::cuda_stepper::stepper(model, gpu, precision, |tensors| {
-            cuda_stepper::arrange(tensors, self, gpu)
-        })
+    fn arrange(&self, tensors: &Tensors, gpu: &Gpu) -> Result<(Network, Dense)> {
+        cuda_stepper::arrange(tensors, self, gpu)
     }
 }

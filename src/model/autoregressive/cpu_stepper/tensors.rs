@@ -5,8 +5,8 @@ use crate::kernels::cpu::padded;
 use crate::model::{Layout, Model};
 
 pub struct Tensors<'a> {
-    layout: Layout,
-    weights: &'a [f32],
+    pub layout: Layout,
+    pub weights: &'a [f32],
 }
 
 /// A tensor's first axis against the others.

@@ -5,11 +5,11 @@ pub mod network;
 use anyhow::Result;
 
 use self::network::Tensors;
-use super::{Chunk, Stepper};
+use super::{Chunk, Stepper, backbone};
 use crate::architecture::CONTEXT;
 use crate::device::cuda::{Gpu, GpuBuffer};
 use crate::kernels::Precision;
-use crate::kernels::cuda::generate::{Dense, Generator, Network, Request};
+use crate::kernels::cuda::generate::{Dense, Generator, Request};
 use crate::model::{Model, Spec};
 
 struct CudaStepper {
@@ -22,21 +22,15 @@ struct CudaStepper {
     edges: GpuBuffer<f32>,
 }
 
-/// `None` if the model is too wide for the card's shared memory. `arrange` returns the layers before the head, and the
-/// projection from the conditioner's hidden layer to their frame edges.
-pub fn stepper(
-    model: &Model,
-    gpu: &Gpu,
-    precision: Precision,
-    arrange: impl FnOnce(&Tensors) -> Result<(Network, Dense)>,
-) -> Result<Option<Box<dyn Stepper>>> {
+/// `None` if the model is too wide for the card's shared memory.
+pub fn stepper(model: &Model, gpu: &Gpu, precision: Precision) -> Result<Option<Box<dyn Stepper>>> {
     let tensors = Tensors::of(model);
-    let (mut network, projection) = arrange(&tensors)?;
+    let (mut network, projection) = backbone(&model.spec).arrange(&tensors, gpu)?;
     network::add_head(&tensors, &mut network);
     let Some(generator) = Generator::new(gpu, network, precision)? else { return Ok(None) };
     Ok(Some(Box::new(CudaStepper {
         spec: model.spec.clone(),
-        convolution: network::convolution(model, gpu)?,
+        convolution: network::convolution(&tensors, model.spec.mel.mels, gpu)?,
         projection,
         generator,
         mel: gpu.zeros(0)?,

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::architecture::WINDOW;
 use crate::device::cuda::Gpu;
 use crate::kernels::cuda::generate::{Dense, Matrix, Network, Shape, WIDTH_UNIT};
-use crate::model::{Layout, Model};
+pub use crate::model::autoregressive::cpu_stepper::tensors::Tensors;
 
 /// A row past the end of every matrix, which reads as zeros.
 pub const PADDING: usize = usize::MAX;
@@ -24,8 +24,7 @@ pub fn add_head(tensors: &Tensors, network: &mut Network) {
 }
 
 /// The conditioner's first layer, over consecutive mel columns.
-pub fn convolution(model: &Model, gpu: &Gpu) -> Result<Dense> {
-    let (tensors, mels) = (Tensors::of(model), model.spec.mel.mels);
+pub fn convolution(tensors: &Tensors, mels: usize, gpu: &Gpu) -> Result<Dense> {
     let stored = tensors.matrix("cond.conv.weight");
     let weights =
         Matrix::from_fn(stored.rows, stored.columns, |row, at| stored.get(row, at % mels * WINDOW + at / mels));
@@ -40,16 +39,7 @@ pub fn select(matrix: &Matrix, rows: &[usize], columns: usize) -> Matrix {
     Matrix::from_fn(rows.len(), columns, |row, column| matrix.get(rows[row], column))
 }
 
-pub struct Tensors<'a> {
-    layout: Layout,
-    weights: &'a [f32],
-}
-
-impl<'a> Tensors<'a> {
-    pub fn of(model: &'a Model) -> Self {
-        Self { layout: Layout::whole(&model.spec), weights: &model.weights }
-    }
-
+impl Tensors<'_> {
     /// A tensor as `[first axis, the rest]`. One that the model lacks, such as the last layer's residual, is empty.
     pub fn matrix(&self, name: &str) -> Matrix {
         let found = self.layout.find(name);
