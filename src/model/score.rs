@@ -109,6 +109,9 @@ pub struct Scorer<'a> {
     pub device: &'a Device,
 }
 
+/// Before each pass it hears how many frames the last one scored, and may end the work early.
+type GoesOn<'a> = &'a dyn Fn(usize) -> Result<(), Stopped>;
+
 /// What is left of a passage, and an LSTM's state at its start.
 struct Walk {
     rest: Span,
@@ -116,27 +119,16 @@ struct Walk {
 }
 
 impl Scorer<'_> {
-    /// The score of each clip of the corpus over `passages`. Before each pass, `goes_on` hears how many frames the last
-    /// one scored, and may end the work early.
-    pub fn score(
-        &mut self,
-        corpus: &Corpus,
-        passages: &[Span],
-        goes_on: &dyn Fn(usize) -> Result<(), Stopped>,
-    ) -> Result<Vec<Score>> {
-        self.score_within(budget(self.spec, self.device), corpus, passages, goes_on)
+    /// The score of each clip of the corpus over `passages`.
+    pub fn score(&mut self, corpus: &Corpus, passages: &[Span], goes_on: GoesOn) -> Result<Vec<Score>> {
+        let budget = budget(self.spec, self.device);
+        match padded_frames(self.spec) {
+            Some(frames) => self.score_padded(((budget / frames).max(1), frames), corpus, passages, goes_on),
+            None => self.score_rows(budget, corpus, passages, goes_on),
+        }
     }
 
-    fn score_within(
-        &mut self,
-        budget: usize,
-        corpus: &Corpus,
-        passages: &[Span],
-        goes_on: &dyn Fn(usize) -> Result<(), Stopped>,
-    ) -> Result<Vec<Score>> {
-        if let Some(frames) = padded_frames(self.spec) {
-            return self.score_padded(((budget / frames).max(1), frames), corpus, passages, goes_on);
-        }
+    fn score_rows(&mut self, budget: usize, corpus: &Corpus, passages: &[Span], goes_on: GoesOn) -> Result<Vec<Score>> {
         let (hop, history) = (self.spec.mel.hop, history(self.spec));
         let state_len = self.spec.model.layers() * self.spec.model.state_width();
         let (items, longest) = pass_shape(self.spec, budget, passages);
@@ -168,10 +160,9 @@ impl Scorer<'_> {
             } else {
                 state.assign(&walks.iter().flat_map(|walk| &walk.state).copied().collect::<Vec<_>>())?;
                 self.stage.forward(pass, None, Some(&mut state), &mut nll)?;
-                walks
-                    .iter_mut()
-                    .zip(state.to_vec()?.chunks(state_len))
-                    .for_each(|(walk, last)| walk.state = last.into());
+                for (walk, last) in walks.iter_mut().zip(state.to_vec()?.chunks(state_len)) {
+                    walk.state = last.into();
+                }
             }
             let mut rows = nll.to_vec()?.into_iter().map(f64::from);
             for (Walk { rest, .. }, span) in walks.iter_mut().zip(spans) {
@@ -191,15 +182,14 @@ impl Scorer<'_> {
         (items, frames): (usize, usize),
         corpus: &Corpus,
         passages: &[Span],
-        goes_on: &dyn Fn(usize) -> Result<(), Stopped>,
+        goes_on: GoesOn,
     ) -> Result<Vec<Score>> {
         let (mut features, mut losses) = (Features::empty(self.device)?, self.device.zeros(0)?);
         let mut scores = vec![Score::default(); corpus.clips.len()];
         for passages in passages.chunks(items) {
             let item = |passage: &Span| {
-                let first = (passage.first + passage.frames)
-                    .saturating_sub(frames)
-                    .max(corpus.clips[passage.clip].frames.start);
+                let end = passage.first + passage.frames;
+                let first = end.saturating_sub(frames).max(corpus.clips[passage.clip].frames.start);
                 Span { first, frames, key: first as u32, ..*passage }
             };
             let spans: Vec<Span> = passages.iter().map(item).collect();
@@ -241,10 +231,10 @@ mod tests {
             let mut stage = testing::reference(&spec, &Layout::whole(&spec), &cpu)?;
             stage.load_weights(&cpu.upload(&weights)?)?;
             let mut scorer = Scorer { spec: &spec, stage: &mut *stage, extractor: &mut extractor, device: &cpu };
-            let whole = scorer.score_within(1000, &corpus, &passages_of(&corpus, usize::MAX), &|_| Ok(()))?;
+            let whole = scorer.score_rows(1000, &corpus, &passages_of(&corpus, usize::MAX), &|_| Ok(()))?;
             assert_eq!(whole.iter().map(|score| score.samples).collect::<Vec<_>>(), [10, 200, 330, 90]);
             for budget in [1, 3, 16] {
-                let pieces = scorer.score_within(budget, &corpus, &passages_of(&corpus, longest), &|_| Ok(()))?;
+                let pieces = scorer.score_rows(budget, &corpus, &passages_of(&corpus, longest), &|_| Ok(()))?;
                 for (pieces, whole) in pieces.iter().zip(&whole) {
                     assert_eq!(pieces.samples, whole.samples);
                     assert!((pieces.loss() - whole.loss()).abs() < 1e-5, "{pieces:?} against {whole:?}");
