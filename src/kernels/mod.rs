@@ -13,6 +13,13 @@ pub enum Precision {
 }
 
 impl Precision {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::Bf16 => "bf16",
+        }
+    }
+
     /// Of one value.
     #[cfg(feature = "cuda")]
     pub fn bytes(self) -> usize {

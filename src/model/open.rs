@@ -52,15 +52,6 @@ impl<T: ?Sized> Opened<T> {
     }
 }
 
-impl Precision {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::F32 => "f32",
-            Self::Bf16 => "bf16",
-        }
-    }
-}
-
 /// `extractor` is the one on `device`. Without a `precision`, the device's faster one is used.
 pub fn open_stage(
     spec: &Spec,

@@ -11,6 +11,11 @@ use crate::kernels::Precision;
 /// Two warpgroups.
 pub const BLOCK_THREADS: usize = 256;
 
+/// For a kernel that waits for the previous one itself, and so may start early.
+pub(super) fn grid(columns: usize, rows: usize, threads: usize) -> Launch {
+    Launch { blocks: [columns, rows, 1], early: true, ..Launch::new(0, threads) }
+}
+
 pub struct GemmContext {
     pub gpu: Gpu,
     pub precision: Precision,

@@ -5,10 +5,12 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use super::context::grid;
 use super::matrix::{padded_rows, padded_width};
 use super::rows::over_rows;
 use super::{GemmContext, Matrix, RowIndex};
-use crate::device::cuda::{Argument, GpuBuffer, Launch, Module, Ptr};
+use crate::architecture::WINDOW;
+use crate::device::cuda::{Argument, GpuBuffer, Module, Ptr};
 
 static MODULE: Module = module!("edges");
 
@@ -75,10 +77,9 @@ impl GemmContext {
         out: Matrix,
     ) -> Result<()> {
         let mels = statistics.len() / 2;
-        let span = row_index.window * mels;
-        assert!(
-            mel.len() == row_index.columns() * mels && out.has_shape(row_index.edge_table.len(), padded_width(span))
-        );
+        let span = WINDOW * mels;
+        assert!(mel.len() == row_index.columns() * mels);
+        assert!(out.has_shape(row_index.edge_table.len(), padded_width(span)));
         let arguments: [&dyn Argument; 6] =
             [&out, &row_index.edge_table.ptr(), &mel.ptr(), &statistics.ptr(), &(mels as u32), &(span as u32)];
         // SAFETY: the table has an entry for each row, and its windows lie inside `mel`.
@@ -89,8 +90,7 @@ impl GemmContext {
     pub fn frame_moments(&self, row_index: &RowIndex, gradient: Matrix, moments: &Moments, first: usize) -> Result<()> {
         assert!(moments.segment_rows == row_index.hop && gradient.rows() >= row_index.rows());
         let target = moments.target(row_index.rows(), first..first + gradient.channels());
-        let launch =
-            Launch { blocks: [row_index.frames(), gradient.channels() / 32, 1], early: true, ..Launch::new(0, 128) };
+        let launch = grid(row_index.frames(), gradient.channels() / 32, 128);
         let arguments: [&dyn Argument; 4] = [&target, &(moments.channels as u32), &gradient, &(row_index.hop as u32)];
         // SAFETY: the shapes were checked above.
         unsafe { self.kernel(&MODULE, "frame_moments")?.launch(launch, &arguments) }
@@ -101,8 +101,7 @@ impl GemmContext {
         assert!(out.has_shape(row_index.edge_table.len(), moments.channels));
         let (source, segments) =
             (moments.target(row_index.rows(), 0..moments.channels), row_index.hop / moments.segment_rows);
-        let launch =
-            Launch { blocks: [out.rows(), out.channels().div_ceil(512), 1], early: true, ..Launch::new(0, 256) };
+        let launch = grid(out.rows(), out.channels().div_ceil(512), 256);
         let arguments: [&dyn Argument; 5] =
             [&out, &row_index.edge_table.ptr(), &source, &(segments as u32), &(row_index.hop as u32)];
         // SAFETY: the table has an entry for each row, and the moments have every frame that it names.

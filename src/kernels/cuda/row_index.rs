@@ -6,6 +6,7 @@ use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
 use super::matrix::{Matrix, padded_rows};
+use crate::architecture::WINDOW;
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Ptr};
 
 /// As in `matrix.cuh`.
@@ -46,16 +47,14 @@ impl RowIndexView<'_> {
 
 pub struct RowIndex {
     pub hop: usize,
-    /// The mel columns that one edge sees.
-    pub(super) window: usize,
     item_frames: Vec<usize>,
     frames: GpuBuffer<Frame>,
     pub(super) edge_table: GpuBuffer<Edge>,
 }
 
 impl RowIndex {
-    pub fn new(gpu: &Gpu, hop: usize, window: usize) -> Result<Self> {
-        Ok(Self { hop, window, item_frames: Vec::new(), frames: gpu.zeros(0)?, edge_table: gpu.zeros(0)? })
+    pub fn new(gpu: &Gpu, hop: usize) -> Result<Self> {
+        Ok(Self { hop, item_frames: Vec::new(), frames: gpu.zeros(0)?, edge_table: gpu.zeros(0)? })
     }
 
     /// Takes each item's count of frames. Nothing is uploaded if they have not changed.
@@ -77,7 +76,7 @@ impl RowIndex {
                     frame_after: if index < count { frame } else { -1 },
                 });
             }
-            column += count + self.window;
+            column += count + WINDOW;
         }
         frames.resize(padded_rows(self.rows()).div_ceil(self.hop), Frame::default());
         edges.resize(padded_rows(edges.len()), Edge { column: -1, frame_before: -1, frame_after: -1 });
@@ -98,7 +97,7 @@ impl RowIndex {
     }
 
     pub(super) fn columns(&self) -> usize {
-        self.frames() + self.item_frames.len() * self.window
+        self.frames() + self.item_frames.len() * WINDOW
     }
 
     pub fn view(&self) -> RowIndexView<'_> {

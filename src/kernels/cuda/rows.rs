@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::context::grid;
 use super::matrix::{BLOCK_ROWS, padded_rows, padded_width};
 use super::{GemmContext, Matrix};
 use crate::device::cuda::{GpuBuffer, Launch, Module};
@@ -25,11 +26,7 @@ impl RowMajor<'_> {
 
 /// A thread for each row of each group of `channels`.
 pub(super) fn over_rows(matrix: Matrix, channels: usize) -> Launch {
-    Launch {
-        blocks: [matrix.rows() / BLOCK_ROWS, matrix.channels() / channels, 1],
-        early: true,
-        ..Launch::new(0, BLOCK_ROWS)
-    }
+    grid(matrix.rows() / BLOCK_ROWS, matrix.channels() / channels, BLOCK_ROWS)
 }
 
 impl GemmContext {
@@ -42,12 +39,9 @@ impl GemmContext {
     }
 
     fn convert(&self, name: &str, matrix: Matrix, row_major: RowMajor) -> Result<()> {
-        assert!(
-            row_major.end() <= row_major.buffer.len()
-                && matrix.has_shape(padded_rows(row_major.rows), padded_width(row_major.width))
-        );
-        let (first, rows, width) =
-            (row_major.buffer.ptr().add(row_major.first), row_major.rows as u32, row_major.width as u32);
+        let RowMajor { buffer, first, rows, width } = row_major;
+        assert!(row_major.end() <= buffer.len() && matrix.has_shape(padded_rows(rows), padded_width(width)));
+        let (first, rows, width) = (buffer.ptr().add(first), rows as u32, width as u32);
         // SAFETY: both shapes were checked above.
         unsafe { self.kernel(&MODULE, name)?.launch(over_rows(matrix, 8), &[&matrix, &first, &rows, &width]) }
     }

@@ -21,6 +21,7 @@ pub use self::mlp::{MlpGradients, MlpIndices, MlpSlots, MlpWeights};
 pub use self::stft::{BinRow, Frames, RecipeTables, StageSpectra, Stft};
 pub use self::tokens::{BandWeights, Hidden, NormGradient, Slice, TokenShape, Tokens};
 pub use self::weights::{Order, Packed, PartialSlot, PartialSums, PartialsLayout, Slot};
+use super::context::grid;
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Launch, Module};
 use crate::kernels::Precision;
 
@@ -81,16 +82,7 @@ impl Launcher {
     /// # Safety
     /// As for `Kernel::launch`.
     unsafe fn launch(&self, module: &Module, name: &str, launch: Launch, argument: &dyn Argument) -> Result<()> {
-        let suffix = match self.precision {
-            Precision::F32 => "f32",
-            Precision::Bf16 => "bf16",
-        };
         // SAFETY: the caller's promise.
-        unsafe { self.gpu.kernel(module, &format!("{name}_{suffix}"))?.launch(launch, &[argument]) }
+        unsafe { self.gpu.kernel(module, &format!("{name}_{}", self.precision.name()))?.launch(launch, &[argument]) }
     }
-}
-
-/// Every kernel here waits for the previous one itself, so it may start early.
-fn grid(columns: usize, rows: usize, threads: usize) -> Launch {
-    Launch { blocks: [columns, rows, 1], early: true, ..Launch::new(0, threads) }
 }

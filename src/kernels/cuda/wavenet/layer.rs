@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::device::cuda::{Argument, Kernel, Launch, Module, Ptr};
 use crate::kernels::Precision;
+use crate::kernels::cuda::context::grid;
 use crate::kernels::cuda::row_index::RowIndexView;
 use crate::kernels::cuda::weights::RawPartials;
 use crate::kernels::cuda::{Bias, Edges, GemmContext, Input, Matrix, Moments, Partials};
@@ -109,11 +110,7 @@ impl LayerKernels {
         }
         let is_hopper = ctx.is_hopper()?;
         // The byte counts follow what the kernels take from `SharedMemory`.
-        let launch = |blocks, groups: usize, shared_bytes| Launch {
-            shared_bytes,
-            early: true,
-            ..Launch::new(blocks, groups * 128)
-        };
+        let launch = |blocks, groups: usize, shared_bytes| Launch { shared_bytes, ..grid(blocks, 1, groups * 128) };
         let forward = |groups| launch(processors, groups, (10 * width + 4 + groups * (128 + 16)) * width);
         let (forward, (module, name), backward, splits) = match width {
             32 if is_hopper => {

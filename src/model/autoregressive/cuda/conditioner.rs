@@ -63,7 +63,7 @@ pub struct ConditionerWork {
 impl ConditionerWork {
     pub fn new(ctx: &GemmContext, hop: usize) -> Result<Self> {
         Ok(Self {
-            row_index: RowIndex::new(&ctx.gpu, hop, WINDOW)?,
+            row_index: RowIndex::new(&ctx.gpu, hop)?,
             windows: ctx.matrix_buffer()?,
             hidden: ctx.matrix_buffer()?,
             edges: ctx.gpu.zeros(0)?,
