@@ -4,6 +4,7 @@
 //! reordering cost one launch of `weights.cu` per step in each direction.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use anyhow::Result;
 
@@ -12,7 +13,8 @@ use super::{GemmContext, Matrix};
 use crate::device::cuda::{Argument, GpuBuffer, Launch, Module, Ptr};
 
 static MODULE: Module = module!("weights");
-const PADDING: u32 = u32::MAX;
+/// In a table of indices: no weight.
+pub(super) const PADDING: u32 = u32::MAX;
 /// The packs of 8 values that one block of `reduce_gradients` reduces.
 const STRIP: usize = 64;
 
@@ -44,13 +46,27 @@ impl<'a> WeightMap<'a> {
         if output < self.outputs { (self.weight)(output, input) } else { None }
     }
 
+    /// Appends the indices of these `outputs` as `[plane of 8 inputs][output][8]`.
+    fn append_planes(&self, outputs: Range<usize>, map: &mut Vec<u32>) {
+        for plane in (0..self.inputs).step_by(8) {
+            for output in outputs.clone() {
+                map.extend((plane..plane + 8).map(|input| index_or_padding(self.weight(output, input))));
+            }
+        }
+    }
+
     fn biases(&self, output: usize) -> [u32; 2] {
         if output < self.outputs { (self.biases)(output).map(index_or_padding) } else { [PADDING; 2] }
     }
 }
 
-fn index_or_padding(index: Option<usize>) -> u32 {
+pub(super) fn index_or_padding(index: Option<usize>) -> u32 {
     index.map_or(PADDING, |index| index as u32)
+}
+
+/// One past the largest index.
+pub(super) fn reach(indices: &[u32]) -> usize {
+    indices.iter().map(|index| index.wrapping_add(1)).max().unwrap_or(0) as usize
 }
 
 #[derive(Clone, Copy)]
@@ -89,11 +105,7 @@ impl WeightPlan {
         let slot =
             MatrixSlot { first: self.matrix_map.len(), rows: padded_rows(source.outputs), channels: source.inputs };
         for block in (0..slot.rows).step_by(BLOCK_ROWS) {
-            for plane in (0..slot.channels).step_by(8) {
-                for row in block..block + BLOCK_ROWS {
-                    self.matrix_map.extend((plane..plane + 8).map(|input| index_or_padding(source.weight(row, input))));
-                }
-            }
+            source.append_planes(block..block + BLOCK_ROWS, &mut self.matrix_map);
         }
         slot
     }
@@ -110,12 +122,7 @@ impl WeightPlan {
         let (outputs, inputs) = (source.outputs, source.inputs);
         let (slot, first_index) =
             (GradientSlot { first: self.partial_values, outputs, inputs, splits }, self.gradient_map.len());
-        for plane in (0..inputs).step_by(8) {
-            for output in 0..outputs {
-                self.gradient_map
-                    .extend((plane..plane + 8).map(|input| index_or_padding(source.weight(output, input))));
-            }
-        }
+        source.append_planes(0..outputs, &mut self.gradient_map);
         self.gradient_map.extend((0..outputs).flat_map(|output| source.biases(output).into_iter().chain([PADDING; 6])));
         let map = &self.gradient_map[first_index..];
         for (start, indices) in (0..).step_by(STRIP).zip(map.chunks(STRIP * 8)) {
@@ -130,11 +137,11 @@ impl WeightPlan {
 
     pub fn finish(mut self, ctx: &GemmContext) -> Result<Weights> {
         let gpu = &ctx.gpu;
-        let indices = self.matrix_map.iter().chain(self.bias_map.as_flattened()).chain(&self.gradient_map);
+        let maps = [&self.matrix_map, self.bias_map.as_flattened(), &self.gradient_map];
         // The longest reductions start first.
         self.strips.sort_by_key(|&[.., splits]| std::cmp::Reverse(splits));
         Ok(Weights {
-            flat_len: indices.filter(|&&index| index != PADDING).max().map_or(0, |&last| last as usize + 1),
+            flat_len: maps.into_iter().map(reach).fold(0, usize::max),
             element_bytes: ctx.precision.bytes(),
             matrices: gpu.zeros(self.matrix_map.len() * ctx.precision.bytes())?,
             matrix_map: gpu.upload(&self.matrix_map)?,

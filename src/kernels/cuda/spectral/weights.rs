@@ -5,23 +5,13 @@ use anyhow::Result;
 use super::{Address, Launcher, View, grid};
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Module};
 use crate::kernels::Precision;
+use crate::kernels::cuda::weights::{PADDING, index_or_padding, reach};
 
 pub(super) static MODULE: Module = module!("spectral/weights");
-/// In a table of indices: padding, which is no weight.
-const NONE: u32 = u32::MAX;
 /// Of the tiles of `weight_grad`.
 pub(super) const SIDE: usize = 96;
 /// Sums that a block of `add_partials` takes.
 const RUN: usize = 128;
-
-fn entry(index: Option<usize>) -> u32 {
-    index.map_or(NONE, |index| index as u32)
-}
-
-/// One past the largest index.
-fn reach(indices: &[u32]) -> usize {
-    indices.iter().map(|index| index.wrapping_add(1)).max().unwrap_or(0) as usize
-}
 
 /// A matrix or vector among packed weights.
 #[derive(Clone, Copy)]
@@ -44,7 +34,7 @@ impl Order {
     /// Padded to a multiple of 32.
     pub fn vector(&mut self, count: usize, index: impl Fn(usize) -> Option<usize>) -> Slot {
         let slot = Slot { first: self.indices.len(), count: count.next_multiple_of(32) };
-        self.indices.extend((0..slot.count).map(|at| entry(index(at))));
+        self.indices.extend((0..slot.count).map(|at| index_or_padding(index(at))));
         slot
     }
 
@@ -136,8 +126,8 @@ impl PartialsLayout {
         let slot = PartialSlot { first: self.floats, count, parts };
         let run = |at: usize| [slot.first + at, RUN.min(count - at), count, parts].map(|value| value as u32);
         self.runs.extend((0..count).step_by(RUN).map(run));
-        self.indices.extend((0..count).map(|at| entry(index(at))));
-        self.indices.resize(self.runs.len() * RUN, NONE);
+        self.indices.extend((0..count).map(|at| index_or_padding(index(at))));
+        self.indices.resize(self.runs.len() * RUN, PADDING);
         self.floats += parts * count;
         slot
     }
