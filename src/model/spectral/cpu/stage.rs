@@ -11,31 +11,11 @@ use crate::kernels::cpu::channel_major::TOKENS;
 use crate::model::spectral::plan::{PER_BIN, Plan, StageWeights};
 
 pub struct Stage {
-    pub read: Read,
+    /// From each band's features to its token, with a layer for each octave.
+    pub read: [Layer; 4],
     pub blocks: Vec<Block>,
-    pub write: Write,
-}
-
-/// From each band's features to its token, with a layer for each octave.
-pub struct Read(pub [Layer; 4]);
-
-/// From each token to its band's taps, with a layer for each octave.
-pub struct Write(pub [Layer; 4]);
-
-impl Stage {
-    pub fn new(plan: &Plan, tables: &Tables, at: &StageWeights) -> Self {
-        let (operands, per_band) = (tables.operands, |octave: usize| plan.octaves[octave].bins * PER_BIN);
-        let read = |octave: usize| {
-            let at = at.read[octave];
-            Layer::writing_tokens(operands, (at.weight, Some(at.bias)), [plan.width, per_band(octave)])
-        };
-        let write = |octave: usize| {
-            let at = at.write[octave];
-            Layer::reading_tokens(operands, (at.weight, Some(at.bias)), [per_band(octave), plan.width])
-        };
-        let blocks = at.blocks.iter().map(|at| Block::new(tables, at)).collect();
-        Self { read: Read(std::array::from_fn(read)), blocks, write: Write(std::array::from_fn(write)) }
-    }
+    /// From each token to its band's taps, with a layer for each octave.
+    pub write: [Layer; 4],
 }
 
 /// Each octave's weight and bias.
@@ -55,9 +35,23 @@ fn bins_if<'a>(tiling: Tiling, all: Option<&'a mut Floats>) -> impl Iterator<Ite
     std::iter::repeat_with(move || shares.next())
 }
 
-impl Read {
+impl Stage {
+    pub fn new(plan: &Plan, tables: &Tables, at: &StageWeights) -> Self {
+        let (operands, per_band) = (tables.operands, |octave: usize| plan.octaves[octave].bins * PER_BIN);
+        let read = |octave: usize| {
+            let at = at.read[octave];
+            Layer::writing_tokens(operands, (at.weight, Some(at.bias)), [plan.width, per_band(octave)])
+        };
+        let write = |octave: usize| {
+            let at = at.write[octave];
+            Layer::reading_tokens(operands, (at.weight, Some(at.bias)), [per_band(octave), plan.width])
+        };
+        let blocks = at.blocks.iter().map(|at| Block::new(tables, at)).collect();
+        Self { read: std::array::from_fn(read), blocks, write: std::array::from_fn(write) }
+    }
+
     /// `spectra` are the relative spectrum and the envelope. `input` has every tile's tokens, or one tile's for all.
-    pub fn forward(
+    pub fn read(
         &self,
         threads: &mut Threads,
         tiling: Tiling,
@@ -71,14 +65,14 @@ impl Read {
             let seen = scratch.buffers[0].resize(len);
             features(tiling, unit, spectra, seen);
             scratch.matmul.prefetch([input, output]);
-            scratch.matmul.forward(&self.0[octave].weights, seen, Some(input), output);
-            tokens::add_bias(isa, &self.0[octave].bias, output);
+            scratch.matmul.forward(&self.read[octave].weights, seen, Some(input), output);
+            tokens::add_bias(isa, &self.read[octave].bias, output);
             tokens::measure_rms(isa, unit.tile.frames, output);
         });
     }
 
     /// `grads` are those of the tokens, before and after this layer alike.
-    pub fn backward(
+    pub fn read_backward(
         &self,
         threads: &mut Threads,
         tiling: Tiling,
@@ -87,7 +81,7 @@ impl Read {
         gradient: &mut Gradient,
     ) {
         let units = tiling.units().zip(bins_if(tiling, feature_grads));
-        gradient.add(threads, &tensors(&self.0), units, |scratch, (unit, feature_grads), sums| {
+        gradient.add(threads, &tensors(&self.read), units, |scratch, (unit, feature_grads), sums| {
             let (octave, len) = octave_and_len(tiling, *unit);
             let grads = &tiling.unit_of(grads, *unit)[..tiling.tables.width * TOKENS];
             let seen = scratch.buffers[0].resize(len);
@@ -95,15 +89,13 @@ impl Read {
             scratch.matmul.add_weight_grad(seen, grads, sums[2 * octave]);
             tokens::add_bias_grad(tiling.tables.isa, grads, sums[2 * octave + 1]);
             if let Some(out) = feature_grads {
-                scratch.matmul.backward(&self.0[octave].weights, grads, out);
+                scratch.matmul.backward(&self.read[octave].weights, grads, out);
             }
         });
     }
-}
 
-impl Write {
     /// `spectra` are the relative spectrum and the envelope.
-    pub fn forward(
+    pub fn write(
         &self,
         threads: &mut Threads,
         tiling: Tiling,
@@ -118,15 +110,15 @@ impl Write {
             let (normalized, taps) = (normalized.resize(width * TOKENS), taps.resize(len));
             tokens::normalize(isa, tiling.unit_of(input, unit), normalized);
             matmul.prefetch([tiling.bins_of(spectra[0], unit), tiling.bins_of(spectra[1], unit), spectrum]);
-            matmul.forward(&self.0[octave].weights, normalized, None, taps);
-            tokens::add_bias(isa, &self.0[octave].bias, taps);
+            matmul.forward(&self.write[octave].weights, normalized, None, taps);
+            tokens::add_bias(isa, &self.write[octave].bias, taps);
             apply_taps(tiling, unit, spectra, taps, spectrum);
         });
     }
 
     /// `spectra` are the relative spectrum and the gradient of the corrected one. Adds to the `grads` of the `input`
     /// tokens, and fills any `through_taps` as [`taps_backward`] says.
-    pub fn backward(
+    pub fn write_backward(
         &self,
         threads: &mut Threads,
         tiling: Tiling,
@@ -136,11 +128,11 @@ impl Write {
     ) {
         let Tables { isa, width, .. } = *tiling.tables;
         let units = tiling.units().zip(tiling.cut_units(grads)).zip(bins_if(tiling, through_taps));
-        gradient.add(threads, &tensors(&self.0), units, |scratch, ((unit, grads), taps), sums| {
+        gradient.add(threads, &tensors(&self.write), units, |scratch, ((unit, grads), taps), sums| {
             let Scratch { matmul, buffers: [normalized, tap_grads, ..], .. } = scratch;
             let ((octave, len), input) = (octave_and_len(tiling, *unit), tiling.unit_of(input, *unit));
             let (layer, normalized, tap_grads) =
-                (&self.0[octave], normalized.resize(width * TOKENS), tap_grads.resize(len));
+                (&self.write[octave], normalized.resize(width * TOKENS), tap_grads.resize(len));
             tokens::normalize(isa, input, normalized);
             if let Some(taps) = taps {
                 matmul.forward(&layer.weights, normalized, None, taps);

@@ -63,7 +63,7 @@ impl Stages {
         }
         let blocks = self.stages.iter_mut().flat_map(|stage| &mut stage.blocks);
         threads.each(blocks, |_, block| block.load(tables.operands, flat));
-        let ends = self.stages.iter_mut().flat_map(|stage| [&mut stage.read.0, &mut stage.write.0]);
+        let ends = self.stages.iter_mut().flat_map(|stage| [&mut stage.read, &mut stage.write]);
         threads.each(ends, |_, layers| layers.iter_mut().for_each(|layer| layer.load(tables.operands, flat)));
     }
 
@@ -83,7 +83,7 @@ impl Stages {
     /// The most floats that one part of a weight gradient has.
     pub fn part_len(&self) -> usize {
         let Stage { read, blocks, write } = &self.stages[0];
-        let sets = blocks.iter().map(|block| block.tensors()).chain([&read.0, &write.0].map(stage::tensors));
+        let sets = blocks.iter().map(|block| block.tensors()).chain([read, write].map(stage::tensors));
         sets.map(|tensors| tensors.iter().map(Tensor::sums_len).sum()).max().unwrap_or(0)
     }
 
@@ -117,13 +117,13 @@ impl Stages {
             for layer in 0..=stage.blocks.len() {
                 let [input, output] = hidden.get_disjoint_mut([slot(step), slot(step + 1)]).expect("neighbours");
                 match (layer, &self.band) {
-                    (0, Some((_, band))) if index == 0 => stage.read.forward(threads, tiling, spectra, band, output),
-                    (0, _) => stage.read.forward(threads, tiling, spectra, input, output),
+                    (0, Some((_, band))) if index == 0 => stage.read(threads, tiling, spectra, band, output),
+                    (0, _) => stage.read(threads, tiling, spectra, input, output),
                     _ => stage.blocks[layer - 1].forward(threads, tiling, input, output),
                 }
                 step += 1;
             }
-            stage.write.forward(threads, tiling, spectra, &hidden[slot(step)], spectrum);
+            stage.write(threads, tiling, spectra, &hidden[slot(step)], spectrum);
             ends.synthesize(threads, spectrum, signal);
         }
         &hidden[slot(step)]
@@ -158,14 +158,14 @@ impl Stages {
             let goes_on = self.passes_signal_back(index);
             ends.synthesize_backward(threads, &tape.signal_grad, spectrum_grads);
             let saved = ([&spectra.relative[..], spectrum_grads], &tape.hidden[step][..]);
-            stage.write.backward(threads, tiling, saved, (hidden_grads, goes_on.then_some(through_taps)), gradient);
+            stage.write_backward(threads, tiling, saved, (hidden_grads, goes_on.then_some(through_taps)), gradient);
             for block in stage.blocks.iter().rev() {
                 step -= 1;
                 block.backward(threads, tiling, &tape.hidden[step], [hidden_grads, filtered_grads], gradient);
             }
             step -= 1;
             let saved = [&spectra.relative[..], &tape.conditioning.envelope];
-            stage.read.backward(threads, tiling, saved, (hidden_grads, goes_on.then_some(feature_grads)), gradient);
+            stage.read_backward(threads, tiling, saved, (hidden_grads, goes_on.then_some(feature_grads)), gradient);
             if goes_on {
                 ends.analyse_backward(
                     threads,
