@@ -1,16 +1,23 @@
-//! Tokens between their plain layout, `[items, frames, BANDS, width]`, and units.
+//! Between a pass's units and strips, and the buffer that two groups exchange: `[items, frames, BANDS, width]` tokens
+//! and then the signal.
 
+use super::signal::Signal;
 use super::tiling::{Tables, Threads, Tiling};
 use super::tokens::{rows, rows_mut};
 use crate::kernels::cpu::Floats;
 use crate::kernels::cpu::channel_major::TOKENS;
 use crate::model::spectral::plan::BANDS;
 
-pub fn plain_len(tiling: Tiling) -> usize {
+fn tokens_len(tiling: Tiling) -> usize {
     tiling.items * tiling.frames * BANDS * tiling.tables.width
 }
 
-pub fn import(threads: &mut Threads, tiling: Tiling, plain: &[f32], out: &mut Floats) {
+pub fn len(tiling: Tiling) -> usize {
+    tokens_len(tiling) + tiling.items * tiling.samples()
+}
+
+pub fn import(threads: &mut Threads, tiling: Tiling, buffer: &[f32], out: &mut Floats, signal: &mut Signal) {
+    let (plain, samples) = buffer.split_at(tokens_len(tiling));
     let Tables { lanes, width, .. } = *tiling.tables;
     threads.each(tiling.units().zip(tiling.cut_units(out)), |_, (unit, out)| {
         out.fill(0.0);
@@ -20,9 +27,11 @@ pub fn import(threads: &mut Threads, tiling: Tiling, plain: &[f32], out: &mut Fl
             rows_mut(out).iter_mut().zip(values).for_each(|(row, &value)| row[token] = value);
         }
     });
+    signal.plain(tiling).copy_from_slice(samples);
 }
 
-pub fn export(threads: &mut Threads, tiling: Tiling, units: &[f32], plain: &mut [f32]) {
+pub fn export(threads: &mut Threads, tiling: Tiling, units: &[f32], signal: &Signal, buffer: &mut [f32]) {
+    let (plain, samples) = buffer.split_at_mut(tokens_len(tiling));
     let Tables { lanes, width, .. } = *tiling.tables;
     let shares =
         plain.chunks_exact_mut(tiling.frames * BANDS * width).flat_map(|item| item.chunks_mut(lanes * BANDS * width));
@@ -33,6 +42,7 @@ pub fn export(threads: &mut Threads, tiling: Tiling, units: &[f32], plain: &mut 
             out.iter_mut().zip(unit).for_each(|(out, row)| *out = row[token % TOKENS]);
         }
     });
+    signal.export(threads, tiling, samples);
 }
 
 /// One tile in which every frame has the `[BANDS, width]` tokens.

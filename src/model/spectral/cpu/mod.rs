@@ -27,7 +27,7 @@ use anyhow::Result;
 use rayon::ThreadPool;
 
 use self::objective::Objective;
-use self::stages::{Input, Stages, Tape, Workspace};
+use self::stages::{Stages, Tape, Workspace};
 use self::tiling::{Scratch, Tables, Threads, Tiling};
 use super::network::{MicroBatch, Network, Pieces};
 use super::plan::{PER_BIN, Plan};
@@ -72,17 +72,6 @@ fn tiling<'a>(tables: &'a [Tables], pieces: Pieces) -> Tiling<'a> {
     Tiling { tables: &tables[pieces.recipe], items: pieces.keys.len(), frames: pieces.frames }
 }
 
-/// Writes the buffer that passes between two groups, or its gradient.
-fn export(threads: &mut Threads, tiling: Tiling, hidden: &[f32], signal: &signal::Signal, out: &mut [f32]) {
-    let (tokens, samples) = out.split_at_mut(boundary::plain_len(tiling));
-    boundary::export(threads, tiling, hidden, tokens);
-    signal.export(threads, tiling, samples);
-}
-
-fn boundary_len(tiling: Tiling) -> usize {
-    boundary::plain_len(tiling) + tiling.items * tiling.samples()
-}
-
 impl Network for Fused {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
         let weights = weights.host();
@@ -97,16 +86,15 @@ impl Network for Fused {
 
     fn forward(&mut self, batch: MicroBatch, input: Given, output: &mut Buffer<f32>) -> Result<()> {
         let (tiling, trains) = (tiling(&self.tables, batch.pieces), batch.loss_scale.is_some());
-        let input = Input { mel: batch.pieces.mel.host(), keys: batch.pieces.keys, given: input.map(Buffer::host) };
-        output.set_len(if self.objective.is_some() { tiling.items } else { boundary_len(tiling) })?;
+        output.set_len(if self.objective.is_some() { tiling.items } else { boundary::len(tiling) })?;
         let (real, loss_scale, output) = (batch.real.host(), batch.loss_scale, output.host_mut());
         let index = if trains { 1 + batch.lane } else { 0 };
         self.tapes.resize_with(self.tapes.len().max(index + 1), Tape::default);
         let (tape, workspace) = (&mut self.tapes[index], &mut self.workspace);
         Threads::run(&self.pool, &mut self.scratch, |threads| {
-            let hidden = self.stages.forward(threads, tiling, input, (tape, trains), workspace);
+            let hidden = self.stages.forward(threads, tiling, (batch.pieces, input), (tape, trains), workspace);
             let Some(objective) = &mut self.objective else {
-                return export(threads, tiling, hidden, &workspace.signal, output);
+                return boundary::export(threads, tiling, hidden, &workspace.signal, output);
             };
             let backward = loss_scale.map(|scale| (scale, &mut tape.signal_grad));
             objective.run(threads, tiling, (&workspace.signal, real), output, backward);
@@ -117,32 +105,30 @@ impl Network for Fused {
     fn backward(&mut self, batch: MicroBatch, later: Given, mut earlier: Wanted, flat: &mut Buffer<f32>) -> Result<()> {
         let tiling = tiling(&self.tables, batch.pieces);
         if let Some(earlier) = &mut earlier {
-            earlier.set_len(boundary_len(tiling))?;
+            earlier.set_len(boundary::len(tiling))?;
         }
         let (later, earlier) = (later.map(Buffer::host), earlier.map(Buffer::host_mut));
         let (tape, workspace, gradient) = (&mut self.tapes[1 + batch.lane], &mut self.workspace, flat.host_mut());
         Threads::run(&self.pool, &mut self.scratch, |threads| {
-            if let Some((tokens, samples)) = later.map(|later| later.split_at(boundary::plain_len(tiling))) {
-                boundary::import(threads, tiling, tokens, &mut workspace.hidden_grads);
-                tape.signal_grad.plain(tiling).copy_from_slice(samples);
+            if let Some(later) = later {
+                boundary::import(threads, tiling, later, &mut workspace.hidden_grads, &mut tape.signal_grad);
             } else {
                 threads.each(tiling.cut_units(&mut workspace.hidden_grads), |_, unit| unit.fill(0.0));
             }
             self.stages.backward(threads, tiling, tape, workspace, gradient);
             if let Some(earlier) = earlier {
-                export(threads, tiling, &workspace.hidden_grads, &tape.signal_grad, earlier);
+                boundary::export(threads, tiling, &workspace.hidden_grads, &tape.signal_grad, earlier);
             }
         });
         Ok(())
     }
 
     fn speak(&mut self, pieces: Pieces, signal: &mut Buffer<f32>) -> Result<()> {
-        let (tiling, input) =
-            (tiling(&self.tables, pieces), Input { mel: pieces.mel.host(), keys: pieces.keys, given: None });
+        let tiling = tiling(&self.tables, pieces);
         signal.set_len(tiling.items * tiling.samples())?;
         let signal = signal.host_mut();
         Threads::run(&self.pool, &mut self.scratch, |threads| {
-            self.stages.forward(threads, tiling, input, (&mut self.tapes[0], false), &mut self.workspace);
+            self.stages.forward(threads, tiling, (pieces, None), (&mut self.tapes[0], false), &mut self.workspace);
             self.workspace.signal.export(threads, tiling, signal);
         });
         Ok(())
@@ -168,7 +154,7 @@ impl Network for Fused {
         let training = if lanes > 0 { lanes * tape + backward } else { 0 };
         // The caller's buffers between groups: one for each lane, and one for the gradient.
         let neighbours = usize::from(!self.stages.is_first()) + usize::from(self.objective.is_none());
-        let between = neighbours * (lanes + 1) * boundary_len(tiling);
+        let between = neighbours * (lanes + 1) * boundary::len(tiling);
         size_of::<f32>() * (constant + self.scratch.len() * scratch + forward + objective + training + between)
     }
 }

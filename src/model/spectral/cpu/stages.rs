@@ -8,6 +8,8 @@ use super::spectrum::{Ends, Spectra};
 use super::stage::{self, Stage};
 use super::tiling::{Tables, Threads, Tiling};
 use crate::kernels::cpu::Floats;
+use crate::model::Given;
+use crate::model::spectral::network::Pieces;
 use crate::model::spectral::plan::{BANDS, Plan};
 
 pub struct Stages {
@@ -40,15 +42,6 @@ pub struct Workspace {
     through_taps: Floats,
     feature_grads: Floats,
     parts: Floats,
-}
-
-/// What a forward pass starts from.
-#[derive(Clone, Copy)]
-pub struct Input<'a> {
-    pub mel: &'a [f32],
-    pub keys: &'a [u32],
-    /// The previous group's output.
-    pub given: Option<&'a [f32]>,
 }
 
 impl Stages {
@@ -92,7 +85,7 @@ impl Stages {
         &self,
         threads: &mut Threads,
         tiling: Tiling,
-        input: Input,
+        (pieces, given): (Pieces, Given),
         (tape, trains): (&'a mut Tape, bool),
         workspace: &mut Workspace,
     ) -> &'a [f32] {
@@ -101,13 +94,11 @@ impl Stages {
         spectra.resize_with(self.len(), Spectra::default);
         hidden.resize_with(self.steps() + 1, Floats::default);
         let slot = |step: usize| if trains { step } else { step % 2 };
-        conditioning.load(threads, tiling, input.mel);
-        if let Some(given) = input.given {
-            let (tokens, samples) = given.split_at(boundary::plain_len(tiling));
-            boundary::import(threads, tiling, tokens, &mut hidden[0]);
-            signal.plain(tiling).copy_from_slice(samples);
+        conditioning.load(threads, tiling, pieces.mel.host());
+        if let Some(given) = given {
+            boundary::import(threads, tiling, given.host(), &mut hidden[0], signal);
         } else {
-            griffin_lim(threads, tiling, conditioning, (input.keys, self.rounds), [signal, spare_signal], spectrum);
+            griffin_lim(threads, tiling, conditioning, (pieces.keys, self.rounds), [signal, spare_signal], spectrum);
         }
         let (ends, mut step) = (Ends { tiling, conditioning }, 0);
         for (index, stage) in self.stages.iter().enumerate() {
@@ -143,15 +134,8 @@ impl Stages {
         workspace: &mut Workspace,
         flat: &mut [f32],
     ) {
-        let Workspace {
-            spectrum: spectrum_grads,
-            hidden_grads,
-            filtered_grads,
-            through_taps,
-            feature_grads,
-            parts,
-            ..
-        } = workspace;
+        let Workspace { hidden_grads, filtered_grads, through_taps, feature_grads, parts, .. } = workspace;
+        let spectrum_grads = &mut workspace.spectrum;
         let gradient = &mut Gradient { isa: tiling.tables.isa, flat, parts };
         let (ends, mut step) = (Ends { tiling, conditioning: &tape.conditioning }, self.steps());
         for (index, (stage, spectra)) in self.stages.iter().zip(&tape.spectra).enumerate().rev() {
@@ -167,21 +151,13 @@ impl Stages {
             let saved = [&spectra.relative[..], &tape.conditioning.envelope];
             stage.read_backward(threads, tiling, saved, (hidden_grads, goes_on.then_some(feature_grads)), gradient);
             if goes_on {
-                ends.analyse_backward(
-                    threads,
-                    spectra,
-                    [spectrum_grads, through_taps, feature_grads],
-                    &mut tape.signal_grad,
-                );
+                let grads: [&[f32]; 3] = [spectrum_grads, through_taps, feature_grads];
+                ends.analyse_backward(threads, spectra, grads, &mut tape.signal_grad);
             }
         }
         if let Some((offset, _)) = self.band {
-            boundary::add_over_frames(
-                threads,
-                tiling,
-                hidden_grads,
-                &mut flat[offset..][..BANDS * tiling.tables.width],
-            );
+            let band = &mut flat[offset..][..BANDS * tiling.tables.width];
+            boundary::add_over_frames(threads, tiling, hidden_grads, band);
         }
     }
 }
