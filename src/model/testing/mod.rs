@@ -3,7 +3,10 @@
 mod stages;
 mod steppers;
 
+use std::sync::Arc;
+
 use anyhow::Result;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub use self::stages::{Check, PASSES};
 pub use self::steppers::check_stepper;
@@ -11,7 +14,7 @@ use super::autoregressive::encoder::identity;
 use super::autoregressive::reference::Reference;
 use super::{Layout, Spec, Stage};
 use crate::config::{Architecture, LstmConfig, WavenetConfig};
-use crate::device::Device;
+use crate::device::{Buffer, Device};
 use crate::features::Item;
 use crate::kernels::Precision;
 use crate::model::Features;
@@ -96,6 +99,35 @@ pub fn check_on_gpu(spec: Spec, precision: Precision, cuts: &[usize], passes: &[
         let ctx = crate::kernels::cuda::GemmContext::new(&gpu, precision);
         Ok(super::autoregressive::backbone(spec).cuda_stage(spec, layout, ctx)?.expect("the card is too small"))
     })
+}
+
+pub fn pool(threads: usize) -> Result<Arc<ThreadPool>> {
+    Ok(Arc::new(ThreadPoolBuilder::new().num_threads(threads).build()?))
+}
+
+/// Callers keep their own values after the gradient.
+pub const GUARD: [f32; 3] = [7.0; 3];
+
+/// A buffer to be resized and overwritten, holding what would show if it were not.
+pub fn stale(device: &Device) -> Result<Buffer<f32>> {
+    device.upload(&[f32::NAN; 1001])
+}
+
+/// Prints every error, and keeps the names of those that are too large.
+#[derive(Default)]
+pub struct Table(Vec<String>);
+
+impl Table {
+    pub fn compare(&mut self, name: &str, got: &[f32], expected: &[f32], limit: f64) {
+        let error = relative_error(got, expected);
+        let passed = error < limit;
+        println!("  {name:<36} {error:.2e}{}", if passed { String::new() } else { format!("  <-- over {limit:e}") });
+        self.0.extend((!passed).then(|| name.into()));
+    }
+
+    pub fn finish(&self) {
+        assert!(self.0.is_empty(), "errors too large: {:?}", self.0);
+    }
 }
 
 /// The largest [`relative_error`] allowed against the reference.

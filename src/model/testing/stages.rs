@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{features, reference, relative_error, tolerance};
+use super::{GUARD, Table, features, reference, relative_error, stale, tolerance};
 use crate::config::Architecture;
 use crate::device::{Buffer, Device};
 use crate::kernels::Precision;
@@ -32,7 +32,7 @@ impl Check<'_> {
     pub fn run(self, mut open: impl FnMut(&Spec, &Layout, &Device) -> Result<Box<dyn Stage>>) -> Result<()> {
         let mut tested = Chain::new(&self.spec, self.cuts, &self.device, &mut open)?;
         let mut trusted = Chain::new(&self.spec, &[], &Device::cpu(1)?, &mut reference)?;
-        let mut table = Table { limit: tolerance(self.precision), failures: Vec::new() };
+        let (mut table, limit) = (Table::default(), tolerance(self.precision));
         println!("{:?}, {:?}, cut at {:?}", self.spec.model, self.precision, self.cuts);
         for (index, frames) in self.passes.iter().enumerate() {
             println!(" pass {index}: frames {frames:?}, hop {}", self.spec.mel.hop);
@@ -44,13 +44,13 @@ impl Check<'_> {
                 anyhow::Ok((scored, chain.train(&[&work])?))
             });
             let ((got_score, got), (expected_score, expected)) = (got?, expected?);
-            table.compare_forward("scoring", &got_score, &expected_score);
-            table.compare_forward("training", &got.outputs[0], &expected.outputs[0]);
+            got_score.compare(&mut table, "scoring", &expected_score, limit);
+            got.outputs[0].compare(&mut table, "training", &expected.outputs[0], limit);
             for tensor in Layout::whole(&self.spec).parameters {
-                table.compare(&tensor.name, &got.gradient[tensor.range()], &expected.gradient[tensor.range()]);
+                table.compare(&tensor.name, &got.gradient[tensor.range()], &expected.gradient[tensor.range()], limit);
             }
         }
-        assert!(table.failures.is_empty(), "errors over {:e}: {:?}", table.limit, table.failures);
+        table.finish();
         self.check_repeats_and_sums(&mut tested)
     }
 
@@ -70,33 +70,6 @@ impl Check<'_> {
     }
 }
 
-struct Table {
-    limit: f64,
-    failures: Vec<String>,
-}
-
-impl Table {
-    fn compare(&mut self, name: &str, got: &[f32], expected: &[f32]) {
-        let error = relative_error(got, expected);
-        let passed = error < self.limit;
-        println!("  {name:<26} {error:.2e}{}", if passed { "" } else { "  <-- too large" });
-        if !passed {
-            self.failures.push(name.into());
-        }
-    }
-
-    fn compare_forward(&mut self, mode: &str, got: &Output, expected: &Output) {
-        // An untrained model's NLL is near ln(classes) whatever it computes, so only the departure from that counts.
-        let mean = expected.nll.iter().sum::<f32>() / expected.nll.len() as f32;
-        let spread = expected.nll.iter().map(|nll| (nll - mean).abs()).fold(0.1, f32::max);
-        let departure = |output: &Output| output.nll.iter().map(|nll| nll - mean + spread).collect::<Vec<_>>();
-        self.compare(&format!("nll, {mode}"), &departure(got), &departure(expected));
-        if !expected.state.is_empty() {
-            self.compare(&format!("state, {mode}"), &got.state, &expected.state);
-        }
-    }
-}
-
 /// One micro-batch, on the chain's device.
 struct Work {
     features: Features,
@@ -112,6 +85,19 @@ struct Output {
     state: Vec<f32>,
 }
 
+impl Output {
+    fn compare(&self, table: &mut Table, mode: &str, expected: &Output, limit: f64) {
+        // An untrained model's NLL is near ln(classes) whatever it computes, so only the departure from that counts.
+        let mean = expected.nll.iter().sum::<f32>() / expected.nll.len() as f32;
+        let spread = expected.nll.iter().map(|nll| (nll - mean).abs()).fold(0.1, f32::max);
+        let departure = |output: &Output| output.nll.iter().map(|nll| nll - mean + spread).collect::<Vec<_>>();
+        table.compare(&format!("nll, {mode}"), &departure(self), &departure(expected), limit);
+        if !expected.state.is_empty() {
+            table.compare(&format!("state, {mode}"), &self.state, &expected.state, limit);
+        }
+    }
+}
+
 #[derive(PartialEq)]
 struct Trained {
     outputs: Vec<Output>,
@@ -125,9 +111,6 @@ struct Chain {
     device: Device,
     stages: Vec<(Layout, Box<dyn Stage>)>,
 }
-
-/// Callers keep their own values after the gradient.
-const GUARD: [f32; 3] = [7.0; 3];
 
 impl Chain {
     fn new(spec: &Spec, cuts: &[usize], device: &Device, open: Open) -> Result<Self> {
@@ -205,9 +188,4 @@ impl Chain {
         }
         Ok(Output { nll: input.map_or(Ok(Vec::new()), |nll| nll.to_vec())?, state: last_state })
     }
-}
-
-/// A buffer to be resized and overwritten, holding what would show if it were not.
-fn stale(device: &Device) -> Result<Buffer<f32>> {
-    device.upload(&[f32::NAN; 1001])
 }

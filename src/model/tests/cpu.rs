@@ -1,7 +1,4 @@
-use std::sync::Arc;
-
 use anyhow::Result;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::device::{Buffer, Device};
 use crate::features::Item;
@@ -9,13 +6,9 @@ use crate::kernels::Precision::{self, Bf16, F32};
 use crate::kernels::cpu::Isa;
 use crate::model::autoregressive::backbone;
 use crate::model::autoregressive::cpu::CpuContext;
-use crate::model::testing::{Check, PASSES, features, lstm, relative_error, wavenet};
+use crate::model::testing::{Check, PASSES, features, lstm, pool, relative_error, wavenet};
 use crate::model::{Features, Layout, Model, Pass, Spec, Training};
 use crate::random::Random;
-
-fn pool(threads: usize) -> Result<Arc<ThreadPool>> {
-    Ok(Arc::new(ThreadPoolBuilder::new().num_threads(threads).build()?))
-}
 
 fn check(
     isa: Isa,

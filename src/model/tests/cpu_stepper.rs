@@ -1,27 +1,20 @@
-use std::sync::Arc;
-
 use anyhow::Result;
-use rayon::ThreadPoolBuilder;
 
 use crate::kernels::Precision;
 use crate::kernels::cpu::Isa;
 use crate::kernels::cpu::generate::Format;
 use crate::model::autoregressive::backbone;
-use crate::model::testing::{check_stepper, lstm, wavenet};
+use crate::model::testing::{check_stepper, lstm, pool, wavenet};
 use crate::model::{Model, Spec};
 
 const FORMATS: [(Format, Precision); 3] =
     [(Format::F32, Precision::F32), (Format::Pairs, Precision::Bf16), (Format::Overlaid, Precision::Bf16)];
 
 fn check(spec: Spec, isas: &[Isa], streams: &[usize]) -> Result<()> {
-    let (model, pool) = (Model::initial(spec, 3), Arc::new(ThreadPoolBuilder::new().num_threads(2).build()?));
+    let (model, pool) = (Model::initial(spec, 3), pool(2)?);
     for (&isa, (format, precision)) in isas.iter().flat_map(|isa| FORMATS.map(|format| (isa, format))) {
-        check_stepper(
-            &model,
-            &mut *backbone(&model.spec).cpu_stepper(&model, pool.clone(), isa, format)?,
-            precision,
-            streams,
-        )?;
+        let mut stepper = backbone(&model.spec).cpu_stepper(&model, pool.clone(), isa, format)?;
+        check_stepper(&model, &mut *stepper, precision, streams)?;
     }
     Ok(())
 }

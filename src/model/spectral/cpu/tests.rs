@@ -1,7 +1,4 @@
-use std::sync::Arc;
-
 use anyhow::Result;
-use rayon::ThreadPoolBuilder;
 
 use crate::config::MelConfig;
 use crate::device::Device;
@@ -10,12 +7,13 @@ use crate::kernels::cpu::Isa;
 use crate::model::spectral::network::Network;
 use crate::model::spectral::plan::Plan;
 use crate::model::spectral::testing::{Check, Example, Group, check_added_recipe, recipe, reference, weights};
+use crate::model::testing::pool;
 use crate::random::Random;
 
 fn open(isa: Isa, threads: usize, precision: Precision) -> impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {
     move |plan, _| {
         println!("{isa:?} on {threads} threads");
-        Ok(super::open(plan, Arc::new(ThreadPoolBuilder::new().num_threads(threads).build()?), isa, precision))
+        Ok(super::open(plan, pool(threads)?, isa, precision))
     }
 }
 

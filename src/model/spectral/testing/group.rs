@@ -6,11 +6,8 @@ use super::{Example, tokens};
 use crate::device::{Buffer, Device};
 use crate::model::spectral::network::{MicroBatch, Network, Pieces};
 use crate::model::spectral::plan::Plan;
-use crate::model::testing::relative_error;
+use crate::model::testing::{GUARD, relative_error, stale};
 use crate::random::Random;
-
-/// Callers keep their own values after the gradient.
-const GUARD: [f32; 3] = [7.0; 3];
 
 pub struct Group {
     network: Box<dyn Network>,
@@ -51,7 +48,7 @@ impl Group {
     }
 
     pub fn speak(&mut self, example: &Example) -> Result<Vec<f32>> {
-        let (uploaded, mut signal) = (self.upload(example)?, self.stale()?);
+        let (uploaded, mut signal) = (self.upload(example)?, stale(&self.device)?);
         self.network.speak(uploaded.batch(0, false).pieces, &mut signal)?;
         signal.to_vec()
     }
@@ -73,7 +70,7 @@ impl Group {
             let noise = (0..outputs[lane].len()).map(|at| random.within(if at < tokens { 0.001 } else { 0.1 }));
             let later =
                 (!self.plan.layout.is_last).then(|| self.device.upload(&noise.collect::<Vec<_>>())).transpose()?;
-            let mut earlier = (!self.plan.layout.is_first).then(|| self.stale()).transpose()?;
+            let mut earlier = (!self.plan.layout.is_first).then(|| stale(&self.device)).transpose()?;
             self.network.backward(own.batch(lane, true), later.as_ref(), earlier.as_mut(), &mut gradient)?;
             input_gradients.extend(earlier.map(|buffer| buffer.to_vec()).transpose()?);
         }
@@ -96,23 +93,14 @@ impl Group {
     }
 
     fn forward(&mut self, uploaded: &Uploaded, lane: usize, trains: bool) -> Result<Vec<f32>> {
-        let mut output = self.stale()?;
+        let mut output = stale(&self.device)?;
         self.network.forward(uploaded.batch(lane, trains), uploaded.input.as_ref(), &mut output)?;
         output.to_vec()
     }
 
     fn upload<'a>(&self, example: &'a Example) -> Result<Uploaded<'a>> {
         let input = example.input.as_ref().map(|input| self.device.upload(input)).transpose()?;
-        Ok(Uploaded {
-            example,
-            mel: self.device.upload(&example.mel)?,
-            real: self.device.upload(&example.real)?,
-            input,
-        })
-    }
-
-    /// A buffer to be resized and overwritten, holding what would show if it were not.
-    fn stale(&self) -> Result<Buffer<f32>> {
-        self.device.upload(&[f32::NAN; 1001])
+        let (mel, real) = (self.device.upload(&example.mel)?, self.device.upload(&example.real)?);
+        Ok(Uploaded { example, mel, real, input })
     }
 }

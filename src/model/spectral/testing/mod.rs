@@ -15,22 +15,24 @@ use crate::architecture::spectral::{MARGIN, SpectralConfig, least_frames};
 use crate::config::MelConfig;
 use crate::device::Device;
 use crate::kernels::Precision;
-use crate::model::testing::relative_error;
+use crate::model::testing::Table;
 
 /// A recipe with 20 bands, for quick tests.
 pub fn recipe(n_fft: usize, hop: usize) -> MelConfig {
     MelConfig { n_fft, win: n_fft, hop, pad: n_fft / 2, mels: 20, ..MelConfig::default() }
 }
 
+/// Makes the network under test.
+pub trait Open: FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {}
+
+impl<F: FnMut(&Plan, &Device) -> Result<Box<dyn Network>>> Open for F {}
+
 pub fn reference(plan: &Plan, device: &Device) -> Result<Box<dyn Network>> {
     Ok(Box::new(Reference::new(plan, device)?))
 }
 
 /// A network that takes turns between two recipes gives the bits of one that was made for each.
-pub fn check_added_recipe(
-    device: &Device,
-    mut open: impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>>,
-) -> Result<()> {
+pub fn check_added_recipe(device: &Device, mut open: impl Open) -> Result<()> {
     let recipes = [recipe(256, 128), MelConfig { mels: 33, fmax: 11_025.0, ..recipe(256, 128) }];
     let plans = recipes.each_ref().map(|mel| Plan::new([1, 1, 1, 8], mel, 0..1));
     let mut both = open(&plans[0], device)?;
@@ -82,13 +84,13 @@ impl Check {
     /// Compares each micro-batch's output, scoring and training, and every gradient. Then the first and last run again,
     /// in flight together: the gradients must add, and the bits repeat. Prints every error before it panics.
     /// `MELWAVE_TEST_SEED` draws other sounds and weights.
-    pub fn run(self, mut open: impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>>) -> Result<()> {
+    pub fn run(self, mut open: impl Open) -> Result<()> {
         let least = 2 * MARGIN + least_frames(self.mel.n_fft, self.mel.hop);
         let first_seed = std::env::var("MELWAVE_TEST_SEED").map_or(Ok(0), |seed| seed.parse())?;
         let example =
             |(&(items, more), seed): (&(usize, usize), u64)| Example::new(&self.mel, items, least + more, seed);
         let mut examples: Vec<Example> = self.batches.iter().zip(first_seed..).map(example).collect();
-        let mut table = self.table();
+        let mut errors = self.errors();
         for bounds in [&[0], &self.cuts[..], &[self.shape.stages]].concat().windows(2) {
             let plan = Plan::new(self.shape, &self.mel, bounds[0]..bounds[1]);
             let [mut tested, mut trusted] = self.groups(&plan, &mut open)?;
@@ -99,11 +101,11 @@ impl Check {
                 tested.load_weights(&weights)?;
                 trusted.load_weights(&weights)?;
                 let expected = trusted.train(&[example])?;
-                table.compare_output("scoring", &plan, example, &tested.score(example)?, &expected.outputs[0]);
-                table.compare_training(&plan, example, &tested.train(&[example])?, &expected);
+                errors.compare_output("scoring", &plan, example, &tested.score(example)?, &expected.outputs[0]);
+                errors.compare_training(&plan, example, &tested.train(&[example])?, &expected);
                 outputs.extend(expected.outputs);
             }
-            table.finish();
+            errors.table.finish();
             tested.check_lanes(&examples[0], &examples[examples.len() - 1])?;
             examples.iter_mut().zip(outputs).for_each(|(example, output)| example.input = Some(output));
         }
@@ -111,74 +113,59 @@ impl Check {
     }
 
     /// Compares `speak` of the whole model on pieces of so many items and frames, one call after another.
-    pub fn speak(
-        self,
-        pieces: &[(usize, usize)],
-        mut open: impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>>,
-    ) -> Result<()> {
-        let (plan, mut table) = (Plan::new(self.shape, &self.mel, 0..self.shape.stages), self.table());
+    pub fn speak(self, pieces: &[(usize, usize)], mut open: impl Open) -> Result<()> {
+        let (plan, mut errors) = (Plan::new(self.shape, &self.mel, 0..self.shape.stages), self.errors());
         let [mut tested, mut trusted] = self.groups(&plan, &mut open)?;
         tested.load_weights(&weights(&plan, 0))?;
         trusted.load_weights(&weights(&plan, 0))?;
         for &(items, frames) in pieces {
             let mut example = Example::new(&self.mel, items, frames, 0);
             let (name, got) = (format!("{items} items of {frames} frames"), tested.speak(&example)?);
-            table.compare(&name, &got, &trusted.speak(&example)?, table.limit * self.shape.stages as f64);
+            errors.table.compare(&name, &got, &trusted.speak(&example)?, errors.limit * self.shape.stages as f64);
             assert!(tested.speak(&example)? == got, "a second call gave other bits");
             for (value, wild) in example.mel.iter_mut().step_by(3).zip([f32::NAN, 1e30, -1e30, f32::INFINITY, 80.0]) {
                 *value = wild;
             }
             assert!(tested.speak(&example)?.iter().all(|sample| sample.is_finite()), "a wild frame gave NaN");
         }
-        table.finish();
+        errors.table.finish();
         Ok(())
     }
 
-    fn groups(
-        &self,
-        plan: &Plan,
-        open: &mut impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>>,
-    ) -> Result<[Group; 2]> {
+    fn groups(&self, plan: &Plan, open: &mut impl Open) -> Result<[Group; 2]> {
         let cpu = Device::cpu(1)?;
         Ok([Group::new(open(plan, &self.device)?, plan, &self.device), Group::new(reference(plan, &cpu)?, plan, &cpu)])
     }
 
-    fn table(&self) -> Table {
+    fn errors(&self) -> Errors {
         println!("{}, n_fft {}, hop {}, {:?}", self.shape, self.mel.n_fft, self.mel.hop, self.precision);
         let (limit, through_loss) = match self.precision {
             Precision::F32 => (2e-4, 1e-2),
             Precision::Bf16 => (3e-2, 0.35),
         };
-        Table { limit, through_loss, failures: Vec::new() }
+        Errors { limit, through_loss, table: Table::default() }
     }
 }
 
-struct Table {
+struct Errors {
     limit: f64,
     /// The loss's gradient is steep in quiet bins, and magnifies the signal's rounding. Where that tips the sign of one
     /// of its absolute values, every gradient moves by a few thousandths; the same shape gives 1e-4 with other seeds.
     through_loss: f64,
-    failures: Vec<String>,
+    table: Table,
 }
 
-impl Table {
-    fn compare(&mut self, name: &str, got: &[f32], expected: &[f32], limit: f64) {
-        let error = relative_error(got, expected);
-        let passed = error < limit;
-        println!("  {name:<36} {error:.2e}{}", if passed { "" } else { "  <-- too large" });
-        self.failures.extend((!passed).then(|| name.into()));
-    }
-
+impl Errors {
     /// A buffer between two groups.
     fn compare_state(&mut self, name: &str, tokens: usize, got: &[f32], expected: &[f32], limit: f64) {
         assert_eq!(got.len(), expected.len(), "{name}: lengths differ");
-        self.compare(&format!("{name}: tokens"), &got[..tokens], &expected[..tokens], limit);
-        self.compare(&format!("{name}: signal"), &got[tokens..], &expected[tokens..], limit);
+        self.table.compare(&format!("{name}: tokens"), &got[..tokens], &expected[..tokens], limit);
+        self.table.compare(&format!("{name}: signal"), &got[tokens..], &expected[tokens..], limit);
     }
 
     fn compare_output(&mut self, mode: &str, plan: &Plan, example: &Example, got: &[f32], expected: &[f32]) {
         if plan.layout.is_last {
-            self.compare(&format!("{mode}: loss"), got, expected, self.limit / 4.0);
+            self.table.compare(&format!("{mode}: loss"), got, expected, self.limit / 4.0);
         } else {
             self.compare_state(mode, tokens(plan, example), got, expected, self.limit);
         }
@@ -191,12 +178,8 @@ impl Table {
             self.compare_state("input gradient", tokens(plan, example), got, expected, limit);
         }
         for tensor in &plan.layout.parameters {
-            self.compare(&tensor.name, &got.gradient[tensor.range()], &expected.gradient[tensor.range()], limit);
+            self.table.compare(&tensor.name, &got.gradient[tensor.range()], &expected.gradient[tensor.range()], limit);
         }
-    }
-
-    fn finish(&self) {
-        assert!(self.failures.is_empty(), "errors too large: {:?}", self.failures);
     }
 }
 
