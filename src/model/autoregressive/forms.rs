@@ -9,14 +9,16 @@ pub use super::cpu::{CpuContext, Fused};
 pub use super::cpu_stepper::stepper;
 use super::reference::Layers;
 pub use super::stepper::Stepper;
+#[cfg(feature = "cuda")]
+pub use super::stepper::Tensors;
+#[cfg(feature = "cuda")]
+pub use crate::device::cuda::Gpu;
 pub use crate::kernels::Precision;
 pub use crate::kernels::cpu::Isa;
 pub use crate::kernels::cpu::generate::Format;
 #[cfg(feature = "cuda")]
 pub use crate::kernels::cuda::{GemmContext, generate::Dense, generate::Network};
 pub use crate::model::{Layout, Model, Spec, Stage};
-#[cfg(feature = "cuda")]
-pub use {super::cuda_stepper::network::Tensors, crate::device::cuda::Gpu};
 
 /// A model's own layers: the reference [`Layers`], and each fused form.
 pub trait Backbone: Layers {

@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 
+use crate::model::{Layout, Model};
+
 /// The next few frames of every stream. All slices are stream-major.
 #[derive(Clone, Copy)]
 pub struct Chunk<'a> {
@@ -29,4 +31,16 @@ pub trait Stepper: Send {
     /// Continues every stream and returns the sampled classes, `[streams, frames × hop]`.
     /// `logits` is overwritten with `[streams, frames × hop, classes]`, before the temperature.
     fn generate(&mut self, chunk: Chunk, logits: Option<&mut Vec<f32>>) -> Result<Vec<u32>>;
+}
+
+/// A model's tensors by name, from which a fused stepper packs its weights.
+pub struct Tensors<'a> {
+    pub layout: Layout,
+    pub weights: &'a [f32],
+}
+
+impl<'a> Tensors<'a> {
+    pub fn of(model: &'a Model) -> Self {
+        Self { layout: Layout::whole(&model.spec), weights: &model.weights }
+    }
 }

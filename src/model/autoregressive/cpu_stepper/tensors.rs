@@ -1,13 +1,8 @@
-//! A model's tensors by name.
+//! A model's tensors, padded and packed for the CPU generation kernels.
 
 use crate::kernels::cpu::generate::{Dense, Packer};
 use crate::kernels::cpu::padded;
-use crate::model::{Layout, Model};
-
-pub struct Tensors<'a> {
-    pub layout: Layout,
-    pub weights: &'a [f32],
-}
+pub use crate::model::autoregressive::stepper::Tensors;
 
 /// A tensor's first axis against the others.
 #[derive(Clone, Copy)]
@@ -25,10 +20,6 @@ pub struct Gates {
 }
 
 impl<'a> Tensors<'a> {
-    pub fn of(model: &'a Model) -> Self {
-        Self { layout: Layout::whole(&model.spec), weights: &model.weights }
-    }
-
     pub fn get(&self, name: &str) -> Tensor<'a> {
         let parameter = self.layout.get(name);
         let rows = parameter.shape[0];

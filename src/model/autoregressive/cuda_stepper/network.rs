@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::architecture::WINDOW;
 use crate::device::cuda::Gpu;
 use crate::kernels::cuda::generate::{Dense, Matrix, Network, Shape, WIDTH_UNIT};
-pub use crate::model::autoregressive::cpu_stepper::tensors::Tensors;
+pub use crate::model::autoregressive::stepper::Tensors;
 
 /// A row past the end of every matrix, which reads as zeros.
 pub const PADDING: usize = usize::MAX;
