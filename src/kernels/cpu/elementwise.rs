@@ -248,16 +248,12 @@ pub fn gather_on_line<E: Element>(
 /// Row `indices[r]` of `table` gains row `r` of `values`.
 pub fn scatter<E: Element>(isa: Isa, values: View<E>, indices: &[u32], mut table: ViewMut<f32>) {
     dispatch!(isa, |simd| for (row, &index) in indices.iter().enumerate() {
-        add_slice(simd, values.row(row), table.row(index as usize));
+        let (values, sums) = (values.row(row), table.row(index as usize));
+        assert_eq!(values.len(), sums.len());
+        for (values, sums) in values.chunks_exact(simd.lanes()).zip(sums.chunks_exact_mut(simd.lanes())) {
+            simd.store(sums, simd.load(sums) + simd.load(values));
+        }
     });
-}
-
-#[inline(always)]
-fn add_slice<S: Simd, E: Element>(simd: S, values: &[E], sums: &mut [f32]) {
-    assert_eq!(values.len(), sums.len());
-    for (values, sums) in values.chunks_exact(S::LANES).zip(sums.chunks_exact_mut(S::LANES)) {
-        simd.store(sums, simd.load(sums) + simd.load(values));
-    }
 }
 
 /// One item's dropout after one layer.

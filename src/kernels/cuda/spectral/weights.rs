@@ -4,7 +4,6 @@ use anyhow::Result;
 
 use super::{Address, Launcher, View, grid};
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Module};
-use crate::kernels::Precision;
 use crate::kernels::cuda::weights::{PADDING, index_or_padding, reach};
 
 pub(super) static MODULE: Module = module!("spectral/weights");
@@ -22,13 +21,13 @@ pub struct Slot {
 
 /// For each packed weight, its index among the model's.
 pub struct Order {
-    precision: Precision,
+    on: Launcher,
     indices: Vec<u32>,
 }
 
 impl Order {
-    pub fn new(precision: Precision) -> Self {
-        Self { precision, indices: Vec::new() }
+    pub fn new(on: &Launcher) -> Self {
+        Self { on: on.clone(), indices: Vec::new() }
     }
 
     /// Padded to a multiple of 32.
@@ -41,7 +40,7 @@ impl Order {
     /// `index(output, input)` in the order in which `warp_gemm` in `warp_gemm.cuh` reads it: tiles of 32 × 32 along the
     /// inputs first, each as `[mma j][16-byte piece][lane][value]`.
     pub fn gemm(&mut self, outputs: usize, inputs: usize, index: impl Fn(usize, usize) -> Option<usize>) -> Slot {
-        let (across, piece) = (inputs.div_ceil(32), 16 / self.precision.bytes());
+        let (across, piece) = (inputs.div_ceil(32), 16 / self.on.precision.bytes());
         self.vector(outputs.div_ceil(32) * across * 1024, |at| {
             let (tile, j, lane) = (at / 1024, at / 256 % 4, at / piece % 32);
             let output = lane / 8 * 8 + 2 * j + lane / 4 % 2;
@@ -51,10 +50,10 @@ impl Order {
     }
 
     /// For `repeats` runs of weights that lie `stride` apart.
-    pub fn finish(self, gpu: &Gpu, repeats: usize, stride: usize) -> Result<Packed> {
+    pub fn finish(self, repeats: usize, stride: usize) -> Result<Packed> {
         assert!(reach(&self.indices) <= stride);
-        let memory = gpu.zeros(repeats * self.indices.len() * self.precision.bytes())?;
-        Ok(Packed { precision: self.precision, indices: gpu.upload(&self.indices)?, memory, repeats, stride })
+        let memory = self.on.gpu.zeros(repeats * self.indices.len() * self.on.precision.bytes())?;
+        Ok(Packed { indices: self.on.gpu.upload(&self.indices)?, on: self.on, memory, repeats, stride })
     }
 }
 
@@ -64,7 +63,7 @@ struct Packing([Address; 3], [u32; 2]);
 impl Argument for Packing {}
 
 pub struct Packed {
-    precision: Precision,
+    on: Launcher,
     indices: GpuBuffer<u32>,
     memory: GpuBuffer<u8>,
     repeats: usize,
@@ -73,8 +72,7 @@ pub struct Packed {
 
 impl Packed {
     pub fn load(&self, weights: View) -> Result<()> {
-        let (on, count) =
-            (Launcher { gpu: self.memory.device().clone(), precision: self.precision }, self.indices.len());
+        let (on, count) = (&self.on, self.indices.len());
         let buffers = [weights.floats(self.repeats * self.stride), self.indices.ptr().0, self.memory.ptr().0];
         let packing = Packing(buffers, [count as u32, self.stride as u32]);
         // SAFETY: the view was checked, and the indices in `Order::finish`.
@@ -82,7 +80,7 @@ impl Packed {
     }
 
     pub fn view(&self, repeat: usize, slot: Slot) -> View<'_> {
-        let bytes = self.precision.bytes();
+        let bytes = self.on.precision.bytes();
         View::from(&self.memory).part((repeat * self.indices.len() + slot.first) * bytes, slot.count * bytes)
     }
 

@@ -148,19 +148,12 @@ impl Layers {
     }
 
     fn layer<'a>(&self, saved: &'a Activations, index: usize, weights: Matrix<'a>) -> Layer<'a> {
-        let (output, absent) = (self.input(saved, index + 1), Matrix::ABSENT);
+        let (output, derivatives) = (self.input(saved, index + 1), saved.derivatives.view());
         if !saved.is_training {
-            return Layer {
-                weights,
-                gates: saved.derivatives.view(),
-                output,
-                previous: absent,
-                forget_complement: absent,
-                dh_dc: absent,
-            };
+            let [previous, forget_complement, dh_dc] = [Matrix::ABSENT; 3];
+            return Layer { weights, gates: derivatives, output, previous, forget_complement, dh_dc };
         }
-        let (derivatives, both) =
-            (saved.derivatives.view().group(index, 6 * self.width), self.input_and_previous(saved, index));
+        let (derivatives, both) = (derivatives.group(index, 6 * self.width), self.input_and_previous(saved, index));
         Layer {
             weights,
             gates: derivatives.group(0, 4 * self.width),

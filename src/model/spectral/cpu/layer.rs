@@ -12,27 +12,18 @@ pub struct Layer {
 }
 
 impl Layer {
-    /// The sums of its gradient have a column for each channel of a token, so they are `transposed` if those are its
-    /// outputs.
-    fn new(
-        operands: Operands,
-        (offset, bias_offset): (usize, Option<usize>),
-        [rows, columns]: [usize; 2],
-        transposed: bool,
-    ) -> Self {
-        let stride = operands.grad_stride(if transposed { rows } else { columns });
-        let weight = Tensor { offset, rows, columns, stride, transposed };
+    /// A layer whose inputs are tokens. `offsets` are those of its weight, `[outputs, inputs]`, and of any bias.
+    pub fn reading_tokens(operands: Operands, offsets: (usize, Option<usize>), [rows, columns]: [usize; 2]) -> Self {
+        let ((offset, bias_offset), stride) = (offsets, operands.grad_stride(columns));
+        let weight = Tensor { offset, rows, columns, stride, transposed: false };
         Self { weights: Weights::default(), bias: Vec::new(), weight, bias_offset }
     }
 
-    /// A layer whose inputs are tokens. `offsets` are those of its weight and any bias; `shape` is `[outputs, inputs]`.
-    pub fn reading_tokens(operands: Operands, offsets: (usize, Option<usize>), shape: [usize; 2]) -> Self {
-        Self::new(operands, offsets, shape, false)
-    }
-
-    /// A layer whose outputs are tokens.
+    /// A layer whose outputs are tokens. The sums of its gradient are transposed, so that they too have a column for
+    /// each channel of a token.
     pub fn writing_tokens(operands: Operands, offsets: (usize, Option<usize>), shape: [usize; 2]) -> Self {
-        Self::new(operands, offsets, shape, true)
+        let layer = Self::reading_tokens(operands, offsets, shape);
+        Self { weight: Tensor { stride: operands.grad_stride(shape[0]), transposed: true, ..layer.weight }, ..layer }
     }
 
     pub fn load(&mut self, operands: Operands, flat: &[f32]) {

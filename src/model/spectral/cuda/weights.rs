@@ -97,17 +97,17 @@ impl Builder<'_> {
 impl Weights {
     pub fn new(plan: &Plan, shape: &TokenShape, on: &Launcher) -> Result<Self> {
         let (stage, resident) = (&plan.stages[0], 2 * on.gpu.multiprocessors());
-        let (order, partials) = (Order::new(on.precision), PartialsLayout::default());
+        let (order, partials) = (Order::new(on), PartialsLayout::default());
         let mut builder = Builder { on, shape, start: stage.range.start, resident, order, partials };
         let (read, write) = (builder.band_layer(plan, stage.read, false), builder.band_layer(plan, stage.write, true));
         let blocks = stage.blocks.iter().map(|block| builder.block(block)).collect();
 
-        let (mut order, padded, bands) = (Order::new(on.precision), shape.padded(), plan.band.map_or(0, |_| BANDS));
+        let (mut order, padded, bands) = (Order::new(on), shape.padded(), plan.band.map_or(0, |_| BANDS));
         let band = element(0, bands, shape.width);
         let slot = order.vector(bands * padded, |at| band(at / padded, at % padded));
         Ok(Self {
-            stages: builder.order.finish(&on.gpu, plan.stages.len(), stage.range.len())?,
-            band: (order.finish(&on.gpu, 1, bands * shape.width)?, slot),
+            stages: builder.order.finish(plan.stages.len(), stage.range.len())?,
+            band: (order.finish(1, bands * shape.width)?, slot),
             partials: builder.partials.finish(&on.gpu)?,
             read,
             write,
