@@ -57,13 +57,8 @@ impl GemmContext {
             // SAFETY: the shapes were checked above.
             return unsafe { kernel.launch(launch, &[&gemm, &bias.covering(classes), &raw]) };
         }
-        self.gemm_row_major(
-            input,
-            weights,
-            Epilogue { bias: Some(bias), ..Epilogue::default() },
-            classes,
-            loss.logits,
-        )?;
+        let epilogue = Epilogue { bias: Some(bias), ..Epilogue::default() };
+        self.gemm_row_major(input, weights, epilogue, classes, loss.logits)?;
         let arguments: [&dyn Argument; 3] = [&loss.logits.ptr(), &(classes as u32), &raw];
         // SAFETY: the shapes were checked above, and there are exactly eight threads for each row of logits.
         unsafe { self.kernel(&MODULE, "loss")?.launch(Launch::elementwise(8 * input.rows()), &arguments) }

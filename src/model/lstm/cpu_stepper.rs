@@ -77,13 +77,8 @@ impl Network for Lstm {
     fn step<'a>(&self, gemv: &mut Gemv, state: &'a mut State, previous: &[u32], cond: Between) -> View<'a, f32> {
         let (State { layers, preacts, gates }, isa) = (state, gemv.isa());
         blend(isa, cond, gates.view_mut());
-        elementwise::gather(
-            isa,
-            View::new(&self.table, 4 * self.width),
-            previous,
-            Some(gates.view()),
-            preacts.view_mut(),
-        );
+        let table = View::new(&self.table, 4 * self.width);
+        elementwise::gather(isa, table, previous, Some(gates.view()), preacts.view_mut());
         for (index, layer) in self.layers.iter().enumerate() {
             if let Some(input) = layer.input {
                 gemv.apply(input, layers[index - 1][0].view(), preacts.view_mut());

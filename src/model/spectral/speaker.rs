@@ -147,10 +147,8 @@ impl SpectralSpeaker {
         let rest = end - stream.done + after;
         let past = (context + rest).next_multiple_of(TILE) - rest;
         let around = [past.min(stream.done + MARGIN), after];
-        self.compute(
-            &[Window { clip: 0, own: stream.done..end, around, mel: &stream.mel, first: stream.first }],
-            sink,
-        )?;
+        let window = Window { clip: 0, own: stream.done..end, around, mel: &stream.mel, first: stream.first };
+        self.compute(&[window], sink)?;
         stream.done = end;
         stream.trim(context + TILE, self.recipe.mels);
         self.stream = stream;

@@ -104,12 +104,8 @@ impl Network for Wavenet {
             elementwise::convert(isa, x.view().columns(0..width), ring.view_mut().rows(slot..slot + streams));
             gemv.add(layer.current_tap, x.view(), preacts.view_mut().rows(turn..turn + streams));
             let edges = cond.edges.map(|edge| edge.columns(index * 2 * width..(index + 1) * 2 * width));
-            conditioned_gate(
-                isa,
-                preacts.view().rows(turn..turn + streams),
-                Between { edges, ..cond },
-                gated.view_mut(),
-            );
+            let sums = preacts.view().rows(turn..turn + streams);
+            conditioned_gate(isa, sums, Between { edges, ..cond }, gated.view_mut());
             if let Some(residual) = layer.residual {
                 gemv.add(residual, gated.view(), x.view_mut());
             }

@@ -173,16 +173,10 @@ impl Objective {
         }
         let bins = self.resolutions[LOUDNESS].fft.size() / 2;
         let windows = frames[PULSES] / bins;
-        launch(
-            "pulse_errors",
-            on_frames(PULSES, 1),
-            &[&term(PULSES), &self.loudness.ptr(), &pitch, &(windows as u32)],
-        )?;
-        launch(
-            "sum_errors",
-            grid(items, 1, SUM_THREADS),
-            &[&self.errors.ptr(), &(errors as u32), &output.floats(items)],
-        )?;
+        let arguments: [&dyn Argument; 4] = [&term(PULSES), &self.loudness.ptr(), &pitch, &(windows as u32)];
+        launch("pulse_errors", on_frames(PULSES, 1), &arguments)?;
+        let arguments: [&dyn Argument; 3] = [&self.errors.ptr(), &(errors as u32), &output.floats(items)];
+        launch("sum_errors", grid(items, 1, SUM_THREADS), &arguments)?;
 
         let Some((scale, gradient)) = gradient else { return Ok(()) };
         let framed = |index: usize, count: usize| {

@@ -163,12 +163,8 @@ impl Tokens<'_> {
         assert!(after.rms.is_some());
         let (before, after) = (self.hidden(before), self.hidden(after));
         let gated = self.on.values(scratch, self.count() * self.shape.mlp_scratch(self.on.precision, false));
-        self.launch_mlp(
-            ["mlp", "mlp_96"],
-            weights,
-            filtered,
-            Mlp { before, after, gradients: [0, 0, gated], ..Mlp::default() },
-        )
+        let mlp = Mlp { before, after, gradients: [0, 0, gated], ..Mlp::default() };
+        self.launch_mlp(["mlp", "mlp_96"], weights, filtered, mlp)
     }
 
     pub fn mlp_backward(

@@ -91,13 +91,8 @@ impl Tokens<'_> {
 
     /// Adds the sum over frames to `[BANDS, width]` in f32.
     pub fn add_frames(&self, tokens: View, plain: View) -> Result<()> {
-        self.launch_plain(
-            "add_frames",
-            grid(self.shape.padded() / 32, BANDS, 1024),
-            [self.rows(tokens), 0],
-            plain,
-            BANDS,
-        )
+        let launch = grid(self.shape.padded() / 32, BANDS, 1024);
+        self.launch_plain("add_frames", launch, [self.rows(tokens), 0], plain, BANDS)
     }
 
     fn launch_plain(&self, name: &str, launch: Launch, tokens: [Address; 2], plain: View, rows: usize) -> Result<()> {

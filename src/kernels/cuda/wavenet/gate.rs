@@ -31,12 +31,8 @@ impl GemmContext {
         let kernel = self.kernel(&MODULE, &format!("gate_{}", tiling.0))?;
         let (launch, gemm) = self.plan_gemm(&kernel, tiling, layer.taps(), layer.gate_weights, outputs);
         let preact_grad = preact_grad.unwrap_or(Matrix::ABSENT);
+        let epilogue = GateEpilogue { row_index: layer.row_index, edges: layer.edges, z: layer.z, preact_grad };
         // SAFETY: the shapes were checked above.
-        unsafe {
-            kernel.launch(
-                launch,
-                &[&gemm, &GateEpilogue { row_index: layer.row_index, edges: layer.edges, z: layer.z, preact_grad }],
-            )
-        }
+        unsafe { kernel.launch(launch, &[&gemm, &epilogue]) }
     }
 }

@@ -109,14 +109,9 @@ impl Conditioner {
         } else if let Some(given) = given {
             ctx.import(given, hidden)?;
         }
-        let epilogue = Epilogue { bias: Some(weights.bias(self.projection.bias)), ..Epilogue::default() };
-        ctx.gemm_row_major(
-            hidden,
-            weights.matrix(self.projection.matrix),
-            epilogue,
-            self.projection.outputs,
-            &mut work.edges,
-        )
+        let Linear { outputs, matrix, bias, .. } = self.projection;
+        let epilogue = Epilogue { bias: Some(weights.bias(bias)), ..Epilogue::default() };
+        ctx.gemm_row_major(hidden, weights.matrix(matrix), epilogue, outputs, &mut work.edges)
     }
 
     /// Returns the hidden layer's gradient: this stage's plus `from_later`, that of the later stages. The conditioner's

@@ -50,14 +50,8 @@ pub fn forward<E: Element>(worker: &mut Worker<E>, recurrent: &Linear<E>, sequen
         for (item, sequence) in sequences[..count].iter_mut().enumerate() {
             let state = [hidden.only_row(item), memory.only_row(item)];
             let saved = [sequence.hidden.only_row(time), sequence.memory.only_row(time)];
-            elementwise::recorded_cell(
-                isa,
-                preacts.only_row(item),
-                sequence.gates.only_row(time),
-                state,
-                saved,
-                sequence.stream.only_row(time),
-            );
+            let (gates, out) = (sequence.gates.only_row(time), sequence.stream.only_row(time));
+            elementwise::recorded_cell(isa, preacts.only_row(item), gates, state, saved, out);
             if let Some(dropout) = sequence.dropout {
                 dropout.apply(isa, time, sequence.stream.row(time));
             }

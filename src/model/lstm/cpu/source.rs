@@ -87,12 +87,8 @@ impl Source {
         });
         let vectors = tape.vectors.view();
         let mut vector_grads = self.vector_grads.zeroed(vectors.height(), vectors.width());
-        self.weights.backward_from_all(
-            workers,
-            tape.projected.view(),
-            (vectors, Some(vector_grads.reborrow())),
-            gradient,
-        );
+        let inputs = (vectors, Some(vector_grads.reborrow()));
+        self.weights.backward_from_all(workers, tape.projected.view(), inputs, gradient);
         let (classes, edges) = vector_grads.view().split_rows(count);
         self.embedding.view.add(classes, gradient);
         self.conditioner.backward(workers, &tape.conditioner, (edges, None), gradient);

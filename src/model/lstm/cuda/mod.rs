@@ -86,12 +86,8 @@ impl Stage for Lstm {
         if let Some((conditioner, embedding)) = &self.input_layers {
             conditioner.forward(stage, &mut lane.conditioning, pass.features, None)?;
             let embedded = (pass.features.previous.gpu(), stage.weights.matrix(embedding.table));
-            packing.first_input(
-                ctx,
-                embedded,
-                (&lane.conditioning.edges, &lane.conditioning.row_index),
-                packed_input,
-            )?;
+            let conditioning = (&lane.conditioning.edges, &lane.conditioning.row_index);
+            packing.first_input(ctx, embedded, conditioning, packed_input)?;
         } else if let Some(input) = input {
             let unpacked = self.input.reshape(rows, self.hidden)?;
             ctx.import(boundary.parts(input)[0], unpacked)?;

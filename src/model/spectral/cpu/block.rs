@@ -81,14 +81,8 @@ impl Block {
         let units = tiling.units().zip(tiling.cut_units(grads));
         gradient.add(threads, &[self.filter_tensor], units, |scratch, (unit, grads), sums| {
             let (input, normalized_grads) = (tiling.unit_of(input, *unit), scratch.buffers[0].resize(len));
-            filter::backward(
-                isa,
-                &self.filter,
-                tiling.units_around(filtered_grads, *unit),
-                input,
-                normalized_grads,
-                sums[0],
-            );
+            let around = tiling.units_around(filtered_grads, *unit);
+            filter::backward(isa, &self.filter, around, input, normalized_grads, sums[0]);
             tokens::normalize_backward(isa, input, normalized_grads, grads);
         });
     }

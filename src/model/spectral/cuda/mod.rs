@@ -111,14 +111,11 @@ impl Network for CudaNetwork {
         let (stages, pieces, trains) = (&mut self.stages, batch.pieces, batch.loss_scale.is_some());
         stages.prepare(pieces, batch.lane, trains)?;
         stages.keys.assign(pieces.keys)?;
-        output.set_len(if stages.plan.layout.is_last {
-            pieces.keys.len()
-        } else {
-            stages.boundary_floats(extent(pieces))
-        })?;
+        let is_last = stages.plan.layout.is_last;
+        output.set_len(if is_last { pieces.keys.len() } else { stages.boundary_floats(extent(pieces)) })?;
         let pass = stages.pass(pieces, batch.lane, trains);
         let (hidden, signal) = pass.forward(view(pieces.mel), &stages.keys, input.map(view))?;
-        if !stages.plan.layout.is_last {
+        if !is_last {
             return pass.export(hidden, signal, view(output));
         }
         let (made, samples) = (pass.scratch.get(Scratch::OtherFrames), pass.samples());

@@ -136,13 +136,10 @@ impl<'a> Pass<'a> {
         self.stft.features(saved.spectra(self.frames, stage), features)?;
         let last = saved.hidden(stage, blocks).normalized;
         let of_slice = |slice: usize| {
+            let (read, write) = (weights.read[slice].gradient, weights.write[slice].gradient);
             [
-                (
-                    tokens.of_slice(of_hidden, slice),
-                    tokens.bins_of_slice(features, slice),
-                    weights.read[slice].gradient,
-                ),
-                (tokens.bins_of_slice(of_taps, slice), tokens.of_slice(last, slice), weights.write[slice].gradient),
+                (tokens.of_slice(of_hidden, slice), tokens.bins_of_slice(features, slice), read),
+                (tokens.bins_of_slice(of_taps, slice), tokens.of_slice(last, slice), write),
             ]
         };
         let grads: Vec<_> = (0..weights.read.len()).flat_map(of_slice).collect();

@@ -96,13 +96,8 @@ impl Layers {
         for (index, slots) in self.slots.iter().enumerate().rev() {
             let rotation = ((gradient.rotation as usize + slots.dilation) % both.rows()) as u32;
             let (layer, to_previous) = (self.layer(stage, saved, index), SplitGradient { now, delayed, rotation });
-            kernels.backward(
-                &stage.ctx,
-                &layer,
-                gradient,
-                to_previous,
-                self.gradients(stage, &scratch.moments, index),
-            )?;
+            let out = self.gradients(stage, &scratch.moments, index);
+            kernels.backward(&stage.ctx, &layer, gradient, to_previous, out)?;
             gradient = to_previous;
         }
         stage.ctx.add_rotated(now, delayed, gradient.rotation)

@@ -140,14 +140,9 @@ impl Stage for Wavenet {
         let x_gradient = self.scratch.input_gradient(&self.layers);
         let concurrently =
             || self.embedding.iter().try_for_each(|embedding| embedding.backward(stage, features, x_gradient));
-        let from_later = given.map(|[.., hidden]| hidden);
-        let hidden_gradient = self.conditioner.backward(
-            stage,
-            &mut lane.conditioning,
-            &self.scratch.moments,
-            from_later,
-            concurrently,
-        )?;
+        let (moments, from_later) = (&self.scratch.moments, given.map(|[.., hidden]| hidden));
+        let hidden_gradient =
+            self.conditioner.backward(stage, &mut lane.conditioning, moments, from_later, concurrently)?;
         if let Some(earlier) = earlier {
             boundary.write(ctx, [x_gradient, skip_sum, hidden_gradient], earlier)?;
         }
