@@ -19,9 +19,9 @@ SHAPE = dict(kind="spectral", rounds=2, stages=2, blocks=2, width=5)
 SEED = 7
 
 
-def write(name: str, section: dict[str, Any], frames: int, **loss_keys: float) -> None:
+def write(name: str, section: dict[str, Any], frames: int, shape: dict[str, Any], **loss_keys: float) -> None:
     recipe = features.recipe_of(section)
-    model, transform = spectral.build(SHAPE, recipe.n_fft), spectral.Transform(recipe)
+    model, transform = spectral.build(shape, recipe.n_fft), spectral.Transform(recipe)
     with torch.no_grad():
         # Initial corrections are too small for every term to show in the result.
         for key, parameter in model.named_parameters():
@@ -39,7 +39,7 @@ def write(name: str, section: dict[str, Any], frames: int, **loss_keys: float) -
     losses = torch.stack([spectral_loss.loss(a, b, recipe.n_fft, recipe.hop, **loss_keys) for a, b in pairs])
     losses.mean().backward()
 
-    header = dict(format=2, model=SHAPE | loss_keys, mel=section)
+    header = dict(format=2, model=shape | loss_keys, mel=section)
     save_file(model.state_dict(), FOLDER / f"{name}.safetensors", {"melwave": json.dumps(header)})
     values = {key: parameter.grad for key, parameter in model.named_parameters() if parameter.grad is not None}
     values.update(
@@ -50,5 +50,6 @@ def write(name: str, section: dict[str, Any], frames: int, **loss_keys: float) -
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    write("spectral", dict(recipe="tacotron2", n_fft=256, win=256, hop=64, pad=128, mels=20), 27)
-    write("spectral-whisper", dict(recipe="whisper", mels=20), 17, pulse_weight=2.0, pulse_coupling=3.0)
+    write("spectral", dict(recipe="tacotron2", n_fft=256, win=256, hop=64, pad=128, mels=20), 27, SHAPE)
+    damped = SHAPE | dict(rumble_gain=0.6)
+    write("spectral-whisper", dict(recipe="whisper", mels=20), 17, damped, pulse_weight=2.0, pulse_coupling=3.0)

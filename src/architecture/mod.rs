@@ -67,8 +67,9 @@ impl Architecture {
     pub const KINDS: [(&str, &str); 3] =
         [("wavenet", "wavenet-base"), ("lstm", "lstm-small"), ("spectral", "spectral-base")];
 
-    /// The keys that no weight depends on, which a trained model may therefore be given anew.
-    pub const OPEN_KEYS: [&str; 4] = ["model.dropout", "model.treble_db", "model.pulse_weight", "model.pulse_coupling"];
+    /// The keys that shape no tensor, which a trained model may therefore be given anew.
+    pub const OPEN_KEYS: [&str; 5] =
+        ["model.dropout", "model.treble_db", "model.rumble_gain", "model.pulse_weight", "model.pulse_coupling"];
 
     pub fn kind(&self) -> &'static str {
         match self {

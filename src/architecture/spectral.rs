@@ -31,12 +31,19 @@ pub struct SpectralConfig {
     /// The gain, in finished speech, of the frequencies above the mel's last band.
     #[serde(default)]
     pub treble_db: f64,
+    /// What each projection onto the mel leaves of the bins that are too low to hear.
+    #[serde(default = "usual_rumble_gain")]
+    pub rumble_gain: f64,
     /// Of the loss's pulse term.
     #[serde(default = "usual_pulse_weight")]
     pub pulse_weight: f64,
     /// How much that term asks that the pulses of all bands fall together.
     #[serde(default)]
     pub pulse_coupling: f64,
+}
+
+fn usual_rumble_gain() -> f64 {
+    1.0
 }
 
 fn usual_pulse_weight() -> f64 {
@@ -59,7 +66,7 @@ pub(super) fn geometry(Signal { n_fft, hop, pad, .. }: Signal) -> Geometry {
 }
 
 impl SpectralConfig {
-    pub const FURTHER_KEYS: [&str; 3] = ["treble_db", "pulse_weight", "pulse_coupling"];
+    pub const FURTHER_KEYS: [&str; 4] = ["treble_db", "rumble_gain", "pulse_weight", "pulse_coupling"];
 
     pub(super) fn validate(&self, Signal { n_fft, win, hop, pad, .. }: Signal) -> Result<()> {
         within("model.rounds", self.rounds, 0..=256)?;
@@ -67,6 +74,7 @@ impl SpectralConfig {
         within("model.blocks", self.blocks, 1..=16)?;
         within("model.width", self.width, 1..=1024)?;
         within("model.treble_db", self.treble_db, -12.0..=12.0)?;
+        within("model.rumble_gain", self.rumble_gain, 0.1..=1.0)?;
         within("model.pulse_weight", self.pulse_weight, 0.0..=100.0)?;
         within("model.pulse_coupling", self.pulse_coupling, 0.0..=100.0)?;
         let require = |holds: bool, key: &str, value: usize, rule: &str| {
@@ -105,7 +113,8 @@ impl SpectralConfig {
 
 impl From<[usize; 4]> for SpectralConfig {
     fn from([rounds, stages, blocks, width]: [usize; 4]) -> Self {
-        Self { rounds, stages, blocks, width, treble_db: 0.0, pulse_weight: usual_pulse_weight(), pulse_coupling: 0.0 }
+        let (rumble_gain, pulse_weight) = (usual_rumble_gain(), usual_pulse_weight());
+        Self { rounds, stages, blocks, width, treble_db: 0.0, rumble_gain, pulse_weight, pulse_coupling: 0.0 }
     }
 }
 

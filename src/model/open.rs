@@ -64,7 +64,7 @@ pub fn open_stage(
     let compute = Compute { kernels, precision };
     if let Architecture::Spectral(shape) = spec.model {
         let network = open_network(shape, spec, layout, device, compute)?;
-        return network.map(|network| Ok(Box::new(SpectralStage(network)) as _));
+        return network.map(|network| Ok(Box::new(SpectralStage { network, rumble_gain: shape.rumble_gain }) as _));
     }
     let fused = |precision| match device {
         Device::Cpu(pool) => {

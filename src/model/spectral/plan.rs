@@ -74,7 +74,8 @@ pub struct Plan {
 impl Plan {
     pub fn new(shape: impl Into<SpectralConfig>, mel: &MelConfig, group: Range<usize>) -> Self {
         let shape: SpectralConfig = shape.into();
-        let (layout, transform) = (shape.layout(mel.n_fft, group.clone()), Transform::new(mel));
+        let layout = shape.layout(mel.n_fft, group.clone());
+        let transform = Transform::with_rumble_gain(mel, shape.rumble_gain);
         let (mut first_band, mut first_bin) = (0, 0);
         let octaves = spectral::octaves(mel.n_fft).map(|(bands, bins)| {
             let octave = Octave { first_band, bands, first_bin, bins };

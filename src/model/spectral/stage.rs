@@ -9,7 +9,10 @@ use crate::config::MelConfig;
 use crate::device::Buffer;
 use crate::model::{CarriedState, Given, Pass, Stage, Wanted};
 
-pub struct SpectralStage(pub Box<dyn Network>);
+pub struct SpectralStage {
+    pub network: Box<dyn Network>,
+    pub rumble_gain: f64,
+}
 
 fn micro_batch(Pass { features, lane, training }: Pass) -> MicroBatch {
     let frames = features.items[0].frames + 2 * MARGIN;
@@ -19,22 +22,22 @@ fn micro_batch(Pass { features, lane, training }: Pass) -> MicroBatch {
 
 impl Stage for SpectralStage {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
-        self.0.load_weights(weights)
+        self.network.load_weights(weights)
     }
 
     fn add_recipe(&mut self, recipe: &MelConfig) -> Result<()> {
-        self.0.add_recipe(Transform::new(recipe))
+        self.network.add_recipe(Transform::with_rumble_gain(recipe, self.rumble_gain))
     }
 
     fn forward(&mut self, pass: Pass, input: Given, _state: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
-        self.0.forward(micro_batch(pass), input, output)
+        self.network.forward(micro_batch(pass), input, output)
     }
 
     fn backward(&mut self, pass: Pass, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
-        self.0.backward(micro_batch(pass), later, earlier, gradient)
+        self.network.backward(micro_batch(pass), later, earlier, gradient)
     }
 
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
-        self.0.bytes(items, frames + 2 * MARGIN, lanes)
+        self.network.bytes(items, frames + 2 * MARGIN, lanes)
     }
 }

@@ -12,6 +12,8 @@ pub const MODULUS_EPSILON: f32 = 1e-14;
 pub const ENVELOPE_ROUNDS: usize = 3;
 pub const ENVELOPE_FLOOR: f32 = 1e-5;
 
+/// Bins below this many hertz are too low to hear.
+const RUMBLE: usize = 30;
 /// No band is taken as louder than a signal of this amplitude can make it, so that a wild frame stays finite.
 const LOUDEST: f32 = 16.0;
 /// Of the squared windows over a sample. Only recipes that the spectral model refuses, and projections take, have less.
@@ -108,6 +110,15 @@ impl Transform {
             mel_bands,
             window,
         }
+    }
+
+    /// Left alone, Griffin-Lim puts part of the lowest band into rumble, and makes up for it with a sharp low tone.
+    pub fn with_rumble_gain(mel: &MelConfig, gain: f64) -> Self {
+        let mut transform = Self::new(mel);
+        for bin in transform.bins.iter_mut().take((RUMBLE * mel.n_fft).div_ceil(mel.rate as usize)) {
+            bin.spread = bin.spread.map(|share| share * gain.powi(mel.power as i32) as f32);
+        }
+        transform
     }
 
     /// The length of the signal under the windows of `frames`.

@@ -25,7 +25,7 @@ fn check(shape: [usize; 4], mel: &MelConfig, precision: Precision) -> Result<Che
 fn training_matches_the_reference_on_every_instruction_set() -> Result<()> {
     for (isa, precision) in Isa::available().into_iter().flat_map(|isa| [(isa, F32), (isa, Bf16)]) {
         let check = check([2, 2, 1, 9], &recipe(256, 64), precision)?;
-        let check = if precision == F32 { check.coupled() } else { check };
+        let check = if precision == F32 { check.with_further_keys() } else { check };
         check.batches(&[(2, 1)]).cuts(&[1]).run(open(isa, 2, precision))?;
     }
     Ok(())
@@ -50,7 +50,7 @@ fn built_in_widths_match_the_reference() -> Result<()> {
 fn other_recipes_match_the_reference() -> Result<()> {
     for (n_fft, hop, power) in [(400, 160, 2), (800, 200, 1), (264, 100, 1)] {
         let mel = MelConfig { power, ..recipe(n_fft, hop) };
-        check([1, 2, 1, 5], &mel, F32)?.coupled().batches(&[(1, 2)]).run(open(Isa::best(), 2, F32))?;
+        check([1, 2, 1, 5], &mel, F32)?.with_further_keys().batches(&[(1, 2)]).run(open(Isa::best(), 2, F32))?;
     }
     Ok(())
 }

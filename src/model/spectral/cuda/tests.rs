@@ -35,7 +35,7 @@ fn named(recipe: &str) -> MelConfig {
 #[test]
 fn tiny_shapes_match_the_reference() -> Result<()> {
     let mel = recipe(256, 128);
-    check([2, 2, 1, 12], &mel, F32)?.coupled().batches(&[(1, 0)]).run(open(F32))?;
+    check([2, 2, 1, 12], &mel, F32)?.with_further_keys().batches(&[(1, 0)]).run(open(F32))?;
     check([0, 2, 1, 96], &mel, Bf16)?.batches(&[(1, 0)]).cuts(&[1]).run(open_small(Bf16))
 }
 
@@ -73,7 +73,7 @@ fn odd_widths_match_the_reference() -> Result<()> {
 #[test]
 fn each_built_in_fft_matches_the_reference() -> Result<()> {
     for mel in [named("nv-wavenet"), named("vocos"), recipe(2048, 512)] {
-        check([2, 3, 1, 48], &mel, F32)?.coupled().cuts(&[2]).run(open(F32))?;
+        check([2, 3, 1, 48], &mel, F32)?.with_further_keys().cuts(&[2]).run(open(F32))?;
         check([16, 3, 1, 48], &mel, F32)?.speak(&[(2, 19), (1, 40), (3, 2)], open(F32))?;
     }
     Ok(())

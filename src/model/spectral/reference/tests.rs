@@ -20,8 +20,8 @@ fn floats(tensors: &HashMap<String, Tensor>, name: &str) -> Vec<f32> {
 fn samples_losses_and_gradients_are_those_of_pytorch() -> Result<()> {
     let whisper = MelConfig { mels: 20, ..MelConfig::named("whisper").unwrap() };
     let plain = SpectralConfig::from([2, 2, 2, 5]);
-    let coupled = SpectralConfig { pulse_weight: 2.0, pulse_coupling: 3.0, ..plain };
-    for (name, mel, shape) in [("spectral", recipe(256, 64), plain), ("spectral-whisper", whisper, coupled)] {
+    let further = SpectralConfig { rumble_gain: 0.6, pulse_weight: 2.0, pulse_coupling: 3.0, ..plain };
+    for (name, mel, shape) in [("spectral", recipe(256, 64), plain), ("spectral-whisper", whisper, further)] {
         let load = |end: &str| {
             let file = format!("tests/fixtures/models/{name}{end}.safetensors");
             candle_core::safetensors::load(file, &candle_core::Device::Cpu)

@@ -77,8 +77,11 @@ impl Check {
         Self { cuts: cuts.to_vec(), ..self }
     }
 
-    pub fn coupled(self) -> Self {
-        Self { shape: SpectralConfig { pulse_weight: 2.0, pulse_coupling: 3.0, ..self.shape }, ..self }
+    pub fn with_further_keys(self) -> Self {
+        Self {
+            shape: SpectralConfig { rumble_gain: 0.6, pulse_weight: 2.0, pulse_coupling: 3.0, ..self.shape },
+            ..self
+        }
     }
 
     /// Compares each micro-batch's output, scoring and training, and every gradient. Then the first and last run again,
