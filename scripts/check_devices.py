@@ -28,7 +28,7 @@ def melwave(args: argparse.Namespace, ids: list[str], *words: str) -> dict[str, 
 
 def train(args: argparse.Namespace, ids: list[str], *flags: str) -> tuple[list[float], bytes]:
     """The losses of ten steps in f32, on a batch that the devices cannot share evenly, and the model."""
-    shape = ["--batch-size", str(2 * len(args.ids) + 1), "--set=train.segment_frames=8", "--set=train.log_every=1"]
+    shape = ["--batch-size", str(2 * len(args.ids) + 1), "--set=train.segment_frames=12", "--set=train.log_every=1"]
     with tempfile.TemporaryDirectory() as run:
         melwave(args, ids, "train", str(args.audio), "--out", run, "--steps=10", "--precision=f32", *shape, *flags)
         metrics = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
