@@ -23,14 +23,11 @@ const CALL_FRAMES: [usize; 2] = [1100, 8192];
 /// One clip is a chain of short kernels, which leaves most of a GPU idle.
 const SIDE_BY_SIDE: [usize; 2] = [1, 4];
 
-/// A stream speaks a frame once it has this many more, or to spare a call with up to `STREAM_BATCH` fewer.
+/// A stream speaks a frame once it has this many more. With 22, `universal`'s held notes may be right to only 31 dB.
 const LOOKAHEAD: usize = 24;
-const STREAM_BATCH: usize = 4;
 /// The last frame that a stream has stands in for this many to come, which gains 7 dB.
 const GUESSED: usize = 2;
-/// A stream computes at least this many of its past frames again, and more where they fill the CPU kernels' last tile.
-/// With 24, `universal` is right to only 30 dB.
-const LEAST_PAST: usize = 26;
+/// A stream computes `CONTEXT` of its past frames again, and more where they fill the CPU kernels' last tile.
 const TILE: usize = 16;
 
 /// Ten seconds of the default recipe.
@@ -93,8 +90,8 @@ impl SpectralSpeaker {
     }
 
     /// More overlap carries a change further.
-    fn context(&self, usual: usize) -> usize {
-        usual.max(usual * self.recipe.n_fft / (4 * self.recipe.hop))
+    fn context(&self) -> usize {
+        CONTEXT.max(CONTEXT * self.recipe.n_fft / (4 * self.recipe.hop))
     }
 
     fn compute(&mut self, windows: &[Window], sink: &mut dyn Sink) -> Result<()> {
@@ -143,7 +140,7 @@ impl SpectralSpeaker {
 
     /// Speaks the stream up to frame `end`, and computes `after` frames more.
     fn advance(&mut self, end: usize, after: usize, sink: &mut dyn Sink) -> Result<()> {
-        let (mut stream, context) = (std::mem::take(&mut self.stream), self.context(LEAST_PAST));
+        let (mut stream, context) = (std::mem::take(&mut self.stream), self.context());
         let rest = end - stream.done + after;
         let past = (context + rest).next_multiple_of(TILE) - rest;
         let around = [past.min(stream.done + MARGIN), after];
@@ -170,7 +167,7 @@ impl Sink for Vec<Vec<f32>> {
 
 impl Speaker for SpectralSpeaker {
     fn speak(&mut self, mels: &[&[f32]], sink: &mut dyn Sink) -> Result<()> {
-        let (context, mut windows) = (self.context(CONTEXT), Vec::new());
+        let (context, mut windows) = (self.context(), Vec::new());
         for (clip, mel) in mels.iter().enumerate() {
             let frames = mel.len() / self.recipe.mels;
             windows.extend((0..frames).step_by(OWN_FRAMES).map(|start| {
@@ -195,9 +192,9 @@ impl Speaker for SpectralSpeaker {
         let (mels, mut samples) = (self.recipe.mels, vec![Vec::new()]);
         for part in mel.chunks(OWN_FRAMES * mels) {
             self.stream.mel.extend_from_slice(part);
-            let (end, unsure) = (self.stream.end(mels), LOOKAHEAD - STREAM_BATCH);
+            let end = self.stream.end(mels);
             if end > self.stream.done + LOOKAHEAD {
-                self.advance(end - unsure, unsure + GUESSED, &mut samples)?;
+                self.advance(end - LOOKAHEAD, LOOKAHEAD + GUESSED, &mut samples)?;
             }
         }
         if is_last && !self.stream.mel.is_empty() {
@@ -278,7 +275,7 @@ mod tests {
                 samples.extend(speaker.push(part, false)?);
                 pushed += part.len() / config.mels;
                 assert!(samples.len() / config.hop + LOOKAHEAD >= pushed);
-                assert!(speaker.stream.mel.len() <= (LEAST_PAST + TILE + LOOKAHEAD) * config.mels);
+                assert!(speaker.stream.mel.len() <= (CONTEXT + TILE + LOOKAHEAD) * config.mels);
             }
             samples.extend(speaker.push(&[], true)?);
             assert!(relative_error(&samples, &whole) < 1e-3, "pieces of {frames}");
