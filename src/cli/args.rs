@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::console::warn;
 use crate::config::{Config, Layer};
@@ -50,27 +51,42 @@ impl ConfigArgs {
     }
 }
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default)]
+enum PrecisionChoice {
+    #[default]
+    Auto,
+    F32,
+    Bf16,
+}
+
+#[derive(clap::Args, Clone, Copy, Debug, Default)]
 #[command(next_help_heading = "Compute")]
 pub struct ComputeArgs {
     /// reference is plain candle; auto is fused wherever that supports the shape; fused fails rather than fall back
-    #[arg(long, default_value = "auto", value_parser = ["auto", "fused", "reference"])]
-    kernels: String,
+    #[arg(long, default_value = "auto", value_parser = kernels())]
+    kernels: Kernels,
 
     /// Type of the matrix operands; auto is bf16 where the device has it
-    #[arg(long, default_value = "auto", value_parser = ["auto", "f32", "bf16"])]
-    precision: String,
+    #[arg(long, value_enum, default_value_t)]
+    precision: PrecisionChoice,
+}
+
+fn kernels() -> impl TypedValueParser<Value = Kernels> {
+    PossibleValuesParser::new(["auto", "fused", "reference"]).map(|word| match word.as_str() {
+        "fused" => Kernels::Fused,
+        "reference" => Kernels::Reference,
+        _ => Kernels::Auto,
+    })
 }
 
 impl ComputeArgs {
     pub fn choice(&self) -> Compute {
-        let kernels = match self.kernels.as_str() {
-            "fused" => Kernels::Fused,
-            "reference" => Kernels::Reference,
-            _ => Kernels::Auto,
+        let precision = match self.precision {
+            PrecisionChoice::Auto => None,
+            PrecisionChoice::F32 => Some(Precision::F32),
+            PrecisionChoice::Bf16 => Some(Precision::Bf16),
         };
-        let precision = [Precision::F32, Precision::Bf16].into_iter().find(|known| known.name() == self.precision);
-        Compute { kernels, precision }
+        Compute { kernels: self.kernels, precision }
     }
 }
 
