@@ -11,13 +11,13 @@ use super::console::{self, Console};
 use super::devices::{DeviceArgs, number_like_nvidia_smi};
 use crate::config::Config;
 use crate::device::group::{ProcessGroup, RankInfo};
-use crate::train::{Account, Plan, Setup};
+use crate::train::{Account, Plan, Setup, Split};
 
 /// After a failure, how long the replicas get to end by themselves. One that waits on a lost GPU never does.
 const GRACE: Duration = Duration::from_secs(5);
 
-#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq)]
-enum Split {
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default)]
+enum SplitChoice {
     /// Each device has the whole model and some of the items
     #[default]
     Batch,
@@ -32,7 +32,7 @@ pub struct GroupArgs {
 
     /// How several devices share the work
     #[arg(long, value_enum, default_value_t, help_heading = "Devices")]
-    split: Split,
+    split: SplitChoice,
 
     #[command(flatten)]
     compute: ComputeArgs,
@@ -58,7 +58,11 @@ impl GroupArgs {
     }
 
     pub fn setup<'a>(&self, config: &'a Config, group: &'a ProcessGroup) -> Result<Setup<'a>> {
-        let plan = Plan::new(config, self.split == Split::Layers, group.ranks.len())?;
+        let split = match self.split {
+            SplitChoice::Batch => Split::Batch,
+            SplitChoice::Layers => Split::Layers,
+        };
+        let plan = Plan::new(config, split, group.ranks.len())?;
         Ok(Setup { config, group, plan, compute: self.compute.choice(), observer: &Console })
     }
 }

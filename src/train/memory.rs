@@ -77,7 +77,7 @@ impl Need {
             let batch = batch_bytes(spec, scored_items, scored_frames);
             need.host += batch;
             need.device += 2 * batch;
-            need.device += if setup.plan.is_pipeline {
+            need.device += if setup.plan.is_pipeline() {
                 open_whole()?.bytes(scored_items, scored_frames, 0) + whole * size_of::<f32>()
             } else {
                 // Scoring reuses the steps' buffers, and grows them only by the frames that it has beyond a step's.

@@ -33,7 +33,7 @@ pub use bench::bench;
 pub use checkpoint::Checkpoint;
 pub use command::Command;
 pub use folder::stored_config;
-pub use plan::Plan;
+pub use plan::{Plan, Split};
 pub use recorder::Summary;
 pub use replica::Account;
 pub use requests::{Requests, Stop, StopToken};

@@ -8,13 +8,20 @@ use crate::config::Config;
 use crate::data::{Span, scatter};
 use crate::error::usage;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Split {
+    /// Each device has the whole model and some of the items
+    Batch,
+    /// Each device has some of the layers, and all items pass through it
+    Layers,
+}
+
 /// With this many micro-batches for each stage of a pipeline, the stages are busy for over two thirds of a step.
 const MICRO_BATCHES_PER_STAGE: usize = 2;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// Whether the replicas share out the layers, and not the items.
-    pub is_pipeline: bool,
+    pub split: Split,
     pub ranks: usize,
     layers: usize,
     batch_size: usize,
@@ -24,35 +31,38 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(config: &Config, splits_layers: bool, ranks: usize) -> Result<Self> {
+    pub fn new(config: &Config, split: Split, ranks: usize) -> Result<Self> {
         let (layers, train) = (config.model.layers(), &config.train);
-        let is_pipeline = splits_layers && ranks > 1;
-        if is_pipeline && ranks > layers {
+        if split == Split::Layers && ranks > layers {
             let cause = format!("--split layers cannot share {layers} layers among {ranks} devices");
             return Err(usage(cause, format!("use at most {layers} devices, or --split batch")));
         }
         let (batch_size, micro_batches) = (train.batch_size, train.micro_batches);
-        Ok(Self { is_pipeline, ranks, layers, batch_size, micro_batches, pins_slots: train.carry_state })
+        Ok(Self { split, ranks, layers, batch_size, micro_batches, pins_slots: train.carry_state })
+    }
+
+    pub fn is_pipeline(&self) -> bool {
+        self.split == Split::Layers && self.ranks > 1
     }
 
     pub fn layers(&self, rank: usize) -> Range<usize> {
-        if self.is_pipeline { even_part(0..self.layers, self.ranks, rank) } else { 0..self.layers }
+        if self.is_pipeline() { even_part(0..self.layers, self.ranks, rank) } else { 0..self.layers }
     }
 
     /// How many micro-batches go forward before the first of them goes backward.
     pub fn lanes(&self) -> usize {
-        if self.is_pipeline { MICRO_BATCHES_PER_STAGE * self.ranks } else { 1 }
+        if self.is_pipeline() { MICRO_BATCHES_PER_STAGE * self.ranks } else { 1 }
     }
 
     /// The slots of each of a replica's micro-batches, when slots are pinned or all items are equally long.
     pub fn slots(&self, rank: usize) -> Vec<Range<usize>> {
         let all = 0..self.batch_size;
-        self.cut(if self.is_pipeline { all } else { even_part(all, self.ranks, rank) })
+        self.cut(if self.is_pipeline() { all } else { even_part(all, self.ranks, rank) })
     }
 
     /// A replica's micro-batches out of a step's whole batch. A spare device has none.
     pub fn share(&self, rank: usize, batch: &[Span]) -> Vec<Vec<Span>> {
-        if self.pins_slots || self.is_pipeline {
+        if self.pins_slots || self.is_pipeline() {
             return self.slots(rank).into_iter().map(|slots| batch[slots].to_vec()).collect();
         }
         let own = scatter(batch, self.ranks).swap_remove(rank);
@@ -67,7 +77,7 @@ impl Plan {
     pub fn describe(&self, rank: usize) -> String {
         let (layers, slots) = (self.layers(rank), self.slots(rank));
         let share = match slots.iter().map(Range::len).sum::<usize>() {
-            _ if self.is_pipeline => format!("layers {}-{} of {}", layers.start + 1, layers.end, self.layers),
+            _ if self.is_pipeline() => format!("layers {}-{} of {}", layers.start + 1, layers.end, self.layers),
             0 => "idle".into(),
             items => format!("{items} of {} items", self.batch_size),
         };
@@ -87,17 +97,17 @@ mod tests {
 
     use super::*;
 
-    fn plan(is_pipeline: bool, ranks: usize, batch_size: usize, micro_batches: usize, pins_slots: bool) -> Plan {
-        Plan { is_pipeline, ranks, layers: 7, batch_size, micro_batches, pins_slots }
+    fn plan(split: Split, ranks: usize, batch_size: usize, micro_batches: usize, pins_slots: bool) -> Plan {
+        Plan { split, ranks, layers: 7, batch_size, micro_batches, pins_slots }
     }
 
     #[test]
     fn shares_are_as_even_as_they_can_be() {
         let describe = |plan: Plan| (0..plan.ranks).map(|rank| plan.describe(rank)).collect::<Vec<_>>();
-        assert_eq!(describe(plan(false, 3, 12, 0, false)), ["4 of 12 items"; 3]);
-        assert_eq!(describe(plan(false, 3, 2, 4, false)), ["1 of 2 items", "1 of 2 items", "idle"]);
+        assert_eq!(describe(plan(Split::Batch, 3, 12, 0, false)), ["4 of 12 items"; 3]);
+        assert_eq!(describe(plan(Split::Batch, 3, 2, 4, false)), ["1 of 2 items", "1 of 2 items", "idle"]);
         assert_eq!(
-            describe(plan(true, 2, 8, 0, false)),
+            describe(plan(Split::Layers, 2, 8, 0, false)),
             ["layers 1-4 of 7, in 4 passes", "layers 5-7 of 7, in 4 passes"]
         );
     }
@@ -108,7 +118,7 @@ mod tests {
             pipeline: bool, pinned: bool, ranks in 1..=7usize, passes in 0..5usize,
             lengths in proptest::collection::vec(1..9usize, 1..20),
         ) {
-            let plan = plan(pipeline && ranks > 1, ranks, lengths.len(), passes, pinned);
+            let plan = plan(if pipeline { Split::Layers } else { Split::Batch }, ranks, lengths.len(), passes, pinned);
             let batch: Vec<Span> = lengths.iter().enumerate().map(|(slot, &end)| Span::plain(slot, 0, 0..end)).collect();
             let mut meetings = vec![[0; 7]; batch.len()];
             for rank in 0..ranks {

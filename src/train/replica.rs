@@ -120,7 +120,7 @@ impl<'a> Replica<'a> {
         if requests.any() {
             pipeline.totals.write(REQUESTS, &requests.votes())?;
         }
-        if self.setup.plan.is_pipeline {
+        if self.setup.plan.is_pipeline() {
             pipeline.add_squared_norm()?;
             self.collective.sum(&mut [&mut pipeline.totals])?;
         } else {
@@ -136,7 +136,7 @@ impl<'a> Replica<'a> {
     pub fn score(&mut self, model: &Model, corpus: &Corpus, goes_on: &dyn Fn() -> bool) -> Result<Option<f64>> {
         let (Setup { plan, compute, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
         let open = || open_stage(spec, &Layout::whole(spec), device, extractor, compute.kernels, compute.precision);
-        let mut whole = plan.is_pipeline.then(open).transpose()?.map(|opened| opened.stage);
+        let mut whole = plan.is_pipeline().then(open).transpose()?.map(|opened| opened.stage);
         let stage = whole.as_mut().unwrap_or(&mut self.pipeline.stage);
         let weights = self.device.upload(&model.weights)?;
         stage.load_weights(&weights)?;
@@ -156,7 +156,7 @@ impl<'a> Replica<'a> {
         let carried = endpoint.sum(self.pipeline.carried.own_table()?)?;
         let OptimizerState { weights, first_moment, second_moment, ema } = &self.optimizer;
         if endpoint.rank != primary {
-            for buffer in [weights, first_moment, second_moment, ema].iter().filter(|_| self.setup.plan.is_pipeline) {
+            for buffer in [weights, first_moment, second_moment, ema].iter().filter(|_| self.setup.plan.is_pipeline()) {
                 endpoint.send_values(primary, &buffer.to_vec()?);
             }
             return Ok(None);
@@ -172,7 +172,7 @@ impl<'a> Replica<'a> {
 
     fn with_other_stages(&self, own: &Buffer<f32>) -> Result<Vec<f32>> {
         let (endpoint, plan) = (&self.collective.endpoint, &self.setup.plan);
-        if !plan.is_pipeline {
+        if !plan.is_pipeline() {
             return own.to_vec();
         }
         let whole = Layout::whole(self.spec);
