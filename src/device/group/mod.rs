@@ -15,7 +15,7 @@ mod tests;
 mod watchdog;
 mod wire;
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -28,6 +28,7 @@ pub use exchange::Failure;
 use launcher::RankEnv;
 use rank::RankDevice;
 pub use rank::RankInfo;
+use watchdog::Watchdog;
 
 use super::machine::ThisMachine;
 use super::runner::{on_each_device, without_panic};
@@ -42,7 +43,7 @@ pub struct ProcessGroup {
     /// The ranks that this process runs.
     pub local: Vec<(usize, Member)>,
     exchange: Arc<Exchange>,
-    watchdog: Option<mpsc::Sender<()>>,
+    watchdog: Option<Watchdog>,
 }
 
 impl ProcessGroup {
@@ -63,7 +64,7 @@ impl ProcessGroup {
         if self.ranks.len() > 1 {
             let (names, hears_all) =
                 ((0..self.ranks.len()).map(|rank| self.name(rank)).collect(), self.local[0].0 == 0);
-            self.watchdog = Some(watchdog::watch(self.exchange.clone(), names, hears_all, timeout)?);
+            self.watchdog = Some(Watchdog::start(self.exchange.clone(), names, hears_all, timeout)?);
         }
         Ok(self)
     }

@@ -25,12 +25,14 @@ pub struct RankInfo {
 impl RankInfo {
     pub(super) fn new(member: &Member, is_alone: bool, may_be_primary: bool) -> Self {
         let card = member.card().map(|card| card.uuid.clone() + &std::env::var("NCCL_HOSTID").unwrap_or_default());
+        let has_nccl = card.is_some() && !is_alone && nccl_is_available();
+        let is_mig_slice = member.card().is_some_and(Card::is_mig_slice);
         Self {
             id: member.id.clone(),
             description: table::describe(member),
-            is_mig_slice: member.card().is_some_and(Card::is_mig_slice),
-            has_nccl: card.is_some() && !is_alone && nccl_is_available(),
             card,
+            is_mig_slice,
+            has_nccl,
             may_be_primary,
         }
     }

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,27 +17,32 @@ const LOOKS_PER_TIMEOUT: u32 = 16;
 const REMEDY: &str = "check that machine's disk, GPU and network, and the same command resumes from the last \
                       checkpoint; if the work is only slow, raise MELWAVE_STALL_TIMEOUT";
 
-/// Watches until the result is dropped.
-///
-/// `names` has one for each rank. Only a process that `hears_all` can tell that nobody makes progress.
-pub fn watch(exchange: Arc<Exchange>, names: Vec<String>, hears_all: bool, timeout: Duration) -> Result<Sender<()>> {
-    let (alive, dropped) = mpsc::channel();
-    std::thread::Builder::new().spawn(move || {
-        let (mut idle, seconds) = (Idle::default(), timeout.as_secs());
-        while dropped.recv_timeout(timeout / LOOKS_PER_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
-            let cause = match idle.look(&exchange.activity) {
-                Some(Stall::Replica(rank)) => {
-                    format!("{} is stuck: it made no progress for {seconds} s", names[rank])
-                }
-                Some(Stall::All) if hears_all => {
-                    format!("all ranks have waited for each other for {} s", 2 * seconds)
-                }
-                _ => continue,
-            };
-            return exchange.fail(Failure { cause, remedy: Some(REMEDY.into()), exit_status: 1 });
-        }
-    })?;
-    Ok(alive)
+/// Watches until it is dropped.
+pub struct Watchdog {
+    _alive: mpsc::Sender<()>,
+}
+
+impl Watchdog {
+    /// `names` has one for each rank. Only a process that `hears_all` can tell that nobody makes progress.
+    pub fn start(exchange: Arc<Exchange>, names: Vec<String>, hears_all: bool, timeout: Duration) -> Result<Self> {
+        let (alive, dropped) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || {
+            let (mut idle, seconds) = (Idle::default(), timeout.as_secs());
+            while dropped.recv_timeout(timeout / LOOKS_PER_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
+                let cause = match idle.look(&exchange.activity) {
+                    Some(Stall::Replica(rank)) => {
+                        format!("{} is stuck: it made no progress for {seconds} s", names[rank])
+                    }
+                    Some(Stall::All) if hears_all => {
+                        format!("all ranks have waited for each other for {} s", 2 * seconds)
+                    }
+                    _ => continue,
+                };
+                return exchange.fail(Failure { cause, remedy: Some(REMEDY.into()), exit_status: 1 });
+            }
+        })?;
+        Ok(Self { _alive: alive })
+    }
 }
 
 #[derive(Debug, PartialEq)]
