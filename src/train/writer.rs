@@ -1,7 +1,7 @@
 //! Writes a run's files on a thread of its own, in the order they were asked for.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
 use anyhow::{Result, anyhow};
@@ -15,6 +15,7 @@ type Entry = Box<dyn FnOnce(&mut Files) -> Result<()> + Send>;
 pub struct Writer {
     entries: Option<Sender<Entry>>,
     thread: Option<JoinHandle<Result<()>>>,
+    last_save: Option<Receiver<()>>,
     pub saved_step: u64,
 }
 
@@ -24,7 +25,7 @@ impl Writer {
         let (entries, incoming) = mpsc::channel();
         let write = move |entry: Entry| folder.check_held().and_then(|()| entry(&mut files));
         let thread = std::thread::Builder::new().spawn(move || incoming.into_iter().try_for_each(write))?;
-        Ok(Self { entries: Some(entries), thread: Some(thread), saved_step: start.history.step })
+        Ok(Self { entries: Some(entries), thread: Some(thread), last_save: None, saved_step: start.history.step })
     }
 
     pub fn write(&mut self, entry: impl FnOnce(&mut Files) -> Result<()> + Send + 'static) -> Result<()> {
@@ -36,23 +37,37 @@ impl Writer {
 
     /// Waits for the previous checkpoint first, so that a slow disk cannot fill the memory with them.
     pub fn save(&mut self, checkpoint: Arc<Checkpoint>) -> Result<()> {
-        self.flush()?;
+        if let Some(marker) = self.last_save.take() {
+            self.wait_for(marker)?;
+        }
         self.saved_step = checkpoint.history.step;
-        self.write(move |files| files.save(&checkpoint))
+        self.write(move |files| files.save(&checkpoint))?;
+        self.last_save = Some(self.mark()?);
+        Ok(())
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let (marker, reached) = mpsc::channel();
-        self.write(move |_| {
-            let _ = marker.send(());
-            Ok(())
-        })?;
-        reached.recv().map_err(|_| self.failure())
+        let marker = self.mark()?;
+        self.wait_for(marker)
     }
 
     /// Fails if anything could not be written.
     pub fn check(&mut self) -> Result<()> {
         if self.thread.as_ref().is_none_or(JoinHandle::is_finished) { Err(self.failure()) } else { Ok(()) }
+    }
+
+    /// Answered when all before it is written.
+    fn mark(&mut self) -> Result<Receiver<()>> {
+        let (marker, reached) = mpsc::channel();
+        self.write(move |_| {
+            let _ = marker.send(());
+            Ok(())
+        })?;
+        Ok(reached)
+    }
+
+    fn wait_for(&mut self, marker: Receiver<()>) -> Result<()> {
+        marker.recv().map_err(|_| self.failure())
     }
 
     fn failure(&mut self) -> anyhow::Error {
