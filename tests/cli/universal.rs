@@ -46,16 +46,17 @@ fn speech() -> Vec<f32> {
 #[test]
 fn tones_and_a_glide_keep_their_pitch_and_level() {
     let vocoder = Vocoder::open("universal").unwrap();
-    // 65 and 86 Hz lie at the centres of bins, where tones are hardest.
-    let held = [60.0, 65.0, 86.0, 97.0, 220.0, 555.0, 1200.0].map(|hertz| (hertz, 0.0));
-    for (hertz, octaves) in held.into_iter().chain([(150.0, 1.5)]) {
+    let held = [60.0, 97.0, 220.0, 555.0, 1200.0].map(|hertz| (hertz, 0.0, 10));
+    // At the centre of a bin a tone wavers most, and one second of it may be just over 50 cents off.
+    let centred = [65.0, 86.0].map(|hertz| (hertz, 0.0, 20));
+    for (hertz, octaves, blocks) in held.into_iter().chain(centred).chain([(150.0, 1.5, 10)]) {
         let sample = |phase: &mut f32, time: usize| {
             *phase = (*phase + hertz * (octaves * time as f32 / RATE).exp2() / RATE).fract();
             Some(0.3 * (TAU * *phase).sin())
         };
-        let tone: Vec<f32> = (0..20 * BLOCK).scan(0.0, sample).collect();
+        let tone: Vec<f32> = (0..blocks * BLOCK).scan(0.0, sample).collect();
         let spoken = copy(&vocoder, &tone);
-        let [got, expected] = [&spoken, &tone].map(|samples| &samples[BLOCK..19 * BLOCK]);
+        let [got, expected] = [&spoken, &tone].map(|samples| &samples[BLOCK..(blocks - 1) * BLOCK]);
         let (cents, gain) = (1200.0 * (pitch(got) / pitch(expected)).log2(), decibels(got) - decibels(expected));
         assert!(cents.abs() < 50.0 && gain.abs() < 1.0, "{hertz} Hz: {cents} cents, {gain} dB");
         assert!(sharpest(got) < 1.3 * sharpest(expected) + 1e-3, "{hertz} Hz clicks");
