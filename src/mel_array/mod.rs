@@ -31,6 +31,11 @@ pub fn mean_and_deviation<'a>(values: impl Iterator<Item = &'a f32> + Clone) -> 
     (mean, (values.map(|&value| (f64::from(value) - mean).powi(2)).sum::<f64>() / count).sqrt())
 }
 
+/// The frames of `[frames, mels]` before the zeros that pad a batch. `None` if all are zeros.
+pub fn unpadded_frames(mel: &[f32], mels: usize) -> Option<usize> {
+    mel.chunks(mels).rposition(|column| column.iter().any(|&value| value != 0.0)).map(|last| last + 1)
+}
+
 /// From `[rows, width]` to `[width, rows]`.
 pub fn transposed(values: &[f32], width: usize) -> Vec<f32> {
     (0..width).flat_map(|column| values[column..].iter().step_by(width).copied()).collect()

@@ -1,6 +1,7 @@
 //! Whether a given mel is that of its own clip, frame for frame. It is cheap enough to ask of every clip.
 
 use crate::config::MelConfig;
+use crate::mel_array::unpadded_frames;
 use crate::wording::counted;
 
 /// Judged in blocks of at least this many frames, so that a mel which falls behind halfway is noticed.
@@ -38,10 +39,7 @@ fn agreement(left: &[f32], right: &[f32]) -> (f32, f32) {
 pub fn compare(given: &[f32], own: &[f32], recipe: &MelConfig) -> Option<String> {
     // The upper bands may hold nothing but what a resampler left there.
     let (mels, bands) = (recipe.mels, (recipe.mels * 3).div_ceil(5));
-    // A last frame of zeros is padding.
-    let is_filled = |column: &[f32]| column.iter().any(|&value| value != 0.0);
-    let frames = given.chunks(mels).rposition(is_filled).map_or(usize::MAX, |last| last + 1);
-    let frames = frames.min(given.len().min(own.len()) / mels);
+    let frames = unpadded_frames(given, mels).unwrap_or(usize::MAX).min(given.len().min(own.len()) / mels);
     let (blocks, mut level) = ((frames / BLOCK).max(1), 0.0);
     for block in (0..blocks).filter(|_| frames >= FEWEST_FRAMES) {
         let (first, end) = (block * frames / blocks, (block + 1) * frames / blocks);

@@ -22,6 +22,7 @@ use self::search::{BLUR, first_near_best};
 use super::analyzer::log_mel;
 use crate::audio::resample;
 use crate::config::{MOST_MELS, MelConfig, RECIPES};
+use crate::mel_array::unpadded_frames;
 
 pub const FEWEST_FRAMES: usize = 24;
 /// The search looks no further into a clip.
@@ -64,8 +65,7 @@ impl Pair<'_> {
 
     /// Without the frames of zeros that pad a batch.
     fn frames(&self) -> usize {
-        let is_filled = |column: &[f32]| column.iter().any(|&value| value != 0.0);
-        self.mel.chunks(self.mels).rposition(is_filled).map_or(0, |last| last + 1)
+        unpadded_frames(self.mel, self.mels).unwrap_or(0)
     }
 
     fn frames_under(&self, recipe: &MelConfig) -> usize {
