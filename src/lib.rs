@@ -10,10 +10,6 @@
 
 mod observer;
 
-mod error;
-
-mod random;
-
 mod wording;
 
 mod protobuf;
@@ -60,8 +56,9 @@ mod cli;
 pub use cli::{ALLOCATOR, run};
 #[cfg(feature = "cli")]
 pub use device::heap::Tallied;
-pub use error::{Error, ErrorKind};
 pub use mel_array::MelLayout;
+use melwave_core::error;
+pub use melwave_core::error::{Error, ErrorKind};
 pub use synth::{Options, Stream, Vocoder};
 
 #[cfg(doctest)]

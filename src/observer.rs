@@ -1,7 +1,8 @@
 //! How the library tells its caller what is going on, and hears that it should stop. It never prints.
 
-use std::fmt;
 use std::time::Duration;
+
+pub use melwave_core::error::Stopped;
 
 /// Any thread may call it. Every method does nothing unless it is implemented.
 pub trait Observer: Sync {
@@ -75,15 +76,3 @@ impl<F: Fn() -> bool + Sync> Observer for While<'_, F> {
         if self.1() { self.0.go_on() } else { Err(Stopped) }
     }
 }
-
-/// The error of work that [`Observer::go_on`] ended.
-#[derive(Clone, Copy, Debug)]
-pub struct Stopped;
-
-impl fmt::Display for Stopped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the work was stopped")
-    }
-}
-
-impl std::error::Error for Stopped {}

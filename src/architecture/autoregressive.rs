@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Geometry, Layout, Signal};
+use super::{Dimensions, Geometry, Layout};
 use crate::error::within;
 
 /// Mel frames that the conditioner sees on each side of a frame edge.
@@ -68,16 +68,16 @@ impl SynthConfig {
     }
 }
 
-pub(super) fn push_conditioner(layout: &mut Layout, width: usize, signal: Signal) {
+pub(super) fn push_conditioner(layout: &mut Layout, width: usize, dimensions: Dimensions) {
     if layout.is_first {
-        layout.push("cond.conv.weight", &[width, signal.mels, WINDOW]);
+        layout.push("cond.conv.weight", &[width, dimensions.mels, WINDOW]);
         layout.push("cond.conv.bias", &[width]);
     }
 }
 
-pub(super) fn push_head(layout: &mut Layout, inputs: usize, width: usize, signal: Signal) {
+pub(super) fn push_head(layout: &mut Layout, inputs: usize, width: usize, dimensions: Dimensions) {
     if layout.is_last {
         layout.push_linear("head.hidden", width, inputs);
-        layout.push_linear("head.out", signal.classes, width);
+        layout.push_linear("head.out", dimensions.classes, width);
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::autoregressive::{push_conditioner, push_head};
-use super::{Layout, Signal, WIDTH};
+use super::{Dimensions, Layout, WIDTH};
 use crate::error::within;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,11 +30,11 @@ impl LstmConfig {
         within("model.dropout", self.dropout, 0.0..=0.99)
     }
 
-    pub(super) fn push_tensors(&self, layout: &mut Layout, signal: Signal) {
-        push_conditioner(layout, self.cond, signal);
+    pub(super) fn push_tensors(&self, layout: &mut Layout, dimensions: Dimensions) {
+        push_conditioner(layout, self.cond, dimensions);
         if layout.is_first {
             layout.push_linear("cond.proj", self.embed, self.cond);
-            layout.push("embed.weight", &[signal.classes, self.embed]);
+            layout.push("embed.weight", &[dimensions.classes, self.embed]);
         }
         for layer in layout.layers.clone() {
             let (gates, inputs) = (4 * self.hidden, if layer == 0 { self.embed } else { self.hidden });
@@ -43,7 +43,7 @@ impl LstmConfig {
             layout.push(&format!("lstm.bias_ih_l{layer}"), &[gates]);
             layout.push(&format!("lstm.bias_hh_l{layer}"), &[gates]);
         }
-        push_head(layout, self.hidden, self.head, signal);
+        push_head(layout, self.hidden, self.head, dimensions);
     }
 }
 

@@ -1,7 +1,6 @@
 //! The kinds of model as plain data: all that config, data, training and reports know of one.
 
 mod autoregressive;
-mod layout;
 mod lstm;
 pub mod spectral;
 mod wavenet;
@@ -9,10 +8,10 @@ mod wavenet;
 use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
+pub use melwave_core::layout::{Layout, Parameter};
 use serde::{Deserialize, Serialize};
 
 pub use self::autoregressive::{AudioConfig, CONTEXT, SynthConfig, WINDOW};
-pub use self::layout::{Layout, Parameter};
 pub use self::lstm::LstmConfig;
 pub use self::spectral::SpectralConfig;
 pub use self::wavenet::WavenetConfig;
@@ -32,7 +31,7 @@ pub enum Architecture {
 
 /// The sizes that the other sections give a model.
 #[derive(Clone, Copy, Debug)]
-pub struct Signal {
+pub struct Dimensions {
     pub mels: usize,
     pub classes: usize,
     pub n_fft: usize,
@@ -131,20 +130,20 @@ impl Architecture {
     }
 
     /// The fewest frames that an item may have.
-    pub fn least_frames(&self, signal: Signal) -> usize {
+    pub fn least_frames(&self, dimensions: Dimensions) -> usize {
         match self {
             Self::Wavenet(_) | Self::Lstm(_) => 1,
-            Self::Spectral(_) => spectral::least_frames(signal.n_fft, signal.hop),
+            Self::Spectral(_) => spectral::least_frames(dimensions.n_fft, dimensions.hop),
         }
     }
 
-    pub fn validate(&self, signal: Signal) -> Result<()> {
+    pub fn validate(&self, dimensions: Dimensions) -> Result<()> {
         match self {
             Self::Wavenet(shape) => shape.validate()?,
             Self::Lstm(shape) => shape.validate()?,
-            Self::Spectral(shape) => shape.validate(signal)?,
+            Self::Spectral(shape) => shape.validate(dimensions)?,
         }
-        let count = self.layout(signal, 0..self.layers()).len();
+        let count = self.layout(dimensions, 0..self.layers()).len();
         if count > MOST_PARAMETERS {
             let cause = format!("the model would have {count} parameters, and the limit is {MOST_PARAMETERS}");
             return Err(usage(cause, "choose fewer or narrower layers in [model]"));
@@ -162,20 +161,20 @@ impl Architecture {
     }
 
     /// The tensors of a contiguous group of layers.
-    pub fn layout(&self, signal: Signal, layers: Range<usize>) -> Layout {
+    pub fn layout(&self, dimensions: Dimensions, layers: Range<usize>) -> Layout {
         let mut layout = Layout::empty(layers, self.layers());
         match self {
-            Self::Wavenet(shape) => shape.push_tensors(&mut layout, signal),
-            Self::Lstm(shape) => shape.push_tensors(&mut layout, signal),
-            Self::Spectral(shape) => return shape.layout(signal.n_fft, layout.layers),
+            Self::Wavenet(shape) => shape.push_tensors(&mut layout, dimensions),
+            Self::Lstm(shape) => shape.push_tensors(&mut layout, dimensions),
+            Self::Spectral(shape) => return shape.layout(dimensions.n_fft, layout.layers),
         }
         layout
     }
 
-    pub fn geometry(&self, signal: Signal) -> Geometry {
+    pub fn geometry(&self, dimensions: Dimensions) -> Geometry {
         match self {
             Self::Wavenet(_) | Self::Lstm(_) => autoregressive::GEOMETRY,
-            Self::Spectral(_) => spectral::geometry(signal),
+            Self::Spectral(_) => spectral::geometry(dimensions),
         }
     }
 
@@ -188,9 +187,9 @@ impl Architecture {
     }
 
     /// The loss of a model that only guesses, where that is known.
-    pub fn baseline_loss(&self, signal: Signal) -> Option<f64> {
+    pub fn baseline_loss(&self, dimensions: Dimensions) -> Option<f64> {
         match self {
-            Self::Wavenet(_) | Self::Lstm(_) => Some((signal.classes as f64).ln()),
+            Self::Wavenet(_) | Self::Lstm(_) => Some((dimensions.classes as f64).ln()),
             Self::Spectral(_) => None,
         }
     }

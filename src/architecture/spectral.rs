@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Geometry, Layout, Signal};
+use super::{Dimensions, Geometry, Layout};
 use crate::error::{refusal, within};
 
 /// Frames beyond each end of an item or clip, which are computed and then cut.
@@ -60,7 +60,7 @@ pub fn least_frames(n_fft: usize, hop: usize) -> usize {
     (5 * n_fft / 2).max(PULSE_SAMPLES).div_ceil(hop)
 }
 
-pub(super) fn geometry(Signal { n_fft, hop, pad, .. }: Signal) -> Geometry {
+pub(super) fn geometry(Dimensions { n_fft, hop, pad, .. }: Dimensions) -> Geometry {
     let samples = [MARGIN * hop + pad, (MARGIN - 1) * hop + n_fft - pad];
     Geometry { samples, columns: [MARGIN; 2], is_padded: true }
 }
@@ -68,7 +68,7 @@ pub(super) fn geometry(Signal { n_fft, hop, pad, .. }: Signal) -> Geometry {
 impl SpectralConfig {
     pub const FURTHER_KEYS: [&str; 4] = ["treble_db", "rumble_gain", "pulse_weight", "pulse_coupling"];
 
-    pub(super) fn validate(&self, Signal { n_fft, win, hop, pad, .. }: Signal) -> Result<()> {
+    pub(super) fn validate(&self, Dimensions { n_fft, win, hop, pad, .. }: Dimensions) -> Result<()> {
         within("model.rounds", self.rounds, 0..=256)?;
         within("model.stages", self.stages, 1..=64)?;
         within("model.blocks", self.blocks, 1..=16)?;

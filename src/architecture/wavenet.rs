@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::autoregressive::{push_conditioner, push_head};
-use super::{Layout, Signal, WIDTH};
+use super::{Dimensions, Layout, WIDTH};
 use crate::error::within;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,13 +38,13 @@ impl WavenetConfig {
     }
 
     /// Each group of layers has its own rows of `cond.proj` and its own columns of `skip.weight`.
-    pub(super) fn push_tensors(&self, layout: &mut Layout, signal: Signal) {
+    pub(super) fn push_tensors(&self, layout: &mut Layout, dimensions: Dimensions) {
         let (residual, first, count) = (self.residual, layout.layers.start, layout.layers.len());
-        push_conditioner(layout, self.cond, signal);
+        push_conditioner(layout, self.cond, dimensions);
         layout.push_cut("cond.proj.weight", &[count * 2 * residual, self.cond], (0, first * 2 * residual));
         layout.push_cut("cond.proj.bias", &[count * 2 * residual], (0, first * 2 * residual));
         if layout.is_first {
-            layout.push("embed.weight", &[signal.classes, residual]);
+            layout.push("embed.weight", &[dimensions.classes, residual]);
         }
         for layer in layout.layers.clone() {
             layout.push(&format!("layers.{layer}.gate.weight"), &[2 * residual, residual, 2]);
@@ -56,7 +56,7 @@ impl WavenetConfig {
         if layout.is_last {
             layout.push("skip.bias", &[self.skip]);
         }
-        push_head(layout, self.skip, self.skip, signal);
+        push_head(layout, self.skip, self.skip, dimensions);
     }
 }
 

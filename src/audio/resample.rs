@@ -80,7 +80,7 @@ mod tests {
     use std::f64::consts::TAU;
 
     use super::*;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     const PAIRS: [(u32, u32); 8] = [
         (44_100, 22_050),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// The files of a folder under `tests/fixtures`, in sorted order.
 pub fn fixtures(folder: &str) -> Vec<PathBuf> {

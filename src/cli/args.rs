@@ -10,9 +10,9 @@ use super::console::warn;
 use crate::config::{Config, Layer};
 use crate::data::load_stats;
 use crate::features::doubts;
-use crate::kernels::Precision;
 use crate::model::{Compute, Kernels, Spec};
 use crate::wording::printable;
+use melwave_kernels::Precision;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Config")]

@@ -19,7 +19,7 @@ impl Config {
         self.mel.validate()?;
         self.audio.validate()?;
         self.synth.validate()?;
-        self.model.validate(self.mel.signal(&self.audio))?;
+        self.model.validate(self.dimensions())?;
         let (audio, train, synth) = Default::default();
         for Difference { key, left: value, .. } in differences(self, &Self { audio, train, synth, ..self.clone() }) {
             if let Some(reason) = self.model.lacks(&key) {
@@ -27,7 +27,7 @@ impl Config {
                 return Err(usage(cause, "leave it out, or choose another --config"));
             }
         }
-        let least = self.model.least_frames(self.mel.signal(&self.audio));
+        let least = self.model.least_frames(self.dimensions());
         within("train.segment_frames", self.train.segment_frames, least..=65_536)?;
         self.train.validate()
     }

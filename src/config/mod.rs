@@ -3,7 +3,6 @@
 mod built_in;
 mod layer;
 mod limits;
-mod mel;
 mod resolve;
 mod suggest;
 #[cfg(test)]
@@ -14,13 +13,13 @@ use serde::{Deserialize, Serialize};
 
 pub use built_in::{BUILT_IN, built_in, built_in_names};
 pub use layer::Layer;
-pub use mel::*;
+pub use melwave_core::mel::{LogBase, MOST_MELS, MelConfig, MelNorm, MelScale, PadMode, RECIPES, Window};
 pub use resolve::{Difference, differences};
 pub use suggest::suggestion;
 pub use train::*;
 
 pub use crate::architecture::{Architecture, AudioConfig, LstmConfig, SynthConfig, WavenetConfig};
-use crate::architecture::{Geometry, Signal};
+use crate::architecture::{Dimensions, Geometry};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,14 +49,18 @@ impl Config {
         std::iter::once(self.mel.clone()).chain(others.map(with_bands)).collect()
     }
 
+    pub fn dimensions(&self) -> Dimensions {
+        Dimensions::of(&self.mel, &self.audio)
+    }
+
     pub fn geometry(&self) -> Geometry {
-        self.model.geometry(self.mel.signal(&self.audio))
+        self.model.geometry(self.dimensions())
     }
 }
 
-impl MelConfig {
-    pub fn signal(&self, audio: &AudioConfig) -> Signal {
-        let Self { mels, n_fft, win, hop, pad, .. } = *self;
-        Signal { mels, classes: audio.classes(), n_fft, win, hop, pad }
+impl Dimensions {
+    pub fn of(mel: &MelConfig, audio: &AudioConfig) -> Self {
+        let MelConfig { mels, n_fft, win, hop, pad, .. } = *mel;
+        Self { mels, classes: audio.classes(), n_fft, win, hop, pad }
     }
 }

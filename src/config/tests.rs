@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::audio::testing::{fuzz_cases, mutate};
 use crate::error::Problem;
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 fn resolve(file: &str, sets: &[&str]) -> Result<Config> {
     let sets: Vec<String> = sets.iter().map(|set| set.to_string()).collect();

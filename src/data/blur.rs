@@ -5,7 +5,7 @@
 
 use crate::config::MelConfig;
 use crate::mel_array::{blurred_rows, transposed};
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// The widest Gaussians' deviations, in bands and in frames: over everything, and over texture alone.
 const EVERYTHING: [f32; 2] = [1.1, 1.6];

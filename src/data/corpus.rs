@@ -15,7 +15,7 @@ use super::spool::SpooledMels;
 use super::statistics::{add_moments, mean_and_deviation};
 use crate::config::MelConfig;
 use crate::output::cannot_write;
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// So that opening stays quick, clips past this many bytes have their checksums tested at first use instead.
 const VERIFIED_AT_ONCE: usize = 1 << 29;

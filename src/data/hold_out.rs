@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::clip::Clip;
 use super::corpus::Corpus;
 use crate::error::usage;
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 const SHARE: f64 = 0.02;
 const MOST_SECONDS: f64 = 60.0;

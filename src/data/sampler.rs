@@ -7,7 +7,7 @@ use super::speed::Speed;
 use super::{Corpus, Span};
 use crate::architecture::Geometry;
 use crate::config::TrainConfig;
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// The items of a step depend on the seed, the step and their slot alone, so a resumed run needs no state from here.
 pub struct Sampler {

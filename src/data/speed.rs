@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 
-use crate::kernels::cpu::simd::{Simd, Vector, dispatch};
+use melwave_kernels::simd::{Simd, Vector, dispatch};
 
 const PHASES: usize = 256;
 const TAPS: usize = 32;

@@ -17,7 +17,7 @@ use crate::device::Device;
 use crate::features::{MelSource, MuLaw, log_mel};
 use crate::model::{Extractor, Features, Spec, testing};
 use crate::observer::Silent;
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// Noise that fades by 60 dB, in clips `0`, `1` and so on of these lengths.
 fn recordings(rate: u32, lengths: &[usize]) -> Result<TempDir> {

@@ -4,7 +4,7 @@ use std::f32::consts::TAU;
 
 use crate::config::MelConfig;
 use crate::features::{Batch, MelSource};
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// Of the first sample, in hertz. Half of the tones are low, where a semitone is a small part of a bin.
 const PITCHES: [[f32; 2]; 2] = [[50.0, 140.0], [50.0, 1400.0]];

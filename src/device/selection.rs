@@ -126,7 +126,7 @@ pub(super) mod tests {
     use super::*;
     use crate::audio::testing::{fuzz_cases, mutate};
     use crate::error::Problem;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     /// Eight cards and two MIG slices, of which the driver shows `visible` as it does under `CUDA_VISIBLE_DEVICES`.
     pub struct Pretended {

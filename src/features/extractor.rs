@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use melwave_kernels::Isa;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use super::MelBasis;
-use super::analyzer::Analyzer;
+use super::{Analyzer, MelBasis};
 use crate::config::MelConfig;
 use crate::device::{Buffer, Device};
 #[cfg(feature = "cuda")]
@@ -34,12 +34,15 @@ impl MelExtractor {
         mel: &MelConfig,
         upload: impl FnOnce(&[f32]) -> Result<Buffer<f32>>,
     ) -> Result<Self> {
-        let (bands, weights) = MelBasis::new(mel).resident();
-        let weights = upload(&weights)?;
+        let basis = MelBasis::new(mel);
+        let weights = upload(&basis.weights)?;
         let backend = match device {
-            Device::Cpu(pool) => Backend::Cpu(pool.clone(), Box::new(Analyzer::with_basis(mel, bands, weights))),
+            Device::Cpu(pool) => {
+                let resident = MelBasis { weights: weights.host().to_vec(), ..basis };
+                Backend::Cpu(pool.clone(), Box::new(Analyzer::with_basis(mel, resident, Isa::best())))
+            }
             #[cfg(feature = "cuda")]
-            Device::Gpu(gpu) => Backend::Gpu(Box::new(GpuMels::new(gpu, mel, &bands, weights)?)),
+            Device::Gpu(gpu) => Backend::Gpu(Box::new(GpuMels::new(gpu, mel, &basis.bands, weights)?)),
         };
         Ok(Self { mels: mel.mels, backend })
     }

@@ -67,7 +67,7 @@ impl MuLaw {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     fn textbook(value: f32, classes: usize) -> u32 {
         let (x, mu) = (f64::from(value).clamp(-1.0, 1.0), (classes - 1) as f64);

@@ -1,9 +1,9 @@
 //! The classes of [`MuLaw`], many at a time.
 
 use super::MuLaw;
-use super::logarithm::ln;
 use crate::config::AudioConfig;
-use crate::kernels::cpu::simd::dispatch;
+use melwave_kernels::simd::dispatch;
+use melwave_kernels::simd::ln;
 
 const BLOCK: usize = 64;
 /// In classes: more than twice what single precision can be off by.
@@ -71,7 +71,7 @@ impl Quantizer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     #[test]
     fn the_classes_are_exact_even_beside_a_threshold() {

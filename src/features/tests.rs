@@ -1,8 +1,8 @@
 use super::*;
 use crate::config::{LogBase, MelConfig, PadMode, RECIPES};
 use crate::device::test_devices;
-use crate::kernels::cpu::Isa;
-use crate::random::Random;
+use melwave_kernels::Isa;
+use melwave_kernels::random::Random;
 
 /// A buzz that drops by 72 dB halfway, so that floors and dynamic ranges matter.
 fn buzz(len: i64) -> Vec<f32> {
@@ -93,7 +93,8 @@ fn overrides_give_the_mels_of_other_vocoders() {
 
 /// One column by the textbook formula, in double precision.
 fn plain_column(frame: &[f32], floor: f32, config: &MelConfig) -> Vec<f32> {
-    let windowed: Vec<f64> = framing::precise_window(config).iter().zip(frame).map(|(w, &x)| w * x as f64).collect();
+    let windowed: Vec<f64> =
+        melwave_core::mel::precise_window(config).iter().zip(frame).map(|(w, &x)| w * x as f64).collect();
     let angle = |turn: usize| std::f64::consts::TAU * turn as f64 / config.n_fft as f64;
     let roots: Vec<(f64, f64)> = (0..config.n_fft).map(|turn| angle(turn).sin_cos()).collect();
     let level = |bin: usize| {
@@ -139,16 +140,24 @@ fn every_device_computes_the_textbook_columns_at_any_frame_length() {
 #[test]
 fn every_instruction_set_is_accurate_in_each_column_whatever_its_neighbours() {
     let mut random = Random::new("faint noise", &[]);
-    for (n_fft, power, floor) in [(16, 1, 1e-9), (32, 2, 1e-14), (128, 1, 1e-9), (256, 2, 1e-14), (512, 1, 1e-9)] {
+    for (n_fft, power, floor) in [
+        (16, 1, 1e-9),
+        (32, 2, 1e-14),
+        (128, 1, 1e-9),
+        (256, 2, 1e-14),
+        (400, 2, 1e-14),
+        (480, 1, 1e-9),
+        (512, 1, 1e-9),
+    ] {
         let config = MelConfig { n_fft, win: n_fft, power, floor, mels: 7, ..MelConfig::default() };
         let starts: Vec<u32> = (0..37).map(|column| column * n_fft as u32).collect();
         let sample = |i: usize| (i as f64 * 0.31).sin() as f32 + random.within(0.65f32.powi((i / n_fft) as i32));
         let samples: Vec<f32> = (0..starts.len() * n_fft).map(sample).collect();
-        let analyzer = Analyzer::new(&config);
         for isa in Isa::available() {
+            let analyzer = Analyzer::with_basis(&config, MelBasis::new(&config), isa);
             let columns = |starts: &[u32]| {
                 let mut mel = vec![0.0; starts.len() * config.mels];
-                analyzer.columns_on(isa, &samples, starts, &vec![f32::NEG_INFINITY; starts.len()], &mut mel);
+                analyzer.columns(&samples, starts, &vec![f32::NEG_INFINITY; starts.len()], &mut mel);
                 mel
             };
             for (&start, column) in starts.iter().zip(columns(&starts).chunks(config.mels)) {

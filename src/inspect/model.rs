@@ -13,7 +13,7 @@ use crate::config::{AudioConfig, Config, Layer, SynthConfig};
 use crate::data::load_stats;
 use crate::data::mel_file::holds_weights;
 use crate::features::MelBasis;
-use crate::model::{Layout, Model, Spec};
+use crate::model::{Model, Spec};
 use crate::report::visual::{Picture, bars};
 use crate::train::Checkpoint;
 use crate::wording::{rounded, shown};
@@ -26,7 +26,7 @@ pub fn is_model(path: &Path) -> bool {
 }
 
 pub fn describe(kind: &str, spec: &Spec) -> (Value, Vec<Row>) {
-    let (parameters, AudioConfig { bits, preemphasis }) = (Layout::whole(spec).len(), spec.audio);
+    let (parameters, AudioConfig { bits, preemphasis }) = (spec.layout().len(), spec.audio);
     let (shape, field) = (spec.model.describe(), spec.model.receptive_field());
     let in_words = |samples| format!("{samples} samples, {:.1} ms", 1e3 * samples as f64 / f64::from(spec.mel.rate));
     let mut json = spec.sections();

@@ -146,7 +146,7 @@ mod tests {
 
     use super::*;
     use crate::device::{Device, test_devices};
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     fn noise(len: usize, key: u64) -> Vec<f32> {
         let mut random = Random::new("flat", &[key]);

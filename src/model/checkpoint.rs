@@ -6,7 +6,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Layout, Model, Spec};
+use super::{Model, Spec};
 use crate::config::Config;
 use crate::error::failure;
 
@@ -58,7 +58,7 @@ impl<'a> CheckpointFile<'a> {
         let config = Config::from_toml(header["config"].as_str().context("it has no config")?)?;
         let statistic = |name| values(&tensors, name, config.statistics_len());
         let spec = Spec::new(&config, (statistic("mel_mean")?, statistic("mel_std")?));
-        let weights = values(&tensors, Self::EMA, Layout::whole(&spec).len())?;
+        let weights = values(&tensors, Self::EMA, spec.layout().len())?;
         Ok(Self { config, model: Model { spec, weights }, header, tensors })
     }
 

@@ -10,7 +10,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 
 use super::checkpoint::{self, CheckpointFile};
-use super::{Layout, Model, Spec};
+use super::{Model, Spec};
 use crate::architecture::SpectralConfig;
 use crate::config::{Config, Layer};
 use crate::error::{failure, usage};
@@ -92,7 +92,7 @@ impl Model {
     }
 
     fn to_bytes(&self) -> Result<Vec<u8>> {
-        let (layout, spec) = (Layout::whole(&self.spec), &self.spec);
+        let (layout, spec) = (self.spec.layout(), &self.spec);
         let trained =
             layout.parameters.iter().map(|own| (own.name.as_str(), own.shape.clone(), &self.weights[own.range()]));
         let fixed = [("cond.mean", &spec.mel_mean), ("cond.std", &spec.mel_std)];
@@ -125,7 +125,7 @@ impl Model {
         let (mel_mean, mel_std) = (statistic("cond.mean")?, statistic("cond.std")?);
         ensure!(mel_std.iter().all(|&std| std > 0.0), "cond.std has values that are not above 0");
         let spec = Spec::new(&config, (mel_mean, mel_std));
-        let (layout, mut weights) = (Layout::whole(&spec), Vec::new());
+        let (layout, mut weights) = (spec.layout(), Vec::new());
         for parameter in &layout.parameters {
             weights.extend(values(&tensors, &parameter.name, &parameter.shape)?);
         }
@@ -163,7 +163,7 @@ fn values(tensors: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>
 mod tests {
     use super::*;
     use crate::model::testing;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     fn tiny() -> Model {
         Model::initial(testing::wavenet(2, 2, 3, 4, 2).with_bits(6), 0)
@@ -211,7 +211,7 @@ mod tests {
             let mut changed = bytes.clone();
             changed[random.below(header)] = b"0123456789-e.\",{}[x"[random.below(19)];
             if let Ok(model) = Model::from_bytes(&changed) {
-                assert_eq!(model.weights.len(), Layout::whole(&model.spec).len());
+                assert_eq!(model.weights.len(), model.spec.layout().len());
             }
         }
         Ok(())

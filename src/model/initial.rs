@@ -3,7 +3,7 @@
 use super::{Layout, Model, Parameter, Spec};
 use crate::architecture::spectral::TAPS;
 use crate::config::Config;
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 impl Model {
     /// For benchmarks, which have no audio: its mels count as normalized already.
@@ -14,7 +14,7 @@ impl Model {
 
     /// PyTorch's default initialization of each layer, drawn from `seed` and the tensor's name alone.
     pub fn initial(spec: Spec, seed: u64) -> Self {
-        let layout = Layout::whole(&spec);
+        let layout = spec.layout();
         let mut weights = vec![0.0; layout.len()];
         for parameter in &layout.parameters {
             let mut random = Random::new(&parameter.name, &[seed]);
@@ -62,7 +62,7 @@ mod tests {
     use crate::model::testing;
 
     fn values(model: &Model, name: &str) -> Vec<f32> {
-        model.weights[Layout::whole(&model.spec).get(name).range()].to_vec()
+        model.weights[model.spec.layout().get(name).range()].to_vec()
     }
 
     #[test]

@@ -11,9 +11,9 @@ use super::{Extractor, Layout, Model, Sampling, Speaker, Spec, Stage, Stepper};
 use crate::architecture::{Architecture, SpectralConfig};
 use crate::device::Device;
 use crate::error::usage;
-use crate::kernels::Precision;
-use crate::kernels::cpu::Isa;
-use crate::kernels::cpu::generate::Format;
+use crate::kernels::generate::Format;
+use melwave_kernels::Isa;
+use melwave_kernels::Precision;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kernels {
@@ -90,7 +90,7 @@ pub fn open_speaker(
 ) -> Result<Opened<dyn Speaker>> {
     let spec = &model.spec;
     if let Architecture::Spectral(shape) = spec.model {
-        return open_network(shape, spec, &Layout::whole(spec), device, compute)?.map(|mut network| {
+        return open_network(shape, spec, &spec.layout(), device, compute)?.map(|mut network| {
             network.load_weights(&device.upload(&model.weights)?)?;
             let treble = Treble::new(shape.treble_db, &spec.mel);
             Ok(Box::new(SpectralSpeaker::new(network, &spec.mel, treble, device, sampling.seed)?) as _)
@@ -136,7 +136,7 @@ fn choose<T: ?Sized>(
     fused: impl FnOnce(Precision) -> Result<Option<Box<T>>>,
     reference: impl FnOnce() -> Result<Box<T>>,
 ) -> Result<Opened<T>> {
-    Isa::check_limit()?;
+    Isa::check_limit().map_err(|error| usage(error.cause, error.remedy))?;
     let precision = asked.unwrap_or_else(|| preferred_precision(device));
     let fallback = if kernels == Kernels::Reference {
         (asked == Some(Precision::Bf16)).then(|| "the reference kernels compute in f32, not bf16".to_string())
@@ -155,7 +155,7 @@ fn choose<T: ?Sized>(
 
 fn preferred_precision(device: &Device) -> Precision {
     match device {
-        Device::Cpu(_) => crate::kernels::cpu::preferred_precision(),
+        Device::Cpu(_) => Precision::fastest(),
         #[cfg(feature = "cuda")]
         Device::Gpu(_) => Precision::Bf16,
     }

@@ -40,7 +40,7 @@ const PADDED_FRAMES: usize = 56;
 
 /// The frames of the items that cover a clip, for a model whose items are all equally long.
 fn padded_frames(spec: &Spec) -> Option<usize> {
-    spec.geometry().is_padded.then(|| spec.model.least_frames(spec.mel.signal(&spec.audio)).max(PADDED_FRAMES))
+    spec.geometry().is_padded.then(|| spec.model.least_frames(spec.dimensions()).max(PADDED_FRAMES))
 }
 
 /// The earlier frames that a prediction depends on, or `None` if the model carries a state instead.
@@ -211,8 +211,8 @@ mod tests {
     use crate::audio::write_wav;
     use crate::data::Reading;
     use crate::data::inputs::{Accept, Inputs};
-    use crate::model::{Layout, Model, testing};
-    use crate::random::Random;
+    use crate::model::{Model, testing};
+    use melwave_kernels::random::Random;
 
     #[test]
     fn clips_scored_in_pieces_have_the_score_of_each_clip_run_whole() -> Result<()> {
@@ -228,7 +228,7 @@ mod tests {
             let inputs = Inputs::find(&[folder.path().into()], Accept::Audio, None)?;
             let corpus = Corpus::read(&inputs, &spec.mel, &Reading::default())?;
             let mut extractor = Extractor::new(&cpu, &spec)?;
-            let mut stage = testing::reference(&spec, &Layout::whole(&spec), &cpu)?;
+            let mut stage = testing::reference(&spec, &spec.layout(), &cpu)?;
             stage.load_weights(&cpu.upload(&weights)?)?;
             let mut scorer = Scorer { spec: &spec, stage: &mut *stage, extractor: &mut extractor, device: &cpu };
             let whole = scorer.score_rows(1000, &corpus, &passages_of(&corpus, usize::MAX), &|_| Ok(()))?;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::architecture::{Geometry, Layout};
+use crate::architecture::{Dimensions, Geometry, Layout};
 use crate::config::{Architecture, AudioConfig, Config, MelConfig, SynthConfig};
 
 /// Everything about a model that training does not change.
@@ -26,7 +26,7 @@ impl Spec {
     }
 
     pub fn baseline_loss(&self) -> Option<f64> {
-        self.model.baseline_loss(self.mel.signal(&self.audio))
+        self.model.baseline_loss(self.dimensions())
     }
 
     /// Each band's mean and deviation over the training audio, if this kind keeps them.
@@ -34,24 +34,27 @@ impl Spec {
         (!self.mel_mean.is_empty()).then_some((&self.mel_mean, &self.mel_std))
     }
 
+    pub fn dimensions(&self) -> Dimensions {
+        Dimensions::of(&self.mel, &self.audio)
+    }
+
     pub fn geometry(&self) -> Geometry {
-        self.model.geometry(self.mel.signal(&self.audio))
-    }
-}
-
-impl Layout {
-    pub fn whole(spec: &Spec) -> Self {
-        Self::part(spec, 0..spec.model.layers())
+        self.model.geometry(self.dimensions())
     }
 
-    pub fn part(spec: &Spec, layers: Range<usize>) -> Self {
-        spec.model.layout(spec.mel.signal(&spec.audio), layers)
+    /// The tensors of the whole model.
+    pub fn layout(&self) -> Layout {
+        self.layout_of(0..self.model.layers())
+    }
+
+    pub fn layout_of(&self, layers: Range<usize>) -> Layout {
+        self.model.layout(self.dimensions(), layers)
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     pub spec: Spec,
-    /// In the order of [`Layout::whole`].
+    /// In the order of [`Spec::layout`].
     pub weights: Vec<f32>,
 }

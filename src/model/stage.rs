@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::Features;
 use crate::config::MelConfig;
 use crate::device::Buffer;
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// One micro-batch on its way through a stage.
 #[derive(Clone, Copy)]

@@ -11,7 +11,7 @@ use rustfft::num_complex::Complex32;
 use crate::config::MelConfig;
 use crate::features::{MelBasis, window};
 use crate::model::{Backlog, Sink, Speaker};
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 const ROUNDS: usize = 32;
 const MOMENTUM: f32 = 0.99;

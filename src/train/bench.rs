@@ -13,7 +13,7 @@ use super::{Setup, memory};
 use crate::config::Config;
 use crate::features::{Batch, Item, MelSource};
 use crate::model::Model;
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// Steps between two waits for GPUs.
 const GPU_BURST: u64 = 10;

@@ -115,7 +115,7 @@ impl Checkpoint {
 mod tests {
     use super::*;
     use crate::error::Problem;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     const FIXTURE: &str = "tests/fixtures/run-format-1";
 

@@ -11,7 +11,7 @@ use crate::device::Device;
 use crate::device::group::Collective;
 use crate::device::machine::free_host_bytes;
 use crate::error::failure;
-use crate::model::{Layout, Spec, Stage, largest_pass};
+use crate::model::{Spec, Stage, largest_pass};
 use crate::wording::rounded;
 
 const HOST: &str = "host memory";
@@ -42,7 +42,7 @@ pub struct Need {
 
 /// Comes before the weights are made.
 pub fn check_model(config: &Config) -> Result<()> {
-    let parameters = Layout::whole(&Spec::new(config, Default::default())).len();
+    let parameters = Spec::new(config, Default::default()).layout().len();
     let what = format!("a model of {} parameters", rounded(parameters as f64));
     let needed = (HOST_COPIES * parameters * size_of::<f32>()) as f64;
     require(&what, needed, (free_host_bytes(), HOST), "choose fewer or narrower layers in [model]")
@@ -64,7 +64,7 @@ impl Need {
         let loading = (STEPS_AHEAD + 3) as f64 * all_items as f64 * batch_bytes(spec, 1, frames) as f64;
         require("reading a step", loading, (free_host_bytes(), HOST), "lower --batch-size or train.segment_frames")?;
 
-        let (whole, own) = (Layout::whole(spec).len(), Layout::part(spec, setup.plan.layers(rank)).len());
+        let (whole, own) = (spec.layout().len(), spec.layout_of(setup.plan.layers(rank)).len());
         let state = carried::table_len(setup.config);
         let mut need = Self {
             device: stage.bytes(items, frames, setup.plan.lanes().min(slots.len()))
@@ -97,7 +97,7 @@ impl Need {
             |card| local.iter().filter(|(_, it)| it.card() == card).map(|(rank, _)| needs[*rank].device).sum::<usize>();
         let host = sum_on(None)
             + local.iter().map(|(rank, _)| needs[*rank].host).sum::<usize>()
-            + HOST_COPIES * Layout::whole(spec).len() * size_of::<f32>()
+            + HOST_COPIES * spec.layout().len() * size_of::<f32>()
             + FIXED_BYTES;
         require("a step", host as f64, free_host, SMALLER_STEP)?;
         let own = local.iter().find(|(rank, _)| *rank == collective.endpoint.rank);

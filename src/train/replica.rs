@@ -15,7 +15,7 @@ use crate::data::Corpus;
 use crate::device::group::Collective;
 use crate::device::{Buffer, Device};
 use crate::kernels::flat::{OptimizerState, drain};
-use crate::model::{Compute, Extractor, Features, Layout, Model, Score, Scorer, Spec, Training, open_stage, passages};
+use crate::model::{Compute, Extractor, Features, Model, Score, Scorer, Spec, Training, open_stage, passages};
 use crate::observer::Stopped;
 
 pub struct Replica<'a> {
@@ -56,7 +56,7 @@ impl<'a> Replica<'a> {
         collective: Collective,
     ) -> Result<Self> {
         let (rank, plan) = (collective.endpoint.rank, &setup.plan);
-        let (whole, layout) = (Layout::whole(spec), Layout::part(spec, plan.layers(rank)));
+        let (whole, layout) = (spec.layout(), spec.layout_of(plan.layers(rank)));
         let extractor = Extractor::new(&device, spec)?;
         let Compute { kernels, precision } = setup.compute;
         let open = |layout| open_stage(spec, layout, &device, &extractor, kernels, precision);
@@ -135,7 +135,7 @@ impl<'a> Replica<'a> {
     /// The loss of a whole `model` on this device. A stage that has all layers lends its workspace.
     pub fn score(&mut self, model: &Model, corpus: &Corpus, goes_on: &dyn Fn() -> bool) -> Result<Option<f64>> {
         let (Setup { plan, compute, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
-        let open = || open_stage(spec, &Layout::whole(spec), device, extractor, compute.kernels, compute.precision);
+        let open = || open_stage(spec, &spec.layout(), device, extractor, compute.kernels, compute.precision);
         let mut whole = plan.is_pipeline().then(open).transpose()?.map(|opened| opened.stage);
         let stage = whole.as_mut().unwrap_or(&mut self.pipeline.stage);
         let weights = self.device.upload(&model.weights)?;
@@ -175,11 +175,11 @@ impl<'a> Replica<'a> {
         if !plan.is_pipeline() {
             return own.to_vec();
         }
-        let whole = Layout::whole(self.spec);
+        let whole = self.spec.layout();
         let mut values = vec![0.0; whole.len()];
         for rank in 0..plan.ranks {
             let part = if rank == endpoint.rank { own.to_vec()? } else { endpoint.receive_values(rank)? };
-            Layout::part(self.spec, plan.layers(rank)).put(&whole, &part, &mut values);
+            self.spec.layout_of(plan.layers(rank)).put(&whole, &part, &mut values);
         }
         Ok(values)
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 use super::*;
 use crate::audio::testing::{fixtures, fuzz_cases, mutate};
 use crate::audio::{Findings, read};
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 const RATE: u32 = 22_050;
 

@@ -7,7 +7,7 @@ use super::format::Header;
 use super::*;
 use crate::audio::testing::{fuzz_cases, mutate};
 use crate::features::log_mel;
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// Made by `preprocess`, from a 16-bit ramp and a float ramp, with 4 mel bands.
 const FIXTURE: &str = "tests/fixtures/datasets/format-1";

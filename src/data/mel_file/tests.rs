@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::*;
 use crate::audio::testing::{fixtures, fuzz_cases, mutate};
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 const FIXTURES: &str = "tests/fixtures/mels";
 

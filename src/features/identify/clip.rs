@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::guess::Guess;
 use crate::audio::resample;
 use crate::config::MelConfig;
-use crate::features::analyzer::log_mel;
-use crate::features::basis::band_centre;
+use melwave_core::mel::band_centre;
+use melwave_core::mel::log_mel;
 
 /// A clip at each rate that has been asked for.
 pub struct Audio<'a> {

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::clip::Audio;
 use super::guess::Guess;
-use crate::features::analyzer::Analyzer;
-use crate::features::basis::band_centre;
-use crate::features::framing::{copy_reflected, silence_padding};
 use crate::mel_array::{blurred_rows, mean_and_deviation, transposed};
+use melwave_core::mel::Analyzer;
+use melwave_core::mel::band_centre;
+use melwave_core::mel::{copy_reflected, silence_padding};
 
 /// The search looks at this many runs of frames, spread over the clip so that a wrong hop shows.
 const RUNS: usize = 5;

@@ -19,10 +19,10 @@ use self::evidence::{Evidence, mean_difference};
 use self::guess::Guess;
 use self::levels::SharedLine;
 use self::search::{BLUR, first_near_best};
-use super::analyzer::log_mel;
 use crate::audio::resample;
 use crate::config::{MOST_MELS, MelConfig, RECIPES};
 use crate::mel_array::unpadded_frames;
+use melwave_core::mel::log_mel;
 
 pub const FEWEST_FRAMES: usize = 24;
 /// The search looks no further into a clip.

@@ -3,9 +3,9 @@
 use super::evidence::Evidence;
 use super::guess::Guess;
 use crate::config::{MelConfig, MelNorm, MelScale};
-use crate::features::analyzer::log_mel;
-use crate::features::basis::{band_centre, to_mel};
 use crate::mel_array::mean_and_deviation;
+use melwave_core::mel::log_mel;
+use melwave_core::mel::{band_centre, to_mel};
 
 /// The clip's level is measured this many times in a hop.
 const FINE: usize = 4;

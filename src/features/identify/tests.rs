@@ -3,7 +3,7 @@
 use super::*;
 use crate::audio;
 use crate::config::{LogBase, MelNorm, MelScale, PadMode, Window};
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 const RATE: u32 = 22050;
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::matrix::{BLOCK_ROWS, MatrixBuffer, padded_rows, padded_width};
 use crate::device::cuda::{Gpu, Kernel, Launch, Module};
-use crate::kernels::Precision;
+use melwave_kernels::Precision;
 
 /// Two warpgroups.
 pub const BLOCK_THREADS: usize = 256;

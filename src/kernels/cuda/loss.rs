@@ -6,7 +6,7 @@ use super::context::Tiling;
 use super::matrix::padded_rows;
 use super::{Bias, Epilogue, GemmContext, Matrix};
 use crate::device::cuda::{Argument, GpuBuffer, Launch, Module, Ptr};
-use crate::kernels::Precision;
+use melwave_kernels::Precision;
 
 static MODULE: Module = module!("loss");
 

@@ -108,7 +108,7 @@ mod tests {
     use crate::features::MuLaw;
     use crate::features::{Item, MelSource};
     use crate::model::{Extractor, Features, testing};
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     #[test]
     fn every_device_gives_the_same_classes_and_uploads_its_buffers_once() {

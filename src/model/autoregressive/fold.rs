@@ -58,7 +58,7 @@ fn cuts(mel: &[f32], mels: usize, parts: usize) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     fn one_band() -> MelConfig {
         MelConfig { mels: 1, ..MelConfig::default() }

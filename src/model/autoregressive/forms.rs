@@ -13,12 +13,12 @@ pub use super::stepper::Stepper;
 pub use super::stepper::Tensors;
 #[cfg(feature = "cuda")]
 pub use crate::device::cuda::Gpu;
-pub use crate::kernels::Precision;
-pub use crate::kernels::cpu::Isa;
-pub use crate::kernels::cpu::generate::Format;
 #[cfg(feature = "cuda")]
 pub use crate::kernels::cuda::{GemmContext, generate::Dense, generate::Network};
+pub use crate::kernels::generate::Format;
 pub use crate::model::{Layout, Model, Spec, Stage};
+pub use melwave_kernels::Isa;
+pub use melwave_kernels::Precision;
 
 /// A model's own layers: the reference [`Layers`], and each fused form.
 pub trait Backbone: Layers {

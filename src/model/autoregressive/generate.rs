@@ -12,7 +12,7 @@ use crate::device::machine::free_host_bytes;
 use crate::error::failure;
 use crate::features::MuLaw;
 use crate::model::{Backlog, Chunk, Model, Sampling, Sink, Speaker, Spec, Stepper};
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// A piece starts this early, so that the voice has built up from silence when its own samples begin.
 const WARM_UP_SECONDS: f64 = 0.045;

@@ -56,7 +56,7 @@ mod tests {
     use std::f32::consts::TAU;
 
     use super::*;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     const LENGTH: usize = 1000;
 

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::random::hash32;
+use melwave_kernels::random::hash32;
 
 /// The standard deviation of the sum of four random bytes.
 const BYTE_SUM_DEVIATION: f64 = 147.8;

@@ -41,6 +41,6 @@ pub struct Tensors<'a> {
 
 impl<'a> Tensors<'a> {
     pub fn of(model: &'a Model) -> Self {
-        Self { layout: Layout::whole(&model.spec), weights: &model.weights }
+        Self { layout: model.spec.layout(), weights: &model.weights }
     }
 }

@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use crate::config::LstmConfig;
-use crate::kernels::cpu::generate::{Between, Dense, Format, Gemv, Packer, blend};
-use crate::kernels::cpu::{Isa, Matrix, View, ViewMut, elementwise, padded};
+use crate::kernels::generate::{Between, Dense, Format, Gemv, Packer, blend};
 use crate::model::autoregressive::cpu_stepper::group::Network;
 use crate::model::autoregressive::cpu_stepper::tensors::{Gates, Tensors};
+use melwave_kernels::{Isa, Matrix, View, ViewMut, elementwise, padded};
 
 /// The first layer's input is a class's embedding plus a blend of two edges, so its matmul is taken of those instead:
 /// once for each class, and once a frame.

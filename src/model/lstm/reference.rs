@@ -10,7 +10,7 @@ use crate::config::LstmConfig;
 use crate::model::Layout;
 use crate::model::autograd::{add_bias, project};
 use crate::model::autoregressive::reference::{Graph, Layers, RowValues};
-use crate::random::hash32;
+use melwave_kernels::random::hash32;
 
 impl Layers for LstmConfig {
     fn forward(&self, graph: &mut Graph, input: Option<&Tensor>, state: &mut Option<Tensor>) -> Result<Tensor> {

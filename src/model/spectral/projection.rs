@@ -166,7 +166,7 @@ mod tests {
     use crate::features::log_mel;
     use crate::model::spectral::testing::{Example, recipe};
     use crate::model::testing::relative_error;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     fn projected(config: &MelConfig, rounds: usize, mel: &[f32], samples: &[f32]) -> Vec<f32> {
         Projector::new(config, rounds).push(mel, samples, true)

@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use crate::config::{Config, Layer};
 use crate::device::test_devices;
-use crate::kernels::Precision;
 use crate::model::testing::relative_error;
-use crate::model::{Compute, Kernels, Layout, Model, Sampling, open_speaker};
+use crate::model::{Compute, Kernels, Model, Sampling, open_speaker};
+use melwave_kernels::Precision;
 
 /// `scripts/make_spectral_fixtures.py` wrote the files. The models are also the fixtures of format 2.
 #[test]
@@ -33,7 +33,7 @@ fn a_file_from_pytorch_speaks_as_it_does_there_and_is_saved_unchanged() -> Resul
 #[test]
 fn initial_weights_have_the_spread_of_the_peers() -> Result<()> {
     let model = Model::without_statistics(&Config::resolve(&[Layer::open(Path::new("spectral-base"))?])?);
-    let layout = Layout::whole(&model.spec);
+    let layout = model.spec.layout();
     let uniform = |fan: f32| (3.0 * fan).sqrt().recip();
     for (name, expected) in [
         ("band", 0.3),

@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 
 use crate::config::MelConfig;
-use crate::kernels::cpu::simd::dispatch;
+use melwave_kernels::simd::dispatch;
 
 /// The filter's taps on each side of its centre.
 pub const REACH: usize = 31;

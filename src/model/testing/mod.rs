@@ -16,9 +16,9 @@ use super::{Layout, Spec, Stage};
 use crate::config::{Architecture, LstmConfig, WavenetConfig};
 use crate::device::{Buffer, Device};
 use crate::features::Item;
-use crate::kernels::Precision;
 use crate::model::Features;
-use crate::random::Random;
+use melwave_kernels::Precision;
+use melwave_kernels::random::Random;
 
 /// A WaveNet with 256 classes, 10 mel bands and a hop of 50.
 pub fn wavenet(layers: usize, dilation_cycle: usize, residual: usize, skip: usize, cond: usize) -> Spec {

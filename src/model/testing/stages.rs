@@ -5,9 +5,9 @@ use anyhow::Result;
 use super::{GUARD, Table, features, reference, relative_error, stale, tolerance};
 use crate::config::Architecture;
 use crate::device::{Buffer, Device};
-use crate::kernels::Precision;
 use crate::model::{Features, Layout, Model, Pass, Spec, Stage, Training};
-use crate::random::Random;
+use melwave_kernels::Precision;
+use melwave_kernels::random::Random;
 
 /// Items of uneven lengths, for a check that needs no others.
 pub const PASSES: &[&[usize]] = &[&[3, 1, 6, 2], &[2, 5, 1]];
@@ -46,7 +46,7 @@ impl Check<'_> {
             let ((got_score, got), (expected_score, expected)) = (got?, expected?);
             got_score.compare(&mut table, "scoring", &expected_score, limit);
             got.outputs[0].compare(&mut table, "training", &expected.outputs[0], limit);
-            for tensor in Layout::whole(&self.spec).parameters {
+            for tensor in self.spec.layout().parameters {
                 table.compare(&tensor.name, &got.gradient[tensor.range()], &expected.gradient[tensor.range()], limit);
             }
         }
@@ -62,7 +62,7 @@ impl Check<'_> {
         let both = chain.train(&[&one, &other])?;
         assert!(both.outputs.iter().eq(first.outputs.iter().chain(&second.outputs)), "the lane changes the output");
         let sum: Vec<f32> = first.gradient.iter().zip(&second.gradient).map(|(a, b)| a + b).collect();
-        for tensor in Layout::whole(&self.spec).parameters {
+        for tensor in self.spec.layout().parameters {
             let error = relative_error(&both.gradient[tensor.range()], &sum[tensor.range()]);
             assert!(error < 1e-5, "{}: two passes in flight do not add up; error {error:e}", tensor.name);
         }
@@ -115,7 +115,7 @@ struct Chain {
 impl Chain {
     fn new(spec: &Spec, cuts: &[usize], device: &Device, open: Open) -> Result<Self> {
         let bounds = [&[0], cuts, &[spec.model.layers()]].concat();
-        let layouts = bounds.windows(2).map(|pair| Layout::part(spec, pair[0]..pair[1]));
+        let layouts = bounds.windows(2).map(|pair| spec.layout_of(pair[0]..pair[1]));
         let stages = layouts.map(|layout| Ok((layout.clone(), open(spec, &layout, device)?))).collect::<Result<_>>()?;
         Ok(Self { spec: spec.clone(), device: device.clone(), stages })
     }
@@ -135,7 +135,7 @@ impl Chain {
     }
 
     fn load_weights(&mut self, weights: &[f32]) -> Result<()> {
-        let whole = Layout::whole(&self.spec);
+        let whole = self.spec.layout();
         for (layout, stage) in &mut self.stages {
             stage.load_weights(&self.device.upload(&layout.take(&whole, weights))?)?;
         }
@@ -156,7 +156,7 @@ impl Chain {
                 grad = earlier;
             }
         }
-        let whole = Layout::whole(&self.spec);
+        let whole = self.spec.layout();
         let mut gradient = vec![0.0; whole.len()];
         for ((layout, _), part) in self.stages.iter().zip(parts) {
             let part = part.to_vec()?;

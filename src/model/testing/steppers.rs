@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::{features, relative_error, tolerance};
 use crate::architecture::CONTEXT;
 use crate::device::{Buffer, Device};
-use crate::kernels::Precision;
 use crate::model::autoregressive::reference::Reference;
 use crate::model::{Chunk, Features, Model, Stepper};
-use crate::random::Random;
+use melwave_kernels::Precision;
+use melwave_kernels::random::Random;
 
 const FRAMES: usize = 3;
 const CHUNKS: [Range<usize>; 2] = [0..1, 1..FRAMES];

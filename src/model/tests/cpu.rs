@@ -2,13 +2,13 @@ use anyhow::Result;
 
 use crate::device::{Buffer, Device};
 use crate::features::Item;
-use crate::kernels::Precision::{self, Bf16, F32};
-use crate::kernels::cpu::Isa;
 use crate::model::autoregressive::backbone;
 use crate::model::autoregressive::cpu::CpuContext;
 use crate::model::testing::{Check, PASSES, features, lstm, pool, relative_error, wavenet};
-use crate::model::{Features, Layout, Model, Pass, Spec, Training};
-use crate::random::Random;
+use crate::model::{Features, Model, Pass, Spec, Training};
+use melwave_kernels::Isa;
+use melwave_kernels::Precision::{self, Bf16, F32};
+use melwave_kernels::random::Random;
 
 fn check(
     isa: Isa,
@@ -94,7 +94,7 @@ const TRAINING: Training = Training { loss_scale: 1e-3, seed: 3, step: 9 };
 
 /// The rows' NLL and the gradient of a new model.
 fn train(spec: &Spec, threads: usize, features: &Features, state: Option<&mut Buffer<f32>>) -> Result<[Vec<f32>; 2]> {
-    let layout = Layout::whole(spec);
+    let layout = spec.layout();
     let ctx = CpuContext { pool: pool(threads)?, isa: Isa::best(), precision: Bf16 };
     let mut stage = backbone(spec).cpu_stage(spec, &layout, ctx);
     stage.load_weights(&Buffer::Host(Model::initial(spec.clone(), 1).weights))?;

@@ -1,11 +1,11 @@
 use anyhow::Result;
 
-use crate::kernels::Precision;
-use crate::kernels::cpu::Isa;
-use crate::kernels::cpu::generate::Format;
+use crate::kernels::generate::Format;
 use crate::model::autoregressive::backbone;
 use crate::model::testing::{check_stepper, lstm, pool, wavenet};
 use crate::model::{Model, Spec};
+use melwave_kernels::Isa;
+use melwave_kernels::Precision;
 
 const FORMATS: [(Format, Precision); 3] =
     [(Format::F32, Precision::F32), (Format::Pairs, Precision::Bf16), (Format::Overlaid, Precision::Bf16)];

@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 
 use crate::architecture::CONTEXT;
 use crate::device::cuda::Gpu;
-use crate::kernels::Precision::{self, Bf16, F32};
 use crate::model::autoregressive::cuda_stepper::stepper;
 use crate::model::testing::{check_stepper, lstm, wavenet};
 use crate::model::{Chunk, Layout, Model, Spec};
-use crate::random::Random;
+use melwave_kernels::Precision::{self, Bf16, F32};
+use melwave_kernels::random::Random;
 
 fn check(spec: Spec, precisions: &[Precision], streams: &[usize]) -> Result<()> {
     let (gpu, model) = (Gpu::open(0)?, Model::initial(spec, 3));
@@ -67,7 +67,7 @@ fn full_sized_models_match_the_full_pass() -> Result<()> {
 fn frequencies_match_probabilities() -> Result<()> {
     let (streams, hop, temperature, tail_cut) = (16, 500, 0.8, 0.05);
     let mut model = Model::initial(lstm(8, 32, 1, 0.0, 32, 8).with_hop(hop).with_bits(6), 3);
-    let (layout, mut random) = (Layout::whole(&model.spec), Random::new("frequencies", &[]));
+    let (layout, mut random) = (model.spec.layout(), Random::new("frequencies", &[]));
     model.weights[layout.get("head.out.weight").range()].fill(0.0);
     let logits = &mut model.weights[layout.get("head.out.bias").range()];
     logits.fill_with(|| random.within(1.5));

@@ -5,10 +5,10 @@ use candle_core::DType;
 
 use crate::device::{Buffer, Device, test_devices};
 use crate::features::Item;
-use crate::kernels::Precision;
 use crate::model::open::open_stepper;
 use crate::model::testing::{self, Check, PASSES, features, reference, relative_error};
-use crate::model::{Compute, Features, Kernels, Layout, Model, Pass, Spec, Training};
+use crate::model::{Compute, Features, Kernels, Model, Pass, Spec, Training};
+use melwave_kernels::Precision;
 
 /// Each row's NLL, and the gradient of their mean.
 fn train(model: &Model, frames: &[usize]) -> Result<(Vec<f32>, Vec<f32>)> {
@@ -16,7 +16,7 @@ fn train(model: &Model, frames: &[usize]) -> Result<(Vec<f32>, Vec<f32>)> {
 }
 
 fn train_on(model: &Model, features: &Features) -> Result<(Vec<f32>, Vec<f32>)> {
-    let (cpu, layout) = (Device::cpu(1)?, Layout::whole(&model.spec));
+    let (cpu, layout) = (Device::cpu(1)?, model.spec.layout());
     let mut stage = reference(&model.spec, &layout, &cpu)?;
     let training = Training { loss_scale: 1.0 / features.rows() as f32, seed: 1, step: 1 };
     let pass = Pass { features, lane: 0, training: Some(training) };
@@ -51,7 +51,7 @@ fn losses_and_gradients_are_those_of_pytorch() -> Result<()> {
         };
         let (nll, gradient) = train_on(&model, &features)?;
         assert!(relative_error(&nll, &floats("nll")?) < 1e-6, "{kind}");
-        for tensor in Layout::whole(&model.spec).parameters {
+        for tensor in model.spec.layout().parameters {
             let error = relative_error(&gradient[tensor.range()], &floats(&tensor.name)?);
             assert!(error < 1e-5, "{kind}, {}: {error}", tensor.name);
         }
@@ -76,7 +76,7 @@ fn gradients_match_finite_differences() -> Result<()> {
     for spec in small_models() {
         let (model, frames) = (Model::initial(spec, 2), [2, 1, 3]);
         let gradient = train(&model, &frames)?.1;
-        for tensor in Layout::whole(&model.spec).parameters {
+        for tensor in model.spec.layout().parameters {
             let norm = gradient[tensor.range()].iter().map(|grad| grad * grad).sum::<f32>().sqrt();
             let loss_after = |distance: f32| {
                 let mut moved = model.clone();
@@ -104,7 +104,7 @@ fn a_gradient_keeps_its_digits_over_many_rows() -> Result<()> {
         ..Features::empty(&cpu)?
     };
     let (got, expected) = (train_on(&model, &often)?.1, train_on(&model, &once)?.1);
-    for tensor in Layout::whole(&model.spec).parameters {
+    for tensor in model.spec.layout().parameters {
         let error = relative_error(&got[tensor.range()], &expected[tensor.range()]);
         assert!(error < 2e-5, "{}: {error:e}", tensor.name);
     }
@@ -116,7 +116,7 @@ fn an_lstm_survives_16384_steps() -> Result<()> {
     let model = Model::initial(testing::lstm(2, 2, 1, 0.0, 4, 2).with_hop(256).with_bits(6), 0);
     let (nll, gradient) = train(&model, &[64])?;
     assert_eq!(nll.len(), 16_384);
-    let recurrent = &gradient[Layout::whole(&model.spec).get("lstm.weight_hh_l0").range()];
+    let recurrent = &gradient[model.spec.layout().get("lstm.weight_hh_l0").range()];
     assert!(recurrent.iter().all(|grad| grad.is_normal()));
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! A WaveNet's step, with each layer's earlier inputs in a ring.
 
 use crate::config::WavenetConfig;
-use crate::kernels::cpu::generate::{Between, Dense, Gemv, Packer, conditioned_gate};
-use crate::kernels::cpu::{Matrix, View, elementwise, padded};
+use crate::kernels::generate::{Between, Dense, Gemv, Packer, conditioned_gate};
 use crate::model::autoregressive::cpu_stepper::group::Network;
 use crate::model::autoregressive::cpu_stepper::tensors::{Gates, Tensors};
+use melwave_kernels::{Matrix, View, elementwise, padded};
 
 /// The earlier tap's inputs are known ahead, so it is computed for enough samples at once to make this many rows.
 const ROWS_AHEAD: usize = 16;

@@ -20,7 +20,7 @@ pub fn mel_l1(original: &[f32], copy: &[f32], config: &MelConfig) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     #[test]
     fn a_gain_is_a_distance_of_its_logarithm() {

@@ -31,7 +31,7 @@ pub fn is_intact(bytes: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::random::Random;
+    use melwave_kernels::random::Random;
 
     #[test]
     fn a_flipped_bit_is_found_at_any_length() {

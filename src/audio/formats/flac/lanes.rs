@@ -1,6 +1,6 @@
 //! Subframes side by side. Each sample is predicted from those before it, so only separate subframes can share a vector.
 
-use crate::kernels::cpu::simd::dispatch;
+use melwave_kernels::simd::dispatch;
 
 /// Also the most channels that a frame can have.
 pub const LANES: usize = 8;

@@ -2,7 +2,7 @@
 
 use super::bits::Bits;
 use super::lanes::{LANES, Predictor, Row};
-use crate::kernels::cpu::simd::dispatch;
+use melwave_kernels::simd::dispatch;
 
 const FIXED_PREDICTORS: [&[i32]; 5] = [&[], &[1], &[2, -1], &[3, -3, 1], &[4, -6, 4, -1]];
 

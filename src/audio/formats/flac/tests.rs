@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use super::super::compressed;
 use super::*;
 use crate::audio::testing::{self, fuzz_cases, mutate};
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// Those of `scripts/make_flac_fixtures.py`, a few of other kinds, and speech.
 fn fixtures() -> Vec<PathBuf> {

@@ -6,7 +6,7 @@ use super::*;
 use crate::audio::testing::{fuzz_cases, mutate};
 use crate::audio::write_wav;
 use crate::data::inputs::tests::{put, with_clips};
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// Each clip as `name=path`, with its times.
 fn clips(folder: &TempDir, list: &str, audio_dir: Option<&str>) -> Result<Vec<String>> {

@@ -46,8 +46,8 @@ pub struct GpuMels {
 }
 
 impl GpuMels {
-    /// `bands` holds each band's bins, and where its `weights` start.
-    pub fn new(gpu: &Gpu, mel: &MelConfig, bands: &[(Range<usize>, usize)], weights: Buffer<f32>) -> Result<Self> {
+    /// `bands` holds each band's bins, whose `weights` lie band after band.
+    pub fn new(gpu: &Gpu, mel: &MelConfig, bands: &[Range<usize>], weights: Buffer<f32>) -> Result<Self> {
         let width = (1..=mel.n_fft.isqrt()).rfind(|&width| mel.n_fft.is_multiple_of(width)).unwrap_or(1);
         let rows = mel.n_fft / width;
         let shared_bytes = size_of::<f64>() * (2 * (rows / 2 + 1) * width + mel.n_fft);
@@ -58,14 +58,15 @@ impl GpuMels {
             ));
         }
         // Each row is a `Band` of `features.cu`.
-        let row = |(band, (bins, first_weight)): (usize, &(Range<usize>, usize))| {
+        let mut table = Vec::new();
+        let mut used_weights = 0;
+        for (band, bins) in bands.iter().enumerate() {
             let (mean, scale) = mel.mean_and_scale(band);
-            [bins.start as u32, bins.len() as u32, *first_weight as u32, mean.to_bits(), scale.to_bits()]
-        };
-        let table: Vec<u32> = bands.iter().enumerate().flat_map(row).collect();
-        let used_bins = bands.iter().map(|(bins, _)| bins.end).max().unwrap_or(0);
-        assert!(bands.len() == mel.mels && used_bins <= mel.bins());
-        assert!(bands.iter().all(|(bins, place)| place + bins.len() <= weights.len()));
+            table.extend([bins.start as u32, bins.len() as u32, used_weights as u32, mean.to_bits(), scale.to_bits()]);
+            used_weights += bins.len();
+        }
+        let used_bins = bands.iter().map(|bins| bins.end).max().unwrap_or(0);
+        assert!(bands.len() == mel.mels && used_bins <= mel.bins() && used_weights <= weights.len());
         let recipe = Recipe {
             rows: rows as u32,
             width: width as u32,

@@ -2,7 +2,7 @@
 
 use half::bf16;
 
-use crate::kernels::Precision;
+use melwave_kernels::Precision;
 
 /// Rows that a warp multiplies at a time.
 pub const TILE: usize = 16;

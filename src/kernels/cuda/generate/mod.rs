@@ -19,7 +19,7 @@ use self::pipeline::Pipeline;
 use self::streamed::Streamed;
 pub use self::wavenet::WavenetBody;
 use crate::device::cuda::{Gpu, GpuBuffer};
-use crate::kernels::Precision;
+use melwave_kernels::Precision;
 
 /// The next frames of every stream.
 pub struct Request<'a> {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::job::{Job, Network, STREAMS, Shape, WARPS};
 use super::matrix::TILE;
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Kernel, Launch, Ptr};
-use crate::kernels::Precision;
+use melwave_kernels::Precision;
 
 /// The columns of a tile that fit a warp's registers.
 const MAX_INPUTS: usize = 640;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::job::{Job, Network, STREAMS, Shape, WARPS};
 use super::matrix::{PACKED_CHUNK, TILE};
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Kernel, Launch, Module, Ptr};
-use crate::kernels::Precision;
+use melwave_kernels::Precision;
 
 static MODULE: Module = module!("generate/streamed");
 /// `DEEP` and `SHALLOW` in `streamed.cu`.

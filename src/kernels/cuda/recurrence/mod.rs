@@ -11,7 +11,7 @@ use self::packing::Group;
 pub use self::packing::Packing;
 use super::{GemmContext, Matrix, WeightMap, padded_width};
 use crate::device::cuda::{Argument, GpuBuffer, Launch, Module, Ptr};
-use crate::random::dropout_rule;
+use melwave_kernels::random::dropout_rule;
 
 static FORWARD: Module = module!("recurrence/forward");
 static BACKWARD: Module = module!("recurrence/backward");

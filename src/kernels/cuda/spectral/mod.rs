@@ -23,7 +23,7 @@ pub use self::tokens::{BandWeights, Hidden, NormGradient, Slice, TokenShape, Tok
 pub use self::weights::{Order, Packed, PartialSlot, PartialSums, PartialsLayout, Slot};
 use super::context::grid;
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Launch, Module};
-use crate::kernels::Precision;
+use melwave_kernels::Precision;
 
 /// Tokens in a frame.
 const BANDS: usize = 40;

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Address, BANDS, Launcher, PartialSlot, PartialSums, View, grid};
 use crate::device::cuda::{Argument, Launch, Module};
-use crate::kernels::Precision;
+use melwave_kernels::Precision;
 
 pub(super) static TOKENS: Module = module!("spectral/tokens");
 static CONV: Module = module!("spectral/conv");

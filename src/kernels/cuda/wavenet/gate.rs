@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::Layer;
 use crate::device::cuda::{Argument, Module};
-use crate::kernels::Precision;
 use crate::kernels::cuda::context::Tiling;
 use crate::kernels::cuda::row_index::RowIndexView;
 use crate::kernels::cuda::{Edges, GemmContext, Matrix};
+use melwave_kernels::Precision;
 
 static MODULE: Module = module!("wavenet/gate");
 

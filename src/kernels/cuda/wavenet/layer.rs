@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use crate::device::cuda::{Argument, Kernel, Launch, Module, Ptr};
-use crate::kernels::Precision;
 use crate::kernels::cuda::context::grid;
 use crate::kernels::cuda::row_index::RowIndexView;
 use crate::kernels::cuda::weights::RawPartials;
 use crate::kernels::cuda::{Bias, Edges, GemmContext, Input, Matrix, Moments, Partials};
+use melwave_kernels::Precision;
 
 static FORWARD: Module = module!("wavenet/forward");
 static BACKWARD_32: Module = module!("wavenet/backward_32");

@@ -3,9 +3,9 @@
 use super::linear::{Linear, Load};
 use super::workers::Workers;
 use crate::architecture::WINDOW;
-use crate::kernels::cpu::{Element, Matrix, View, ViewMut, elementwise};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Features, Layout, Spec};
+use melwave_kernels::{Element, Matrix, View, ViewMut, elementwise};
 
 pub struct Conditioner {
     mean: Vec<f32>,

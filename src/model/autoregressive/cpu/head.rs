@@ -4,10 +4,10 @@ use super::Sweep;
 use super::linear::{Linear, Load};
 use super::tile::Tile;
 use super::workers::{Outputs, Worker};
-use crate::kernels::cpu::softmax::cross_entropy;
-use crate::kernels::cpu::{Element, Matrix, View, ViewMut, elementwise};
+use crate::kernels::softmax::cross_entropy;
 use crate::model::Layout;
 use crate::model::autoregressive::extent::Extent;
+use melwave_kernels::{Element, Matrix, View, ViewMut, elementwise};
 
 pub struct Head<E> {
     hidden: Linear<E>,

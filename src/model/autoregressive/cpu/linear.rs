@@ -4,8 +4,8 @@ use super::Sweep;
 use super::tile::Tile;
 use super::weight_view::WeightView;
 use super::workers::{Shape, Worker, Workers};
-use crate::kernels::cpu::{Element, Isa, Matrix, Multiplier, Packed, Start, View, ViewMut, elementwise};
 use crate::model::Layout;
+use melwave_kernels::{Element, Isa, Matrix, Multiplier, Packed, Start, View, ViewMut, elementwise};
 
 /// What takes a copy of its part of the weights before each step.
 pub trait Load: Send {

@@ -17,10 +17,10 @@ use self::linear::Load;
 use self::tile::{TALLEST, Tile};
 use self::workers::{Shape, Sums, Worker, Workers};
 use crate::device::Buffer;
-use crate::kernels::Precision;
-use crate::kernels::cpu::{Element, Isa, Matrix, Threads};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{CarriedState, Given, Layout, Pass, Spec, Stage, Wanted};
+use melwave_kernels::Precision;
+use melwave_kernels::{Element, Isa, Matrix, Pool};
 
 /// Where and how a stage computes.
 pub struct CpuContext {
@@ -77,7 +77,7 @@ pub struct Fused<N: Network> {
     /// One for each thread.
     workers: Vec<Worker<N::Element>>,
     subtrees: Vec<Sums>,
-    pool: Arc<ThreadPool>,
+    pool: Pool,
     hop: usize,
     is_first: bool,
     is_last: bool,
@@ -100,7 +100,7 @@ impl<N: Network> Fused<N> {
             isa,
             workers,
             subtrees: Vec::new(),
-            pool,
+            pool: pool.into(),
             hop: spec.mel.hop,
             is_first: layout.is_first,
             is_last: layout.is_last,
@@ -111,7 +111,7 @@ impl<N: Network> Fused<N> {
         self.tapes.resize_with(self.tapes.len().max(pass.lane + 1), Default::default);
         let tiles = Tile::cover(&pass.features.items, self.hop);
         let (network, tape) = (&mut self.network, &mut self.tapes[pass.lane]);
-        Threads::run(&self.pool, &mut self.workers, |threads| {
+        self.pool.run(&mut self.workers, |threads| {
             let workers = Workers { isa: self.isa, threads: threads.reborrow(), subtrees: &mut self.subtrees };
             work(network, &mut Sweep { pass, hop: self.hop, tiles: &tiles, workers }, tape);
         });
@@ -121,7 +121,7 @@ impl<N: Network> Fused<N> {
 impl<N: Network> Stage for Fused<N> {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
         let (weights, parts) = (weights.host(), self.network.weights());
-        Threads::run(&self.pool, &mut self.workers, |threads| {
+        self.pool.run(&mut self.workers, |threads| {
             threads.each(parts, |worker, part| part.load(worker.isa, weights, &mut worker.floats));
         });
         Ok(())

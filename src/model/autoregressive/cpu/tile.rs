@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::features::Item;
-use crate::kernels::cpu::elementwise::{self, Phase};
-use crate::kernels::cpu::{Element, Isa, Matrix, View, ViewMut};
+use melwave_kernels::elementwise::{self, Phase};
+use melwave_kernels::{Element, Isa, Matrix, View, ViewMut};
 
 pub const TALLEST: usize = 256;
 const SHORT: usize = 36;

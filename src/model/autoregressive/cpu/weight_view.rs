@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::workers::Shape;
-use crate::kernels::cpu::{Matrix, View, padded};
 use crate::model::Parameter;
+use melwave_kernels::{Matrix, View, padded};
 
 /// Equal groups of rows or columns, such as an LSTM's four gates. Each is padded on its own.
 #[derive(Clone, Copy)]

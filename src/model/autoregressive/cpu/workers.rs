@@ -2,7 +2,7 @@
 //! any number of threads.
 
 use super::tile::Tile;
-use crate::kernels::cpu::{Element, Isa, Matrix, Multiplier, Threads, View, ViewMut, elementwise, padded};
+use melwave_kernels::{Element, Isa, Matrix, Multiplier, Threads, View, ViewMut, elementwise, padded};
 
 /// One thread's kernel and scratch memory.
 pub struct Worker<E> {

@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::tensors::Tensors;
 use crate::architecture::WINDOW;
-use crate::kernels::cpu::generate::{Between, Dense, Gemv, Packer};
-use crate::kernels::cpu::{Matrix, elementwise};
+use crate::kernels::generate::{Between, Dense, Gemv, Packer};
 use crate::model::Spec;
+use melwave_kernels::{Matrix, elementwise};
 
 pub struct Conditioner {
     gemv: Gemv,

@@ -6,9 +6,9 @@ use super::Parts;
 use super::conditioner::Edges;
 use super::tensors::Tensors;
 use crate::features::Item;
-use crate::kernels::cpu::generate::{Between, Dense, Gemv, Packer, Sampling};
-use crate::kernels::cpu::{Matrix, View, ViewMut, elementwise};
+use crate::kernels::generate::{Between, Dense, Gemv, Packer, Sampling};
 use crate::model::autoregressive::Chunk;
+use melwave_kernels::{Matrix, View, ViewMut, elementwise};
 
 /// A model's layers between the conditioner and the head.
 pub trait Network: Send + Sync + 'static {

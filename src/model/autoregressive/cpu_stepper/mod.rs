@@ -14,9 +14,9 @@ use self::conditioner::Conditioner;
 use self::group::{Group, Head, Network};
 use self::tensors::Tensors;
 use super::{Chunk, Stepper};
-use crate::kernels::cpu::Isa;
-use crate::kernels::cpu::generate::{Dense, Format, Gemv, Packer};
+use crate::kernels::generate::{Dense, Format, Gemv, Packer};
 use crate::model::{Model, Spec};
+use melwave_kernels::Isa;
 
 /// From this many streams on, a thread is bound by arithmetic rather than by reading weights.
 const BUSY_GROUP: usize = 12;

@@ -1,8 +1,8 @@
 //! A model's tensors, padded and packed for the CPU generation kernels.
 
-use crate::kernels::cpu::generate::{Dense, Packer};
-use crate::kernels::cpu::padded;
+use crate::kernels::generate::{Dense, Packer};
 pub use crate::model::autoregressive::stepper::Tensors;
+use melwave_kernels::padded;
 
 /// A tensor's first axis against the others.
 #[derive(Clone, Copy)]

@@ -8,9 +8,9 @@ use self::network::Tensors;
 use super::{Chunk, Stepper, backbone};
 use crate::architecture::CONTEXT;
 use crate::device::cuda::{Gpu, GpuBuffer};
-use crate::kernels::Precision;
 use crate::kernels::cuda::generate::{Dense, Generator, Request};
 use crate::model::{Model, Spec};
+use melwave_kernels::Precision;
 
 struct CudaStepper {
     spec: Spec,

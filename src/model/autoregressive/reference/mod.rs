@@ -54,7 +54,7 @@ impl Reference {
     /// The whole of `model` with its weights loaded, for a device that has no extractor.
     pub fn whole(Model { spec, weights }: &Model, device: &Device) -> Result<Self> {
         let identity = device.upload(&identity(spec.audio.classes()))?;
-        let mut reference = Self::new(spec, &Layout::whole(spec), device, &identity)?;
+        let mut reference = Self::new(spec, &spec.layout(), device, &identity)?;
         reference.load_weights(&device.upload(weights)?)?;
         Ok(reference)
     }

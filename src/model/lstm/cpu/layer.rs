@@ -5,13 +5,13 @@ use std::cmp::Reverse;
 use super::GATES;
 use super::recurrence::{self, Sequence};
 use crate::config::LstmConfig;
-use crate::kernels::cpu::elementwise::{self, Dropout};
-use crate::kernels::cpu::{Element, Matrix, View, ViewMut};
 use crate::model::Layout;
 use crate::model::autoregressive::cpu::Sweep;
 use crate::model::autoregressive::cpu::linear::{Linear, Load};
 use crate::model::autoregressive::cpu::weight_view::WeightView;
 use crate::model::autoregressive::cpu::workers::Worker;
+use melwave_kernels::elementwise::{self, Dropout};
+use melwave_kernels::{Element, Matrix, View, ViewMut};
 
 /// More items than this in one loop would push the weights out of the cache.
 const LARGEST_GROUP: usize = 24;

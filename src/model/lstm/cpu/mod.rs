@@ -7,12 +7,12 @@ mod source;
 use self::layer::{Layer, LayerTape};
 use self::source::{Source, SourceTape};
 use crate::config::LstmConfig;
-use crate::kernels::cpu::{Element, Matrix, View, ViewMut, elementwise, padded};
 use crate::model::autoregressive::cpu::head::{Head, HeadTape};
 use crate::model::autoregressive::cpu::linear::Load;
 use crate::model::autoregressive::cpu::{Backward, Forward, Network, Sweep};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Layout, Spec};
+use melwave_kernels::{Element, Matrix, View, ViewMut, elementwise, padded};
 
 const GATES: usize = 4;
 

@@ -1,10 +1,10 @@
 //! The loop over time, for a group of items on one thread. The longest item comes first, so those that have not
 //! ended are the first rows of each matmul. No item's result depends on the others.
 
-use crate::kernels::cpu::elementwise::{self, Dropout};
-use crate::kernels::cpu::{Element, Matrix, View, ViewMut};
 use crate::model::autoregressive::cpu::linear::Linear;
 use crate::model::autoregressive::cpu::workers::Worker;
+use melwave_kernels::elementwise::{self, Dropout};
+use melwave_kernels::{Element, Matrix, View, ViewMut};
 
 /// One item's rows of a layer's tape.
 pub struct Sequence<'a, E> {

@@ -4,9 +4,9 @@
 use anyhow::Result;
 
 use crate::device::cuda::Gpu;
-use crate::kernels::Precision::{Bf16, F32};
 use crate::model::testing::{check_on_gpu as check, lstm};
-use crate::random::Random;
+use melwave_kernels::Precision::{Bf16, F32};
+use melwave_kernels::random::Random;
 
 /// A second group of items in the first pass.
 const RAGGED: &[&[usize]] = &[&[3, 1, 6, 2, 2, 5, 1, 4, 3, 2], &[2, 5, 1, 7]];

@@ -5,9 +5,9 @@ use super::gradient::{Gradient, Tensor};
 use super::layer::Layer;
 use super::tiling::{Scratch, Tables, Threads, Tiling};
 use super::{filter, tokens};
-use crate::kernels::cpu::Floats;
-use crate::kernels::cpu::channel_major::{Operands, TOKENS};
 use crate::model::spectral::plan::BlockWeights;
+use melwave_kernels::Floats;
+use melwave_kernels::channel_major::{Operands, TOKENS};
 
 pub struct Block {
     filter: Vec<f32>,

@@ -4,9 +4,9 @@
 use super::signal::Signal;
 use super::tiling::{Tables, Threads, Tiling};
 use super::tokens::{rows, rows_mut};
-use crate::kernels::cpu::Floats;
-use crate::kernels::cpu::channel_major::TOKENS;
 use crate::model::spectral::plan::BANDS;
+use melwave_kernels::Floats;
+use melwave_kernels::channel_major::TOKENS;
 
 fn tokens_len(tiling: Tiling) -> usize {
     tiling.items * tiling.frames * BANDS * tiling.tables.width

@@ -5,10 +5,10 @@
 use std::f32::consts::LN_2;
 
 use super::tiling::{Tile, Tiling, Unit};
-use crate::kernels::cpu::channel_major::TOKENS;
-use crate::kernels::cpu::complex::{Complex, complex, complexes, complexes_mut, splat};
-use crate::kernels::cpu::simd::{Simd, Vector, dispatch_f32};
 use crate::model::spectral::plan::{PER_BIN, READ_EPSILON, WRITE_EPSILON};
+use melwave_kernels::channel_major::TOKENS;
+use melwave_kernels::complex::{Complex, complex, complexes, complexes_mut, splat};
+use melwave_kernels::simd::{Simd, Vector, dispatch_f32};
 
 type Bin<S> = Complex<<S as Simd>::Vector>;
 

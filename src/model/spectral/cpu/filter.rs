@@ -2,8 +2,8 @@
 //! between the vectors of neighbouring tiles.
 
 use super::tokens::{MOST_BANDS, Row, bands, get, rows, rows_mut, set, split};
-use crate::kernels::cpu::Isa;
-use crate::kernels::cpu::simd::{MOST_LANES, Simd, Vector, dispatch_f32};
+use melwave_kernels::Isa;
+use melwave_kernels::simd::{MOST_LANES, Simd, Vector, dispatch_f32};
 
 pub const TAPS: usize = 15;
 /// The row stride of the weights' gradient.

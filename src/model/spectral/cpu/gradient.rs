@@ -2,8 +2,8 @@
 //! its own, and the parts are added in order: so the bits are the same on any number of threads.
 
 use super::tiling::{Scratch, Threads};
-use crate::kernels::cpu::simd::{MOST_LANES, dispatch_f32};
-use crate::kernels::cpu::{Floats, Isa};
+use melwave_kernels::simd::{MOST_LANES, dispatch_f32};
+use melwave_kernels::{Floats, Isa};
 
 /// The floats that one job adds up over all parts.
 const RUN: usize = 2048;

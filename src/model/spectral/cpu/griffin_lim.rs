@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 use super::projection::Projection;
 use super::signal::Signal;
 use super::tiling::{Scratch, Tables, Threads, Tile, Tiling};
-use crate::kernels::cpu::Floats;
-use crate::kernels::cpu::complex::{complex, complexes_mut};
-use crate::kernels::cpu::simd::{MOST_LANES, dispatch_f32};
 use crate::model::spectral::plan::MOMENTUM;
 use crate::model::spectral::transform::first_phase;
+use melwave_kernels::Floats;
+use melwave_kernels::complex::{complex, complexes_mut};
+use melwave_kernels::simd::{MOST_LANES, dispatch_f32};
 
 /// The cosine and sine for the high byte of a [`first_phase`], and for its low byte.
 static TURNS: LazyLock<[[[f32; 2]; 256]; 2]> = LazyLock::new(|| {

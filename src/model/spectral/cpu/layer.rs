@@ -1,7 +1,7 @@
 //! A linear layer's weights, as the kernels take them.
 
 use super::gradient::Tensor;
-use crate::kernels::cpu::channel_major::{Operands, Weights};
+use melwave_kernels::channel_major::{Operands, Weights};
 
 pub struct Layer {
     pub weights: Weights,

@@ -28,18 +28,18 @@ use rayon::ThreadPool;
 
 use self::objective::Objective;
 use self::stages::{Stages, Tape, Workspace};
-use self::tiling::{Scratch, Tables, Threads, Tiling};
+use self::tiling::{Scratch, Tables, Tiling};
 use super::network::{MicroBatch, Network, Pieces};
 use super::plan::{PER_BIN, Plan};
 use super::transform::Transform;
 use crate::device::Buffer;
-use crate::kernels::Precision;
-use crate::kernels::cpu::Isa;
-use crate::kernels::cpu::channel_major::{Matmul, Operands, TOKENS};
 use crate::model::{Given, Wanted};
+use melwave_kernels::Isa;
+use melwave_kernels::Precision;
+use melwave_kernels::channel_major::{Matmul, Operands, TOKENS};
 
 struct Fused {
-    pool: Arc<ThreadPool>,
+    pool: melwave_kernels::Pool,
     plan: Plan,
     /// One for each recipe.
     tables: Vec<Tables>,
@@ -63,7 +63,7 @@ pub fn open(plan: &Plan, pool: Arc<ThreadPool>, isa: Isa, precision: Precision) 
         tapes: vec![Tape::default()],
         workspace: Workspace::default(),
         scratch: (0..pool.current_num_threads()).map(scratch).collect(),
-        pool,
+        pool: pool.into(),
         tables: vec![tables],
     })
 }
@@ -75,7 +75,7 @@ fn tiling<'a>(tables: &'a [Tables], pieces: Pieces) -> Tiling<'a> {
 impl Network for Fused {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
         let weights = weights.host();
-        Threads::run(&self.pool, &mut self.scratch, |threads| self.stages.load(threads, &self.tables[0], weights));
+        self.pool.run(&mut self.scratch, |threads| self.stages.load(threads, &self.tables[0], weights));
         Ok(())
     }
 
@@ -91,7 +91,7 @@ impl Network for Fused {
         let index = if trains { 1 + batch.lane } else { 0 };
         self.tapes.resize_with(self.tapes.len().max(index + 1), Tape::default);
         let (tape, workspace) = (&mut self.tapes[index], &mut self.workspace);
-        Threads::run(&self.pool, &mut self.scratch, |threads| {
+        self.pool.run(&mut self.scratch, |threads| {
             let hidden = self.stages.forward(threads, tiling, (batch.pieces, input), (tape, trains), workspace);
             let Some(objective) = &mut self.objective else {
                 return boundary::export(threads, tiling, hidden, &workspace.signal, output);
@@ -109,7 +109,7 @@ impl Network for Fused {
         }
         let (later, earlier) = (later.map(Buffer::host), earlier.map(Buffer::host_mut));
         let (tape, workspace, gradient) = (&mut self.tapes[1 + batch.lane], &mut self.workspace, flat.host_mut());
-        Threads::run(&self.pool, &mut self.scratch, |threads| {
+        self.pool.run(&mut self.scratch, |threads| {
             if let Some(later) = later {
                 boundary::import(threads, tiling, later, &mut workspace.hidden_grads, &mut tape.signal_grad);
             } else {
@@ -127,7 +127,7 @@ impl Network for Fused {
         let tiling = tiling(&self.tables, pieces);
         signal.set_len(tiling.items * tiling.samples())?;
         let signal = signal.host_mut();
-        Threads::run(&self.pool, &mut self.scratch, |threads| {
+        self.pool.run(&mut self.scratch, |threads| {
             self.stages.forward(threads, tiling, (pieces, None), (&mut self.tapes[0], false), &mut self.workspace);
             self.workspace.signal.export(threads, tiling, signal);
         });

@@ -6,8 +6,8 @@ use super::pulses::Pulses;
 use super::signal::{Signal, runs};
 use super::spectrum_error::SpectrumError;
 use super::tiling::{Threads, Tiling};
-use crate::kernels::cpu::{Floats, Isa};
 use crate::model::spectral::loss::{LEVEL_EPSILON, Loss};
+use melwave_kernels::{Floats, Isa};
 
 pub struct Objective {
     loss: Loss,

@@ -1,9 +1,9 @@
 //! Scaling a tile's spectrum toward the wanted mel, and the gradient of that.
 
-use crate::kernels::cpu::Floats;
-use crate::kernels::cpu::complex::Complex;
-use crate::kernels::cpu::simd::{Simd, Vector};
 use crate::model::spectral::transform::{Bin, ENVELOPE_FLOOR, ENVELOPE_ROUNDS, MODULUS_EPSILON, Transform};
+use melwave_kernels::Floats;
+use melwave_kernels::complex::Complex;
+use melwave_kernels::simd::{Simd, Vector};
 
 pub struct Projection<'a, S: Simd> {
     simd: S,

@@ -2,12 +2,12 @@
 
 use super::spectrum_error::compress;
 use super::tiling::Scratch;
-use crate::kernels::cpu::complex::{complexes, complexes_mut};
-use crate::kernels::cpu::simd::{MOST_LANES, Simd, Vector, dispatch_f32};
-use crate::kernels::cpu::{Isa, Stft};
 use crate::model::spectral::loss::{
     COMPRESSION, Loss, PULSE_EPSILON, PULSE_HOPS, PULSE_SIZE, frame_count, unit_window,
 };
+use melwave_kernels::complex::{complexes, complexes_mut};
+use melwave_kernels::simd::{MOST_LANES, Simd, Vector, dispatch_f32};
+use melwave_kernels::{Isa, Stft};
 
 const BINS: usize = PULSE_SIZE / 2;
 

@@ -2,8 +2,8 @@
 //! to one place, and whoever reads the signal sums the strips in order.
 
 use super::tiling::{Threads, Tile, Tiling};
-use crate::kernels::cpu::simd::dispatch_f32;
-use crate::kernels::cpu::{Floats, Isa};
+use melwave_kernels::simd::dispatch_f32;
+use melwave_kernels::{Floats, Isa};
 
 /// The samples that one job sums.
 pub const SUM_RUN: usize = 4096;

@@ -5,9 +5,9 @@ use super::griffin_lim::{Conditioning, halve_dc, synthesize};
 use super::projection::Projection;
 use super::signal::Signal;
 use super::tiling::{Scratch, Threads, Tiling};
-use crate::kernels::cpu::Floats;
-use crate::kernels::cpu::complex::{complexes, complexes_mut};
-use crate::kernels::cpu::simd::{Vector, dispatch_f32};
+use melwave_kernels::Floats;
+use melwave_kernels::complex::{complexes, complexes_mut};
+use melwave_kernels::simd::{Vector, dispatch_f32};
 
 /// The spectrum of a stage's input signal.
 #[derive(Default)]

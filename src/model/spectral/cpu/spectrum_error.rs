@@ -4,10 +4,10 @@
 //! own terms back to a strip of the signal, and none waits for another.
 
 use super::tiling::Scratch;
-use crate::kernels::cpu::complex::{Complex, complexes_mut, splat};
-use crate::kernels::cpu::simd::{Simd, Vector, dispatch_f32};
-use crate::kernels::cpu::{Isa, Stft};
 use crate::model::spectral::loss::{BIN_EPSILON, COMPRESSION, Resolution, STEP_EPSILON, frame_count};
+use melwave_kernels::complex::{Complex, complexes_mut, splat};
+use melwave_kernels::simd::{Simd, Vector, dispatch_f32};
+use melwave_kernels::{Isa, Stft};
 
 /// A bin is scaled by its magnitude to this power before its phase steps are taken.
 const SCALE_POWER: f32 = COMPRESSION / 2.0 - 1.0;

@@ -6,9 +6,9 @@ use super::gradient::{Gradient, Tensor};
 use super::layer::Layer;
 use super::tiling::{Scratch, Tables, Threads, Tiling, Unit};
 use super::tokens;
-use crate::kernels::cpu::Floats;
-use crate::kernels::cpu::channel_major::TOKENS;
 use crate::model::spectral::plan::{PER_BIN, Plan, StageWeights};
+use melwave_kernels::Floats;
+use melwave_kernels::channel_major::TOKENS;
 
 pub struct Stage {
     /// From each band's features to its token, with a layer for each octave.

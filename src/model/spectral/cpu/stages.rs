@@ -7,10 +7,10 @@ use super::signal::Signal;
 use super::spectrum::{Ends, Spectra};
 use super::stage::{self, Stage};
 use super::tiling::{Tables, Threads, Tiling};
-use crate::kernels::cpu::Floats;
 use crate::model::Given;
 use crate::model::spectral::network::Pieces;
 use crate::model::spectral::plan::{BANDS, Plan};
+use melwave_kernels::Floats;
 
 pub struct Stages {
     rounds: usize,

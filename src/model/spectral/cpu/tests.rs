@@ -2,13 +2,13 @@ use anyhow::Result;
 
 use crate::config::MelConfig;
 use crate::device::Device;
-use crate::kernels::Precision::{self, Bf16, F32};
-use crate::kernels::cpu::Isa;
 use crate::model::spectral::network::Network;
 use crate::model::spectral::plan::Plan;
 use crate::model::spectral::testing::{Check, Example, Group, check_added_recipe, recipe, reference, weights};
 use crate::model::testing::pool;
-use crate::random::Random;
+use melwave_kernels::Isa;
+use melwave_kernels::Precision::{self, Bf16, F32};
+use melwave_kernels::random::Random;
 
 fn open(isa: Isa, threads: usize, precision: Precision) -> impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {
     move |plan, _| {

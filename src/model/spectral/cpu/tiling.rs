@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use crate::kernels::cpu::channel_major::{Matmul, Operands, TOKENS};
-use crate::kernels::cpu::{Floats, Isa, Stft};
 use crate::model::spectral::plan::{PER_BIN, Plan};
 use crate::model::spectral::transform::Transform;
+use melwave_kernels::channel_major::{Matmul, Operands, TOKENS};
+use melwave_kernels::{Floats, Isa, Stft};
 
-pub type Threads<'a> = crate::kernels::cpu::Threads<'a, Scratch>;
+pub type Threads<'a> = melwave_kernels::Threads<'a, Scratch>;
 
 /// One thread's memory.
 pub struct Scratch {

@@ -2,10 +2,10 @@
 
 use std::f32::consts::LOG2_E;
 
-use crate::kernels::cpu::Isa;
-use crate::kernels::cpu::channel_major::TOKENS;
-use crate::kernels::cpu::simd::{Simd, Vector, dispatch_f32};
 use crate::model::spectral::plan::NORM_EPSILON;
+use melwave_kernels::Isa;
+use melwave_kernels::channel_major::TOKENS;
+use melwave_kernels::simd::{Simd, Vector, dispatch_f32};
 
 pub type Row = [f32; TOKENS];
 

@@ -17,9 +17,9 @@ use super::plan::{BANDS, Plan};
 use super::transform::Transform;
 use crate::device::Buffer;
 use crate::device::cuda::{Gpu, GpuBuffer};
-use crate::kernels::Precision;
 use crate::kernels::cuda::spectral::{Fft, Launcher, Objective, Stft, TokenShape, Tokens, View};
 use crate::model::{Given, Wanted};
+use melwave_kernels::Precision;
 
 /// `None` if the card's shared memory cannot hold the longest FFT, which takes an `n_fft` of over 6,000.
 pub fn open(plan: &Plan, gpu: &Gpu, precision: Precision) -> Result<Option<Box<dyn Network>>> {

@@ -5,10 +5,10 @@ use anyhow::Result;
 use crate::config::MelConfig;
 use crate::device::Device;
 use crate::device::cuda::Gpu;
-use crate::kernels::Precision::{self, Bf16, F32};
 use crate::model::spectral::network::Network;
 use crate::model::spectral::plan::Plan;
 use crate::model::spectral::testing::{Check, Example, Group, check_added_recipe, recipe, weights};
+use melwave_kernels::Precision::{self, Bf16, F32};
 
 fn open(precision: Precision) -> impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {
     move |plan, device| {

@@ -6,9 +6,9 @@ use std::collections::hash_map::Entry;
 use anyhow::Result;
 
 use crate::device::cuda::{Gpu, GpuBuffer};
-use crate::kernels::Precision;
 use crate::kernels::cuda::spectral::{Frames, Hidden, StageSpectra, TokenShape, View};
 use crate::model::spectral::plan::{BANDS, Plan};
+use melwave_kernels::Precision;
 
 /// What a lane keeps for its backward pass. The numbers are a stage, and a block or the tokens that enter it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

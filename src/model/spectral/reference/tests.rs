@@ -6,10 +6,10 @@ use candle_core::{DType, Tensor};
 use crate::architecture::SpectralConfig;
 use crate::config::MelConfig;
 use crate::device::Device;
-use crate::kernels::Precision;
 use crate::model::spectral::plan::Plan;
 use crate::model::spectral::testing::{Check, Example, Group, recipe, reference};
 use crate::model::testing::relative_error;
+use melwave_kernels::Precision;
 
 fn floats(tensors: &HashMap<String, Tensor>, name: &str) -> Vec<f32> {
     tensors[name].flatten_all().and_then(|tensor| tensor.to_vec1()).unwrap()

@@ -7,7 +7,7 @@ use crate::device::{Buffer, Device};
 use crate::model::spectral::network::{MicroBatch, Network, Pieces};
 use crate::model::spectral::plan::Plan;
 use crate::model::testing::{GUARD, relative_error, stale};
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 pub struct Group {
     network: Box<dyn Network>,

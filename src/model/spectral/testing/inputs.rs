@@ -8,7 +8,7 @@ use crate::architecture::Parameter;
 use crate::config::MelConfig;
 use crate::model::spectral::plan::Plan;
 use crate::model::spectral::transform::Transform;
-use crate::random::Random;
+use melwave_kernels::random::Random;
 
 /// Larger than initial weights and with no zeros, so that every term shows in the result.
 pub fn weights(plan: &Plan, seed: u64) -> Vec<f32> {

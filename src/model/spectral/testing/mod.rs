@@ -14,8 +14,8 @@ use super::reference::Reference;
 use crate::architecture::spectral::{MARGIN, SpectralConfig, least_frames};
 use crate::config::MelConfig;
 use crate::device::Device;
-use crate::kernels::Precision;
 use crate::model::testing::Table;
+use melwave_kernels::Precision;
 
 /// A recipe with 20 bands, for quick tests.
 pub fn recipe(n_fft: usize, hop: usize) -> MelConfig {

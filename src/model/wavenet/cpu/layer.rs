@@ -1,13 +1,13 @@
 //! One gated layer, forward and backward, over all tiles.
 
 use crate::config::WavenetConfig;
-use crate::kernels::cpu::{Element, Matrix, Start, View, ViewMut, elementwise};
 use crate::model::Layout;
 use crate::model::autoregressive::cpu::Sweep;
 use crate::model::autoregressive::cpu::linear::{Linear, Load};
 use crate::model::autoregressive::cpu::tile::Tile;
 use crate::model::autoregressive::cpu::weight_view::WeightView;
 use crate::model::autoregressive::cpu::workers::{Outputs, Worker};
+use melwave_kernels::{Element, Matrix, Start, View, ViewMut, elementwise};
 
 pub struct Layer<E> {
     dilation: isize,

@@ -4,7 +4,6 @@ mod layer;
 
 use self::layer::{Grads, Layer, Saved};
 use crate::config::WavenetConfig;
-use crate::kernels::cpu::{Element, Matrix, Start, View, ViewMut, elementwise, padded};
 use crate::model::autoregressive::cpu::conditioner::{Conditioner, ConditionerTape};
 use crate::model::autoregressive::cpu::head::{Head, HeadTape};
 use crate::model::autoregressive::cpu::linear::{Embedding, Load};
@@ -13,6 +12,7 @@ use crate::model::autoregressive::cpu::workers::Worker;
 use crate::model::autoregressive::cpu::{Backward, Forward, Network, Sweep};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Features, Layout, Spec};
+use melwave_kernels::{Element, Matrix, Start, View, ViewMut, elementwise, padded};
 
 pub struct Wavenet<E> {
     shape: WavenetConfig,

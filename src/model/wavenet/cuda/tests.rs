@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use crate::device::cuda::Gpu;
-use crate::kernels::Precision::{Bf16, F32};
 use crate::kernels::cuda::GemmContext;
 use crate::kernels::cuda::wavenet::LayerKernels;
 use crate::model::testing::{check_on_gpu as check, wavenet};
-use crate::random::Random;
+use melwave_kernels::Precision::{Bf16, F32};
+use melwave_kernels::random::Random;
 
 const RAGGED: &[&[usize]] = &[&[3, 1, 11, 2, 8], &[2, 5, 1, 7]];
 

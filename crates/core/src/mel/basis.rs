@@ -1,0 +1,104 @@
+//! The mel filter bank: overlapping triangles over the bins of a spectrum.
+
+use std::ops::Range;
+
+use super::{MelConfig, MelNorm, MelScale};
+
+/// Slaney's scale is linear up to this frequency and logarithmic above it.
+const KNEE_HZ: f64 = 1000.0;
+const KNEE_MEL: f64 = 15.0;
+
+pub struct MelBasis {
+    /// For each band, the bins whose weight is not zero.
+    pub bands: Vec<Range<usize>>,
+    /// The weights of those bins, band after band.
+    pub weights: Vec<f32>,
+    pub bins: usize,
+}
+
+impl MelBasis {
+    pub fn new(config: &MelConfig) -> Self {
+        let corner = |index: usize| band_centre(config, index as f64 - 1.0);
+        let hz = |bin: usize| bin as f64 * f64::from(config.rate) / config.n_fft as f64;
+        let frequencies: Vec<f64> = (0..config.bins()).map(hz).collect();
+        let first_above = |limit: f64| frequencies.partition_point(|&hz| hz <= limit);
+        let mut basis = Self { bands: Vec::new(), weights: Vec::new(), bins: config.bins() };
+        for band in 0..config.mels {
+            let [left, centre, right] = [band, band + 1, band + 2].map(corner);
+            let height = if config.norm == MelNorm::Area { 2.0 / (right - left) } else { 1.0 };
+            let triangle = |hz: f64| ((hz - left) / (centre - left)).min((right - hz) / (right - centre)) * height;
+            let bins = first_above(left)..first_above(right.next_down());
+            basis.weights.extend(bins.clone().map(|bin| triangle(hz(bin)) as f32));
+            basis.bands.push(bins);
+        }
+        basis
+    }
+
+    /// The whole matrix, `[mels, bins]`.
+    pub fn dense(&self) -> Vec<f32> {
+        let mut matrix = vec![0.0; self.bands.len() * self.bins];
+        let places = self.bands.iter().enumerate().flat_map(|(band, bins)| bins.clone().map(move |bin| (band, bin)));
+        for ((band, bin), &weight) in places.zip(&self.weights) {
+            matrix[band * self.bins + bin] = weight;
+        }
+        matrix
+    }
+
+    /// Each band's bins with their weights.
+    #[inline]
+    pub fn triangles(&self) -> impl Iterator<Item = (Range<usize>, &[f32])> {
+        let mut weights = self.weights.as_slice();
+        self.bands.iter().map(move |bins| (bins.clone(), weights.split_off(..bins.len()).unwrap_or_default()))
+    }
+
+    /// What to tell the user about bands that fall between two bins, and so hold nothing but the floor.
+    pub fn warning(&self) -> Option<String> {
+        let (empty, all) = (self.bands.iter().filter(|bins| bins.is_empty()).count(), self.bands.len());
+        (empty > 0).then(|| {
+            format!("{empty} of {all} mel bands are empty, as they cover no FFT bin; lower mel.mels or raise mel.n_fft")
+        })
+    }
+}
+
+/// In hertz. `fmin` is at band -1, and `fmax` one past the last.
+pub fn band_centre(config: &MelConfig, band: f64) -> f64 {
+    let (low, high) = (to_mel(config.fmin, config.scale), to_mel(config.fmax, config.scale));
+    to_hz(low + (high - low) * (band + 1.0) / (config.mels + 1) as f64, config.scale)
+}
+
+fn slaney_log_step() -> f64 {
+    6.4_f64.ln() / 27.0
+}
+
+pub fn to_mel(hz: f64, scale: MelScale) -> f64 {
+    match scale {
+        MelScale::Htk => 2595.0 * (1.0 + hz / 700.0).log10(),
+        MelScale::Slaney if hz < KNEE_HZ => hz * KNEE_MEL / KNEE_HZ,
+        MelScale::Slaney => KNEE_MEL + (hz / KNEE_HZ).ln() / slaney_log_step(),
+    }
+}
+
+fn to_hz(mel: f64, scale: MelScale) -> f64 {
+    match scale {
+        MelScale::Htk => 700.0 * (10_f64.powf(mel / 2595.0) - 1.0),
+        MelScale::Slaney if mel < KNEE_MEL => mel * KNEE_HZ / KNEE_MEL,
+        MelScale::Slaney => KNEE_HZ * ((mel - KNEE_MEL) * slaney_log_step()).exp(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mel::RECIPES;
+
+    #[test]
+    fn only_too_many_bands_leave_some_empty() {
+        for name in RECIPES {
+            assert_eq!(MelBasis::new(&MelConfig::named(name).unwrap()).warning(), None, "{name}");
+        }
+        let crowded = MelBasis::new(&MelConfig { n_fft: 256, win: 256, mels: 128, ..MelConfig::default() });
+        let zero_rows = crowded.dense().chunks(129).filter(|row| row.iter().all(|&weight| weight == 0.0)).count();
+        assert!(zero_rows > 0);
+        assert!(crowded.warning().unwrap().starts_with(&format!("{zero_rows} of 128 mel bands are empty")));
+    }
+}
