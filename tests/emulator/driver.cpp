@@ -4,6 +4,7 @@
 #include <link.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
@@ -11,6 +12,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <sstream>
 #include <vector>
 
@@ -35,14 +37,14 @@ size_t total_memory() { return size_t(setting("EMULATOR_MIB", 4096)) << 20; }
 
 // The physical card of each ordinal.
 std::vector<int> visible_cards() {
-    std::vector<int> cards;
-    int count = setting("EMULATOR_CARDS", 1);
-    if (const char *list = getenv("CUDA_VISIBLE_DEVICES")) {
-        std::istringstream words(list);
-        for (int card; words >> card && card >= 0 && card < count; words.ignore()) cards.push_back(card);
-    } else {
-        for (int card = 0; card < count; card++) cards.push_back(card);
-    }
+    std::vector<int> all(setting("EMULATOR_CARDS", 1)), cards;
+    std::iota(all.begin(), all.end(), 0);
+    if (text_setting("CUDA_DEVICE_ORDER", "") != "PCI_BUS_ID")
+        std::stable_partition(all.begin(), all.end(), [](int card) { return card == setting("EMULATOR_FASTEST", 0); });
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    if (!list) return all;
+    std::istringstream words(list);
+    for (size_t number; words >> number && number < all.size(); words.ignore()) cards.push_back(all[number]);
     return cards;
 }
 
@@ -186,6 +188,10 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) { return OK; }
 CUresult cuCtxGetCurrent(CUcontext *context) { return answer(context, current_context); }
 CUresult cuCtxSetCurrent(CUcontext context) { return answer(&current_context, context); }
 CUresult cuCtxSynchronize() { return OK; }
+
+CUresult cuCtxGetDevice(CUdevice *device) {
+    return current_context ? answer(device, uintptr_t(current_context) - 1) : CUDA_ERROR_INVALID_CONTEXT;
+}
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) { return answer(stream, reinterpret_cast<CUstream>(current_context)); }
 CUresult cuStreamDestroy(CUstream) { return OK; }
