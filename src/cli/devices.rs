@@ -6,6 +6,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::console::{self, Console};
+use crate::device::environment::number_like_nvidia_smi;
+pub use crate::device::environment::use_one_work_queue;
 use crate::device::machine::{Machine, ThisMachine, free_host_bytes, processor_name};
 use crate::device::{Member, Selection, table};
 
@@ -26,23 +28,6 @@ impl DeviceArgs {
     pub fn select(&self) -> Result<Selection> {
         number_like_nvidia_smi();
         Selection::on_this_machine(self.device_ids.as_deref(), self.primary.as_deref(), &Console)
-    }
-}
-
-/// The driver's own default puts the fastest card first, and reads `CUDA_VISIBLE_DEVICES` in that order too.
-pub fn number_like_nvidia_smi() {
-    set_driver_default("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
-}
-
-/// A GPU opens sooner with one work queue than with the usual eight, but its streams then wait for each other.
-pub fn use_one_work_queue() {
-    set_driver_default("CUDA_DEVICE_MAX_CONNECTIONS", "1");
-}
-
-fn set_driver_default(variable: &str, value: &str) {
-    if cfg!(feature = "cuda") && std::env::var_os(variable).is_none() {
-        // SAFETY: commands choose their devices before any other thread runs foreign code, which could read it.
-        unsafe { std::env::set_var(variable, value) };
     }
 }
 

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use super::args::ComputeArgs;
 use super::console::{self, Console};
-use super::devices::{DeviceArgs, number_like_nvidia_smi};
+use super::devices::DeviceArgs;
 use crate::config::Config;
+use crate::device::environment::{keep_nccl_repeatable, number_like_nvidia_smi};
 use crate::device::group::{ProcessGroup, RankInfo};
 use crate::train::{Account, Plan, Setup, Split};
 
@@ -34,6 +35,10 @@ pub struct GroupArgs {
     #[arg(long, value_enum, default_value_t, help_heading = "Devices")]
     split: SplitChoice,
 
+    /// Let GPUs exchange through the host, which is slower, even where NCCL is installed
+    #[arg(long, help_heading = "Devices")]
+    no_nccl: bool,
+
     #[command(flatten)]
     compute: ComputeArgs,
 }
@@ -43,9 +48,11 @@ impl GroupArgs {
     /// All but the primary then fall quiet.
     pub fn form(&self, settings: &impl Debug) -> Result<ProcessGroup> {
         number_like_nvidia_smi();
+        keep_nccl_repeatable();
         let DeviceArgs { device_ids, primary } = &self.devices;
-        let settings = format!("{settings:?} {:?} {:?}", self.split, self.compute);
-        let group = ProcessGroup::form(device_ids.as_deref(), primary.as_deref(), &settings, &Console)?;
+        let settings = format!("{settings:?} {:?} {:?} {}", self.split, self.compute, self.no_nccl);
+        let mut group = ProcessGroup::form(device_ids.as_deref(), primary.as_deref(), &settings, &Console)?;
+        group.allows_nccl = !self.no_nccl;
         if !group.has_primary() {
             console::set_quiet(true);
         }

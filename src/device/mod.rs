@@ -3,7 +3,10 @@
 mod buffer;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+#[cfg(feature = "cli")]
+pub mod environment;
 pub mod group;
+mod guest;
 pub mod heap;
 mod id;
 pub mod machine;
@@ -20,6 +23,7 @@ use bytemuck::Pod;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub use buffer::{Buffer, Pending};
+pub use guest::Guest;
 pub use member::Member;
 pub use runner::on_each_device;
 pub use selection::Selection;

@@ -95,7 +95,7 @@ impl Lookup<'_> {
         }
         let cards = self.cards().map_err(|none| {
             let remedy = format!("use --device-ids cpu, or {}", none.remedy);
-            self.wrong(format!("--device-ids {text} asks for a GPU, but {}", none.reason), &remedy)
+            self.wrong(format!("the device id {text} asks for a GPU, but {}", none.reason), &remedy)
         })?;
         let all = cards.iter().map(Member::numbered);
         if id == DeviceId::All {
@@ -108,7 +108,7 @@ impl Lookup<'_> {
                     "a process may see only some slices: choose them with CUDA_VISIBLE_DEVICES, or from this table";
                 Err(self.wrong(format!("CUDA shows no slice {text}"), remedy))
             }
-            [] => Err(self.wrong(format!("there is no GPU {text}"), "give --device-ids ids from this table")),
+            [] => Err(self.wrong(format!("there is no GPU {text}"), "choose an id from this table")),
             several => Err(self.wrong(format!("{text} fits {} GPUs", several.len()), "give more of the UUID")),
         }
     }
@@ -131,13 +131,19 @@ pub(super) mod tests {
     /// Eight cards and two MIG slices, of which the driver shows `visible` as it does under `CUDA_VISIBLE_DEVICES`.
     pub struct Pretended {
         visible: Vec<usize>,
+        core_set: &'static str,
         looked: Cell<bool>,
         opened: RefCell<Vec<usize>>,
     }
 
     impl Pretended {
         pub fn showing(visible: impl IntoIterator<Item = usize>) -> Self {
-            Self { visible: visible.into_iter().collect(), looked: Cell::new(false), opened: RefCell::default() }
+            let visible = visible.into_iter().collect();
+            Self { visible, core_set: "all", looked: Cell::new(false), opened: RefCell::default() }
+        }
+
+        pub fn bound_to(self, core_set: &'static str) -> Self {
+            Self { core_set, ..self }
         }
     }
 
@@ -164,6 +170,10 @@ pub(super) mod tests {
 
         fn cores(&self) -> usize {
             8
+        }
+
+        fn core_set(&self) -> String {
+            self.core_set.into()
         }
     }
 

@@ -104,6 +104,8 @@ mod gpu {
     use std::collections::BTreeSet;
     use std::process::Command;
 
+    use candle_core::cuda::cudarc::driver::{CudaContext, result};
+
     use super::*;
     use crate::support::Melwave;
 
@@ -145,19 +147,146 @@ mod gpu {
 
     #[test]
     #[ignore = "needs the emulator"]
-    fn distinct_cards_of_one_process_meet_through_nccl() {
+    fn numbers_follow_the_bus_where_the_driver_puts_another_card_first() {
         let scene = Scene::new();
-        let mut compiler = Command::new("g++");
-        compiler.args(["-std=c++17", "-shared", "-fPIC", "tests/cli/pretend_nccl.cpp", "-o"]);
-        assert!(compiler.arg(scene.path("libnccl.so.2")).status().unwrap().success());
-        let libraries = format!("{}:{}", scene.path("").display(), std::env::var("LD_LIBRARY_PATH").unwrap());
-        scene.train("cpu", "--steps=3").ok();
+        let first_uuid = |order: Option<&str>| {
+            let mut command = on_eight_cards(scene.melwave("devices"));
+            command.0.env("EMULATOR_FASTEST", "5").envs(order.map(|order| ("CUDA_DEVICE_ORDER", order)));
+            command.json()["devices"][0]["uuid"].as_str().unwrap()[..6].to_string()
+        };
+        assert_eq!([None, Some("FASTEST_FIRST")].map(first_uuid), ["GPU-a0", "GPU-a5"]);
+    }
+
+    fn use_a_vocoder(can_open: bool) {
+        let context = || result::ctx::get_current().ok().flatten();
+        let before = context();
+        let check = |what: &str| assert_eq!(context(), before, "after {what}");
+        let mut options = melwave::Options::default();
+        (options.device, options.trust_mels) = (Some("3".into()), true);
+        let opened = melwave::Vocoder::with_options("run", &options);
+        check("opening");
+        assert_eq!(opened.is_ok(), can_open, "{:?}", opened.err());
+        let Ok(vocoder) = opened else { return };
+        let mel = vec![-4.0; vocoder.mels()];
+        assert_eq!(vocoder.speak(&mel).unwrap().len(), vocoder.hop());
+        check("speaking");
+        vocoder.speak_while(&mel, &|| false).unwrap_err();
+        check("being stopped");
+        let [mut finished, unfinished] = [vocoder.stream().unwrap(), vocoder.stream().unwrap()];
+        check("beginning streams");
+        finished.push(&mel).unwrap();
+        check("a push");
+        finished.finish().unwrap();
+        check("finishing a stream");
+        drop(unfinished);
+        check("dropping a stream");
+        drop(vocoder);
+        check("dropping the vocoder");
+    }
+
+    /// The emulator reads its machine from the environment, so the test starts itself again.
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn a_vocoder_leaves_the_callers_context_as_it_was() {
+        if let Ok(can_open) = std::env::var("CAN_OPEN") {
+            use_a_vocoder(can_open == "true");
+            let _callers_own = CudaContext::new(6).unwrap();
+            return use_a_vocoder(can_open == "true");
+        }
+        let scene = Scene::new();
+        scene.train("run", "--steps=1").ok();
+        // One fails in opening the card, and the other in loading the model.
+        for fault in [None, Some(("MELWAVE_MAX_SHARED_KIB", "1")), Some(("EMULATOR_MIB", "0"))] {
+            let mut again = Command::new(std::env::current_exe().unwrap());
+            again.args([std::thread::current().name().unwrap(), "--exact", "--ignored"]).current_dir(scene.path(""));
+            again.env("CAN_OPEN", fault.is_none().to_string()).envs(fault);
+            assert!(on_eight_cards(Melwave(again)).ok().stdout.contains("1 passed"));
+        }
+    }
+
+    /// A scene on eight emulated cards with an imitated NCCL, whose own settings are in `nccl.conf`.
+    struct WithNccl(Scene);
+
+    /// How a rank started NCCL.
+    #[derive(Debug)]
+    struct Start {
+        card: i32,
+        stack_mib: i32,
+        may_use_nvls: bool,
+    }
+
+    impl WithNccl {
+        fn new() -> Self {
+            let (scene, mut compiler) = (Scene::new(), Command::new("g++"));
+            compiler.args(["-std=c++17", "-shared", "-fPIC", "tests/cli/pretend_nccl.cpp", "-o"]);
+            assert!(compiler.arg(scene.path("libnccl.so.2")).status().unwrap().success());
+            Self(scene)
+        }
+
+        fn train(&self, run: &str, flags: &str, variables: &[(&str, &str)]) -> Melwave {
+            let mut command = on_eight_cards(self.0.train(run, flags));
+            let libraries = format!("{}:{}", self.0.path("").display(), std::env::var("LD_LIBRARY_PATH").unwrap());
+            command.0.env("LD_LIBRARY_PATH", libraries).env("NCCL_CONF_FILE", "nccl.conf");
+            command.0.env("PRETEND_NCCL_LOG", format!("{run}.log")).envs(variables.iter().copied());
+            command
+        }
+
+        fn starts(&self, run: &str) -> Vec<Start> {
+            let start = |line: &str| {
+                let numbers: Vec<i32> = line.split(' ').map(|word| word.parse().unwrap()).collect();
+                Start { card: numbers[0], stack_mib: numbers[1], may_use_nvls: numbers[2] == 1 }
+            };
+            String::from_utf8(self.0.read(&format!("{run}.log"))).unwrap().lines().map(start).collect()
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn distinct_cards_meet_through_nccl_which_starts_in_their_contexts_on_large_stacks() {
+        let nccl = WithNccl::new();
+        nccl.0.train("cpu", "--steps=3").ok();
         for split in ["batch", "layers"] {
             let flags = format!("--steps=3 --device-ids=5,3,4 --primary=4 --split={split}");
-            let mut command = on_eight_cards(scene.train(split, &flags));
-            command.0.env("LD_LIBRARY_PATH", &libraries);
-            assert_eq!(command.json()["nccl"], true);
-            scene.assert_agree(split, "cpu");
+            assert_eq!(nccl.train(split, &flags, &[]).json()["nccl"], true);
+            nccl.0.assert_agree(split, "cpu");
+            let starts = nccl.starts(split);
+            assert_eq!(BTreeSet::from_iter(starts.iter().map(|start| start.card)), [3, 4, 5].into());
+            assert!(starts.iter().all(|start| start.stack_mib >= 8), "{starts:?}");
         }
+    }
+
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn nccl_sums_in_the_switch_only_if_the_user_says_so() {
+        let nccl = WithNccl::new();
+        for (run, variable, file, expected) in [
+            ("default", None, "", false),
+            ("others", Some(("NCCL_NVLS_ENABLE", "")), "#NCCL_NVLS_ENABLE=1\nNCCL_DEBUG=WARN\n", false),
+            ("variable", Some(("NCCL_NVLS_ENABLE", "1")), "", true),
+            ("file", None, "NCCL_DEBUG=WARN\nNCCL_NVLS_ENABLE=1", true),
+            ("algorithm", Some(("NCCL_ALGO", "NVLS")), "", true),
+        ] {
+            std::fs::write(nccl.0.path("nccl.conf"), file).unwrap();
+            nccl.train(run, "--steps=1 --device-ids=0,1", variable.as_slice()).ok();
+            assert_eq!(Vec::from_iter(nccl.starts(run).iter().map(|start| start.may_use_nvls)), [expected; 2], "{run}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn a_failure_of_nccl_names_its_cause_and_the_host_path_goes_on() {
+        let (nccl, flags) = (WithNccl::new(), "--steps=2 --device-ids=0,1");
+        for (fault, cause) in
+            [("shm-at-start", "in /dev/shm"), ("shm-at-sum", "in /dev/shm"), ("network", "no socket interface")]
+        {
+            let said = nccl.train("run", flags, &[("PRETEND_NCCL_FAULT", fault)]).fails(1);
+            assert!(said.contains(cause) && said.contains("--no-nccl"), "{said}");
+            assert_eq!(said.contains("--shm-size=1g"), fault != "network", "{said}");
+        }
+        let said = nccl.train("run", flags, &[("PRETEND_NCCL_FAULT", "shm-at-start")]).line("--no-nccl --json").ok();
+        assert_eq!(serde_json::from_str::<Value>(&said.stdout).unwrap()["nccl"], false);
+        assert!(!said.stderr.contains("libnccl"), "{}", said.stderr);
+        nccl.0.train("cpu", "--steps=2").ok();
+        nccl.0.assert_agree("run", "cpu");
     }
 }

@@ -143,6 +143,21 @@ fn two_ranks_under_mpirun_match_one_device() {
 }
 
 #[test]
+#[ignore = "needs Open MPI and two cores"]
+fn a_rank_that_mpirun_has_bound_keeps_its_threads_and_unbound_ones_divide_them() {
+    let scene = Scene::new();
+    for (binding, threads) in [("hwthread", ", 4 threads"), ("none", ", 2 threads")] {
+        let (Melwave(inner), mut mpirun) = (scene.train(binding, "--steps=1"), Command::new("mpirun.openmpi"));
+        mpirun.args(["-n", "2", "--allow-run-as-root", "--use-hwthread-cpus", "--bind-to", binding]);
+        mpirun.arg(inner.get_program()).args(inner.get_args()).current_dir(scene.path(""));
+        // Stands for the cores that each rank finds, so that two real ones are enough.
+        mpirun.env("RAYON_NUM_THREADS", "4");
+        let said = Melwave(mpirun).ok().stderr;
+        assert_eq!(said.matches(threads).count(), 2, "{said}");
+    }
+}
+
+#[test]
 #[ignore = "needs MPICH"]
 fn two_ranks_under_mpich_match_one_device() {
     assert_launcher_works("mpiexec.hydra", "-n 2");

@@ -46,7 +46,8 @@ impl Gpu {
                         "the GPU is out of memory: {more} MiB are needed beyond {held} MiB, and {} MiB are free",
                         free >> 20
                     ),
-                    "lower --batch-size or train.segment_frames, or raise train.micro_batches",
+                    "free memory on that GPU or choose another; \
+                     in training, lower --batch-size or train.segment_frames, or raise train.micro_batches",
                 ));
             }
             other => other?,

@@ -44,6 +44,31 @@ impl Event {
     }
 }
 
+/// Makes the context that is current now, or none, current again when it is dropped.
+pub struct SavedContext(sys::CUcontext);
+
+impl SavedContext {
+    /// Does not start the driver.
+    pub fn of_this_thread() -> Self {
+        Self(current_context())
+    }
+}
+
+impl Drop for SavedContext {
+    fn drop(&mut self) {
+        // Only if it has changed: setting null pops the thread's stack of contexts.
+        if current_context() != self.0 {
+            // SAFETY: the context was current on this thread, and belongs to a caller that is still waiting.
+            let _ = unsafe { driver::ctx::set_current(self.0) };
+        }
+    }
+}
+
+/// Null if there is none, as before the driver has started.
+fn current_context() -> sys::CUcontext {
+    driver::ctx::get_current().ok().flatten().unwrap_or(std::ptr::null_mut())
+}
+
 /// Lets a large card run the kernels that a smaller one gets.
 fn shared_bytes_allowed() -> Result<usize> {
     let Some(text) = std::env::var_os("MELWAVE_MAX_SHARED_KIB") else { return Ok(usize::MAX) };

@@ -7,7 +7,7 @@ mod endpoint;
 mod exchange;
 mod launcher;
 #[cfg(feature = "cuda")]
-mod nccl;
+pub(super) mod nccl;
 mod rank;
 mod rendezvous;
 #[cfg(test)]
@@ -42,6 +42,8 @@ pub struct ProcessGroup {
     pub primary: usize,
     /// The ranks that this process runs.
     pub local: Vec<(usize, Member)>,
+    /// Must be the same on every rank. Without NCCL, GPUs exchange through the host.
+    pub allows_nccl: bool,
     exchange: Arc<Exchange>,
     watchdog: Option<Watchdog>,
 }
@@ -80,19 +82,21 @@ impl ProcessGroup {
             ranks: selection.members.iter().map(|member| RankInfo::new(member, is_alone, false)).collect(),
             primary: selection.primary,
             local: selection.members.into_iter().enumerate().collect(),
+            allows_nccl: true,
             exchange: Arc::default(),
             watchdog: None,
         }
     }
 
-    fn across_processes(env: &RankEnv, own: RankDevice, settings: &str, observer: &dyn Observer) -> Result<Self> {
-        let info = RankInfo::new(&own.member, false, own.may_be_primary);
+    fn across_processes(env: &RankEnv, mut own: RankDevice, settings: &str, observer: &dyn Observer) -> Result<Self> {
         let exchange = Exchange::over_sockets(env.rank, rendezvous::meet(env, settings, observer)?, env.timeout)?;
-        let ranks = Endpoint { rank: env.rank, ranks: env.ranks, exchange: exchange.clone() }.share(&info)?;
+        let endpoint = Endpoint { rank: env.rank, ranks: env.ranks, exchange: exchange.clone() };
+        own.share_cores(&endpoint)?;
+        let ranks = endpoint.share(&RankInfo::new(&own.member, false, own.may_be_primary))?;
         let primary = ranks.iter().position(|info| info.may_be_primary).ok_or_else(|| {
             usage("no rank runs on the --primary device", "start a process for each of --device-ids, or choose another")
         })?;
-        Ok(Self { ranks, primary, local: vec![(env.rank, own.member)], exchange, watchdog: None })
+        Ok(Self { ranks, primary, local: vec![(env.rank, own.member)], allows_nccl: true, exchange, watchdog: None })
     }
 
     pub fn spans_processes(&self) -> bool {
@@ -116,7 +120,7 @@ impl ProcessGroup {
     /// NCCL refuses two ranks at one PCI address, and does not support MIG.
     pub fn could_use_nccl(&self) -> bool {
         let are_whole_cards = self.ranks.iter().all(|info| info.is_gpu() && !info.is_mig_slice);
-        self.ranks.len() > 1 && are_whole_cards && !self.shares_a_card()
+        self.allows_nccl && self.ranks.len() > 1 && are_whole_cards && !self.shares_a_card()
     }
 
     pub fn uses_nccl(&self) -> bool {

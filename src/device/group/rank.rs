@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::endpoint::Endpoint;
 use super::launcher::RankEnv;
 use crate::device::machine::{Card, Machine};
 use crate::device::member::Hardware;
@@ -53,6 +54,8 @@ fn nccl_is_available() -> bool {
 pub struct RankDevice {
     pub member: Member,
     pub may_be_primary: bool,
+    /// Which cores the process may use, if its device is the CPU.
+    core_set: Option<String>,
 }
 
 impl RankDevice {
@@ -68,8 +71,19 @@ impl RankDevice {
         }
         let mut member = selection.members.swap_remove(index);
         if let Hardware::Cpu { threads, .. } = &mut member.hardware {
-            *threads = (machine.cores() / env.core_sharers).clamp(1, *threads);
+            *threads = machine.cores();
         }
-        Ok(Self { member, may_be_primary: index == selection.primary })
+        let core_set = member.card().is_none().then(|| machine.core_set());
+        Ok(Self { member, may_be_primary: index == selection.primary, core_set })
+    }
+
+    /// Divides the cores among the ranks that compute on the same ones. A launcher may have bound each rank to cores
+    /// of its own, several to one socket, or none at all. Every rank calls this.
+    pub fn share_cores(&mut self, endpoint: &Endpoint) -> Result<()> {
+        let sharers = endpoint.share(&self.core_set)?.iter().filter(|other| **other == self.core_set).count();
+        if let Hardware::Cpu { threads, .. } = &mut self.member.hardware {
+            *threads = (*threads / sharers).max(1);
+        }
+        Ok(())
     }
 }

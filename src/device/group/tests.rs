@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::*;
+use crate::device::member::Hardware;
 use crate::device::selection::tests::Pretended;
 use crate::error::failure;
 
@@ -176,6 +177,22 @@ fn a_rank_takes_the_device_at_its_local_rank() {
     assert_eq!(choose(&eight, 1, Some("3,4"), Some("4")), Some((4, true)));
     assert_eq!(choose(&eight, 2, Some("3,4"), None), None);
     assert_eq!(choose(&[6], 3, None, None), Some((6, true)), "as under srun --gpus-per-task=1");
+}
+
+#[test]
+fn cores_are_divided_only_among_the_ranks_that_compute_on_them() {
+    let (job, bindings) = (job(4, 20), ["socket 0", "socket 1", "socket 0", "socket 1"]);
+    let threads = at_once(4, |rank| {
+        let machine = Pretended::showing([0]).bound_to(bindings[rank]);
+        let own = RankDevice::choose(&machine, &job(rank), Some("cpu:0,cpu:1,cpu:2,0"), None).unwrap();
+        let group = ProcessGroup::across_processes(&job(rank), own, "", &Silent).unwrap();
+        group.together(|| Ok(())).unwrap();
+        match group.local[0].1.hardware {
+            Hardware::Cpu { threads, .. } => Some(threads),
+            Hardware::Gpu(_) => None,
+        }
+    });
+    assert_eq!(threads, [Some(4), Some(8), Some(4), None]);
 }
 
 #[test]

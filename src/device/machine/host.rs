@@ -19,6 +19,12 @@ pub fn processor_name() -> String {
     proc_field("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.into())
 }
 
+/// The machine's name, and the cores to which this process is bound.
+pub fn core_set() -> String {
+    let machine = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    machine + &proc_field("/proc/self/status", "Cpus_allowed_list").unwrap_or_default()
+}
+
 /// The least of the room on the machine, in its container or job, and under `ulimit -v` and `ulimit -d`.
 pub fn free_host_bytes() -> Option<u64> {
     let under = |limit, used| Some(getrlimit(limit).current?.saturating_sub(proc_bytes("/proc/self/status", used)?));

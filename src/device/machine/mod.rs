@@ -20,6 +20,9 @@ pub trait Machine {
     fn open(&self, card: &Card) -> Result<Device>;
 
     fn cores(&self) -> usize;
+
+    /// A text that is equal for two processes that run on the same cores of the same machine.
+    fn core_set(&self) -> String;
 }
 
 pub struct ThisMachine;
@@ -52,5 +55,9 @@ impl Machine for ThisMachine {
         let asked = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok());
         let present = || std::thread::available_parallelism().map_or(1, usize::from);
         asked.filter(|&count| count > 0).unwrap_or_else(present)
+    }
+
+    fn core_set(&self) -> String {
+        host::core_set()
     }
 }

@@ -17,8 +17,6 @@ pub struct RankEnv {
     pub ranks: usize,
     /// Its place among the processes of its own machine.
     pub local_rank: usize,
-    /// How many processes share this one's cores.
-    pub core_sharers: usize,
     /// Whether all ranks are known to run on this machine.
     pub is_one_machine: bool,
     pub job: String,
@@ -112,7 +110,7 @@ impl RankEnv {
     #[cfg(test)]
     pub fn on_loopback(rank: usize, ranks: usize, port: u16) -> Self {
         let (job, host, timeout) = ("job".into(), "127.0.0.1".into(), Duration::from_secs(20));
-        Self { rank, ranks, local_rank: rank, core_sharers: ranks, is_one_machine: true, job, host, port, timeout }
+        Self { rank, ranks, local_rank: rank, is_one_machine: true, job, host, port, timeout }
     }
 
     /// `None` for a process that is on its own.
@@ -154,7 +152,6 @@ impl RankEnv {
             rank,
             ranks,
             local_rank: count(launcher.local_rank)?.unwrap_or(0),
-            core_sharers: local_ranks.max(1),
             is_one_machine,
             job,
             host,

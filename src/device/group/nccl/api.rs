@@ -31,6 +31,8 @@ pub struct Api {
     pub group_end: unsafe extern "C" fn() -> c_int,
     pub async_error: unsafe extern "C" fn(Handle, *mut c_int) -> c_int,
     pub error_text: unsafe extern "C" fn(c_int) -> *const c_char,
+    /// Since NCCL 2.13.
+    last_warning: Option<unsafe extern "C" fn(Handle) -> *const c_char>,
     pub destroy: unsafe extern "C" fn(Handle) -> c_int,
     pub abort: unsafe extern "C" fn(Handle) -> c_int,
     _library: Library,
@@ -68,6 +70,7 @@ impl Api {
                 group_end: *library.get("ncclGroupEnd")?,
                 async_error: *library.get("ncclCommGetAsyncError")?,
                 error_text: *library.get("ncclGetErrorString")?,
+                last_warning: library.get("ncclGetLastError").ok().map(|symbol| *symbol),
                 destroy: *library.get("ncclCommDestroy")?,
                 abort: *library.get("ncclCommAbort")?,
                 _library: library,
@@ -79,8 +82,25 @@ impl Api {
         if status == 0 {
             return Ok(());
         }
-        // SAFETY: NCCL has a static string for every status.
-        let text = unsafe { CStr::from_ptr((self.error_text)(status)) }.to_string_lossy();
-        Err(failure(format!("NCCL failed: {text}"), "run again with NCCL_DEBUG=WARN to see why"))
+        // SAFETY: both give a static string, and the last warning is the process's, whatever the handle.
+        let (kind, warning) = unsafe {
+            let text = |start| CStr::from_ptr(start).to_string_lossy().into_owned();
+            (text((self.error_text)(status)), self.last_warning.map(|last| text(last(std::ptr::null_mut()))))
+        };
+        Err(explained(&kind, warning.unwrap_or_default().trim()))
     }
+}
+
+/// A status tells only the `kind` of a failure. Its cause is in the last `warning` that NCCL has logged, if any.
+fn explained(kind: &str, warning: &str) -> anyhow::Error {
+    const HOST_PATH: &str = "add --no-nccl to exchange through the host, which is slower";
+    // Recent releases connect at the first operation, so any call may be the one that finds /dev/shm full.
+    if warning.contains("shared memory segment /dev/shm") || warning.contains("failed to extend /dev/shm") {
+        return failure(
+            format!("NCCL cannot get shared memory in /dev/shm, of which Docker gives only 64 MB: {warning}"),
+            format!("make room there, as with `docker run --shm-size=1g --ulimit memlock=-1`, or {HOST_PATH}"),
+        );
+    }
+    let cause = if warning.is_empty() { kind.into() } else { format!("{kind}: {warning}") };
+    failure(format!("NCCL failed: {cause}"), format!("run again with NCCL_DEBUG=WARN to see more, or {HOST_PATH}"))
 }

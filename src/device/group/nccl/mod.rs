@@ -1,9 +1,11 @@
 //! Sums and transfers among GPUs through NCCL.
 
 mod api;
+mod settings;
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
+use std::sync::atomic::AtomicPtr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,11 +13,16 @@ use anyhow::{Context, Result};
 
 pub use api::is_available;
 use api::{API, Api, FLOAT32, Handle, SUM, Transfer, UniqueId};
+pub use settings::user_sets_any;
 
 use super::Endpoint;
 use crate::device::Pending;
 use crate::device::cuda::sys::CUstream;
 use crate::device::cuda::{Event, Gpu, GpuBuffer};
+
+/// NCCL's search of the topology recurses deeply. Its manual asks for 8 MiB, which is to remain beside the
+/// thread-local data that shares a thread's stack.
+const INIT_STACK_BYTES: usize = 16 << 20;
 
 /// Its operations join the GPU's stream, so the host does not wait for them.
 pub struct Communicator {
@@ -54,15 +61,11 @@ impl Communicator {
             api.check(unsafe { (api.unique_id)(&mut id) })?;
             Ok(id.0.to_vec())
         })?;
-        let (id, mut handle) = (UniqueId(id.as_slice().try_into()?), std::ptr::null_mut());
-        let (rank, ranks, activity) = (endpoint.rank, endpoint.ranks, &endpoint.exchange.activity);
-        // SAFETY: the context is current, and every rank passes the same id and count.
-        api.check(
-            activity.waiting(rank, || unsafe { (api.init_rank)(&mut handle, ranks as c_int, id, rank as c_int) }),
-        )?;
+        let (id, activity) = (UniqueId(id.as_slice().try_into()?), &endpoint.exchange.activity);
+        let handle = activity.waiting(endpoint.rank, || init_rank(api, gpu, id, endpoint))?;
         let unfinished = Arc::<Unfinished>::default();
         let watched = Arc::downgrade(&unfinished);
-        activity.probe_stream(rank, Arc::new(move || watched.upgrade()?.has_reached_oldest()));
+        activity.probe_stream(endpoint.rank, Arc::new(move || watched.upgrade()?.has_reached_oldest()));
         Ok(Self { api, handle, gpu: gpu.clone(), endpoint: endpoint.clone(), unfinished })
     }
 
@@ -124,6 +127,21 @@ impl Communicator {
         }
         Ok(())
     }
+}
+
+/// On a thread of its own, since the caller's stack is Rust's 2 MiB or whatever `ulimit -s` gives.
+fn init_rank(api: &Api, gpu: &Gpu, id: UniqueId, endpoint: &Endpoint) -> Result<Handle> {
+    let handle = AtomicPtr::default();
+    let init = || {
+        gpu.bind()?;
+        // SAFETY: the context is current, and every rank passes the same id and count.
+        api.check(unsafe { (api.init_rank)(handle.as_ptr(), endpoint.ranks as c_int, id, endpoint.rank as c_int) })
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(INIT_STACK_BYTES).spawn_scoped(scope, init)?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    Ok(handle.into_inner())
 }
 
 impl Drop for Communicator {
