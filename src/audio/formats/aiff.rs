@@ -1,10 +1,13 @@
 //! The headers of AIFF and AIFF-C.
+//!
+//! Symphonia's reader refuses the lengths that a pipe leaves, believes those of a crashed recorder, and takes the byte
+//! that pads a chunk for a sample.
 
 use std::fs::File;
 
 use super::chunks::ChunkedFile;
-use super::pcm::Encoding;
-use super::{Format, Opened, Unreadable, uncompressed, unreadable};
+use super::pcm::{self, Encoding};
+use super::{Format, Opened, Unreadable, unreadable};
 
 /// The rate is an 80-bit float.
 fn rate_at(source: &ChunkedFile, offset: u64) -> Result<u32, Unreadable> {
@@ -41,5 +44,5 @@ pub fn open(file: File, start: u64) -> Result<Opened, Unreadable> {
     let claimed_bytes = claimed_bytes.filter(|_| counted_bytes > 0).map(|bytes| bytes.min(counted_bytes));
     let sequel = source.sequel(sound.start + sound.length);
     source.big_endian = ![b"sowt", b"42ni", b"23ni"].contains(&&compression);
-    uncompressed::open(source, format, encoding, sound.start + lead, claimed_bytes, sequel)
+    pcm::open(source, format, encoding, sound.start + lead, claimed_bytes, sequel)
 }

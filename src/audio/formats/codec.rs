@@ -19,9 +19,7 @@ impl Codec {
         }
         // The MP3 decoder would also trim by an estimated length, and lose the end of a file.
         let options = AudioDecoderOptions::default().gapless(parameters.codec == CODEC_ID_VORBIS);
-        let decoder = symphonia::default::get_codecs()
-            .make_audio_decoder(parameters, &options)
-            .map_err(|error| Unreadable(format!("its codec cannot be decoded ({error}); convert it to WAV or FLAC")))?;
+        let decoder = symphonia::default::get_codecs().make_audio_decoder(parameters, &options)?;
         let name = match decoder.codec_info().short_name {
             "vorbis" => "Vorbis".into(),
             name => name.to_uppercase().replace('_', " "),

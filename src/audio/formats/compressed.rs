@@ -47,12 +47,30 @@ fn explain(error: &Error) -> String {
     }
 }
 
+/// Where the ID3v1 tag that closes a file begins.
+fn closing_id3_tag(source: &ChunkedFile) -> Option<u64> {
+    source.length.checked_sub(128).filter(|&start| source.bytes(start) == Ok(*b"TAG"))
+}
+
+/// Where the APE tag that ends at `end` begins. Its footer has its length, which leaves out the optional header.
+fn closing_ape_tag(source: &ChunkedFile, end: u64) -> Option<u64> {
+    let is_mark = |offset: &u64| source.bytes(*offset) == Ok(*b"APETAGEX");
+    let footer = end.checked_sub(32).filter(is_mark)?;
+    let items = end.checked_sub(u32::from_le_bytes(source.bytes(footer + 12).ok()?).into())?;
+    Some(items.checked_sub(32).filter(is_mark).unwrap_or(items))
+}
+
+/// Symphonia would take a closing tag for a part of the last frame, which would then fail its checksum.
+pub fn open_flac(file: File) -> Result<Opened, Unreadable> {
+    let source = ChunkedFile::new(file, true)?;
+    let end = closing_id3_tag(&source).unwrap_or(source.length);
+    let end = closing_ape_tag(&source, end).unwrap_or(end);
+    open(source.file, Some(0..end), true)
+}
+
 fn find_container(source: &ChunkedFile, part: Option<Range<u64>>) -> Result<Box<dyn FormatReader>, Error> {
-    const ID3V1_BYTES: u64 = 128;
     let mut file = source.file.try_clone()?;
-    // FLAC's last frame would be taken to include a closing tag, and fail its checksum.
-    let tag = source.length.checked_sub(ID3V1_BYTES).filter(|&start| source.bytes(start) == Ok(*b"TAG"));
-    let content: Box<dyn MediaSource> = match part.or(tag.map(|start| 0..start)) {
+    let content: Box<dyn MediaSource> = match part.or_else(|| Some(0..closing_id3_tag(source)?)) {
         Some(part) => {
             file.seek(SeekFrom::Start(part.start))?;
             Box::new(ReadOnlySource::new(file.take(part.end - part.start)))

@@ -6,14 +6,12 @@ mod codec;
 mod compressed;
 mod edit_list;
 mod extent;
-mod flac;
 mod opus;
 mod pcm;
 mod signature;
 mod sphere;
 #[cfg(test)]
 mod tests;
-mod uncompressed;
 mod wav;
 
 use std::fmt;
@@ -46,6 +44,12 @@ impl From<io::Error> for Unreadable {
             io::ErrorKind::UnexpectedEof => Self("the file is truncated inside its header".into()),
             _ => Self(format!("cannot read the file: {error}")),
         }
+    }
+}
+
+impl From<symphonia::core::errors::Error> for Unreadable {
+    fn from(error: symphonia::core::errors::Error) -> Self {
+        Self(format!("its codec cannot be decoded ({error}); convert it to WAV or FLAC"))
     }
 }
 
@@ -111,8 +115,11 @@ pub(super) fn open(path: &Path) -> Result<Opened, Unreadable> {
         Some(Signature::Wav { start }) => wav::open(file, start),
         Some(Signature::Sphere) => sphere::open(file),
         Some(Signature::Aiff { start }) => aiff::open(file, start),
-        Some(Signature::Compressed) => Ok(flac::accelerate(file.try_clone()?, compressed::open(file, None, true)?)),
+        Some(Signature::Flac) => compressed::open_flac(file),
+        Some(Signature::Compressed) => compressed::open(file, None, true),
+        Some(Signature::Unsupported(name)) => unreadable(format!("{name} is not supported; convert it to WAV or FLAC")),
         None if signature::is_lfs_pointer(&file) => unreadable("a Git LFS pointer; `git lfs pull` fetches the audio"),
+        // MP2, and MP3 that was cut within a frame, have no signature.
         None => compressed::open(file, None, false),
     }
 }

@@ -1,6 +1,17 @@
-//! Uncompressed samples.
+//! Uncompressed samples, once a header has said where they lie. Symphonia decodes them.
 
 use std::fmt;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use symphonia::core::audio::Channels;
+use symphonia::core::codecs::audio::{AudioCodecId, AudioCodecParameters, AudioDecoder, well_known};
+use symphonia::core::packet::PacketRef;
+
+use super::chunks::{ChunkedFile, Sequel};
+use super::{Decoder, Format, Opened, Unreadable, shortfall};
+
+const FRAMES_PER_READ: u64 = 1 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -27,24 +38,6 @@ impl fmt::Display for Encoding {
     }
 }
 
-/// ITU-T G.711.
-fn expand_a_law(byte: u8) -> i16 {
-    let code = i16::from(byte ^ 0x55);
-    let (exponent, mantissa) = (code >> 4 & 7, (code & 15) << 4 | 8);
-    let magnitude = if exponent == 0 { mantissa } else { (mantissa + 256) << (exponent - 1) };
-    if code & 0x80 == 0 { -magnitude } else { magnitude }
-}
-
-fn expand_mu_law(byte: u8) -> i16 {
-    let code = i16::from(!byte);
-    let magnitude = ((((code & 15) << 3) + 132) << (code >> 4 & 7)) - 132;
-    if code & 0x80 == 0 { magnitude } else { -magnitude }
-}
-
-fn convert<const N: usize>(bytes: &[u8], samples: &mut Vec<f32>, sample: impl Fn([u8; N]) -> f32) {
-    samples.extend(bytes.as_chunks().0.iter().map(|&bytes| sample(bytes)));
-}
-
 impl Encoding {
     pub fn bytes(self) -> usize {
         match self {
@@ -55,23 +48,91 @@ impl Encoding {
         }
     }
 
-    /// Appends the samples in little-endian `bytes`, with full scale at ±1.
-    pub fn decode(self, bytes: &[u8], samples: &mut Vec<f32>) {
-        let from_16 = |value: i16| f32::from(value) / 32_768.0;
-        let from_32 = |bytes: [u8; 4]| i32::from_le_bytes(bytes) as f32 / 2_147_483_648.0;
+    fn codec(self) -> AudioCodecId {
         match self {
-            Self::Unsigned8 => convert(bytes, samples, |[byte]| (f32::from(byte) - 128.0) / 128.0),
-            Self::Signed(1) => convert(bytes, samples, |[byte]| f32::from(byte as i8) / 128.0),
-            Self::Signed(2) => convert(bytes, samples, |bytes| from_16(i16::from_le_bytes(bytes))),
-            Self::Signed(3) => convert(bytes, samples, |[low, middle, high]| from_32([0, low, middle, high])),
-            Self::Signed(width) => {
-                samples.extend(bytes.chunks_exact(width).filter_map(<[u8]>::last_chunk).map(|&top| from_32(top)));
-            }
-            Self::Low24 => convert(bytes, samples, |[low, middle, high, _]| from_32([0, low, middle, high])),
-            Self::Float32 => convert(bytes, samples, f32::from_le_bytes),
-            Self::Float64 => convert(bytes, samples, |bytes| f64::from_le_bytes(bytes) as f32),
-            Self::ALaw => convert(bytes, samples, |[byte]| from_16(expand_a_law(byte))),
-            Self::MuLaw => convert(bytes, samples, |[byte]| from_16(expand_mu_law(byte))),
+            Self::Unsigned8 => well_known::CODEC_ID_PCM_U8,
+            Self::Signed(1) => well_known::CODEC_ID_PCM_S8,
+            Self::Signed(2) => well_known::CODEC_ID_PCM_S16LE,
+            Self::Signed(3) | Self::Low24 => well_known::CODEC_ID_PCM_S24LE,
+            Self::Signed(_) => well_known::CODEC_ID_PCM_S32LE,
+            Self::Float32 => well_known::CODEC_ID_PCM_F32LE,
+            Self::Float64 => well_known::CODEC_ID_PCM_F64LE,
+            Self::ALaw => well_known::CODEC_ID_PCM_ALAW,
+            Self::MuLaw => well_known::CODEC_ID_PCM_MULAW,
         }
+    }
+
+    /// The bytes of a little-endian sample that its codec takes, if not all. No codec has integers over 32 bits.
+    fn narrowed(self) -> Option<Range<usize>> {
+        match self {
+            Self::Low24 => Some(0..3),
+            Self::Signed(width @ 5..) => Some(width - 4..width),
+            _ => None,
+        }
+    }
+}
+
+struct PcmDecoder {
+    source: ChunkedFile,
+    encoding: Encoding,
+    codec: Box<dyn AudioDecoder>,
+    frame_bytes: u64,
+    unread: Range<u64>,
+    bytes: Vec<u8>,
+    damage: Option<String>,
+}
+
+/// The frames begin at `start`. Without `claimed_bytes`, they go on to the end of the file.
+pub fn open(
+    source: ChunkedFile,
+    format: Format,
+    encoding: Encoding,
+    start: u64,
+    claimed_bytes: Option<u64>,
+    sequel: Sequel,
+) -> Result<Opened, Unreadable> {
+    let frame_bytes = (encoding.bytes() * format.channels) as u64;
+    let present = source.length.saturating_sub(start) / frame_bytes;
+    let claimed = claimed_bytes.map_or(present, |bytes| bytes / frame_bytes);
+    let (frames, damage) = match sequel {
+        _ if present <= claimed => (present, shortfall(present, claimed)),
+        Sequel::Metadata => (claimed, None),
+        Sequel::MoreSamples => {
+            (present, Some(format!("its header counts {claimed} samples, but it holds {present}; all are used")))
+        }
+        Sequel::AnotherFile => (claimed, Some("several files were joined, and only the first is read".into())),
+    };
+    format.check_length(frames)?;
+    // Taken as one channel, the samples stay interleaved.
+    let mut parameters = AudioCodecParameters::new();
+    parameters.for_codec(encoding.codec()).with_sample_rate(format.rate).with_channels(Channels::Discrete(1));
+    let codec = symphonia::default::get_codecs().make_audio_decoder(&parameters, &Default::default())?;
+    let unread = start..start + frames * frame_bytes;
+    Ok((Box::new(PcmDecoder { source, encoding, codec, frame_bytes, unread, bytes: Vec::new(), damage }), format))
+}
+
+impl Decoder for PcmDecoder {
+    fn decode(&mut self, samples: &mut Vec<f32>) -> Result<bool, Unreadable> {
+        let length = (self.unread.end - self.unread.start).min(FRAMES_PER_READ * self.frame_bytes);
+        self.bytes.resize(length as usize, 0);
+        self.source.file.read_exact_at(&mut self.bytes, self.unread.start)?;
+        self.unread.start += length;
+
+        let width = self.encoding.bytes();
+        if self.source.big_endian {
+            self.bytes.chunks_exact_mut(width).for_each(<[u8]>::reverse);
+        }
+        if let Some(kept) = self.encoding.narrowed() {
+            self.bytes = self.bytes.chunks_exact(width).flat_map(|sample| &sample[kept.clone()]).copied().collect();
+        }
+        let decoded = self.codec.decode_ref(&PacketRef::new(0, Default::default(), Default::default(), &self.bytes))?;
+        let earlier = samples.len();
+        samples.resize(earlier + decoded.frames(), 0.0);
+        decoded.copy_to_slice_interleaved(&mut samples[earlier..]);
+        Ok(!self.unread.is_empty())
+    }
+
+    fn damage(&self) -> Option<String> {
+        self.damage.clone()
     }
 }

@@ -10,7 +10,10 @@ pub enum Signature {
     Wav { start: u64 },
     Aiff { start: u64 },
     Sphere,
+    Flac,
     Compressed,
+    /// Audio in the format of this name.
+    Unsupported(&'static str),
 }
 
 /// Zeros stand for what lies past the end of the file.
@@ -56,7 +59,11 @@ impl Signature {
             (b"FORM", _, b"AIFF" | b"AIFC") => Some(Self::Aiff { start }),
             (b"NIST", b"_1A\n", _) => Some(Self::Sphere),
             (_, b"ftyp", b"heic" | b"heix" | b"mif1" | b"avif") => None,
-            (b"fLaC" | b"\x1a\x45\xdf\xa3", _, _) | (_, b"ftyp", _) => Some(Self::Compressed),
+            (b"riff", b"\x2e\x91\xcf\x11", _) => Some(Self::Unsupported("Wave64")),
+            (b".snd", [0, 0, ..], _) => Some(Self::Unsupported("Sun AU")),
+            (b"\x30\x26\xb2\x75", b"\x8e\x66\xcf\x11", _) => Some(Self::Unsupported("Windows Media")),
+            (b"fLaC", _, _) => Some(Self::Flac),
+            (b"\x1a\x45\xdf\xa3", _, _) | (_, b"ftyp", _) => Some(Self::Compressed),
             (b"OggS", [0, ..], _) | (b"caff", [0, 1, ..], _) => Some(Self::Compressed),
             _ if start > 0 => Some(Self::Compressed),
             // Any binary file may begin like one frame by chance, so a second must follow.

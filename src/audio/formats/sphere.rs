@@ -3,8 +3,8 @@
 use std::fs::File;
 
 use super::chunks::ChunkedFile;
-use super::pcm::Encoding;
-use super::{Format, Opened, Unreadable, uncompressed, unreadable};
+use super::pcm::{self, Encoding};
+use super::{Format, Opened, Unreadable, unreadable};
 
 /// A header may be longer, but its standard fields lie within this.
 const HEADER_BYTES: usize = 1024;
@@ -30,5 +30,5 @@ pub fn open(file: File) -> Result<Opened, Unreadable> {
     let claimed_bytes =
         number("sample_count").map(|frames| u64::from(frames) * (format.channels * encoding.bytes()) as u64);
     let sequel = source.sequel(u64::from(start) + claimed_bytes.unwrap_or(0));
-    uncompressed::open(source, format, encoding, start.into(), claimed_bytes, sequel)
+    pcm::open(source, format, encoding, start.into(), claimed_bytes, sequel)
 }

@@ -114,6 +114,30 @@ fn samples_past_a_stale_header_are_read_and_a_closing_tag_is_not() {
 }
 
 #[test]
+fn tags_that_close_a_flac_file_cost_no_samples() {
+    let flac = fs::read(fixture("lossless/16.flac")).unwrap();
+    let item = b"\x01\0\0\0\0\0\0\0Title\0A";
+    let mark = [&b"APETAGEX\xd0\x07\0\0"[..], &(32 + item.len() as u32).to_le_bytes(), &[1], &[0; 15]].concat();
+    let id3 = [&b"TAG"[..], &[b' '; 125]].concat();
+    for tags in [[&mark[..], item, &mark].concat(), [item, &mark[..], &id3].concat(), id3.clone(), vec![0; 500]] {
+        let (samples, findings) = read_bytes(&[&flac[..], &tags].concat()).unwrap();
+        assert!(samples == sweep() && findings.salvage.is_none(), "{findings:?}");
+    }
+}
+
+#[test]
+fn integers_of_over_32_bits_keep_their_top() {
+    for width in 5..=8 {
+        let mut bytes = fs::read(fixture("lossless/16.wav")).unwrap();
+        let samples = bytes.split_off(44);
+        (bytes[32], bytes[34]) = (width, 8 * width);
+        bytes[40..].fill(0xff);
+        bytes.extend(samples.chunks(2).flat_map(|top| [&vec![0; usize::from(width) - 2], top].concat()));
+        assert!(read_bytes(&bytes).unwrap().0 == sweep(), "{width} bytes");
+    }
+}
+
+#[test]
 fn mp3_in_a_wav_file_gives_the_samples_of_the_mp3() {
     let frames = fs::read(fixture("lossy/lame.mp3")).unwrap();
     let mut header = fs::read(fixture("lossless/16.wav")).unwrap()[..40].to_vec();
@@ -148,6 +172,8 @@ fn refusals_give_the_reason() {
         (b"a transcript".to_vec(), "not a known audio format"),
         ((0..300_000).map(|_| random.bits() as u8).collect(), "not a known audio format"),
         (b"version https://git-lfs.github.com/spec/v1".to_vec(), "git lfs pull"),
+        (patched("16.wav", 0, b"riff\x2e\x91\xcf\x11\xa5\xd6\x28\xdb"), "Wave64 is not supported"),
+        (patched("16.wav", 0, b".snd\0\0\0\x18"), "Sun AU is not supported"),
         (patched("16.wav", 0, b"")[..30].to_vec(), "header is truncated"),
         (patched("16.wav", 0, b"")[..44].to_vec(), "it holds 0 of the 3001 samples"),
         (patched("alac.m4a", 0, b"")[..2_000].to_vec(), "truncated"),

@@ -1,10 +1,13 @@
 //! The headers of WAV, RIFX and RF64.
+//!
+//! Symphonia's reader knows only RIFF, with whole bytes of up to 32 bits. It believes the lengths that pipes and crashed
+//! recorders leave, and reads 24 bits in four bytes as noise.
 
 use std::fs::File;
 
 use super::chunks::{Chunk, ChunkedFile, Sequel};
-use super::pcm::Encoding;
-use super::{Format, Opened, Unreadable, compressed, uncompressed, unreadable};
+use super::pcm::{self, Encoding};
+use super::{Format, Opened, Unreadable, compressed, unreadable};
 
 const TAG_PCM: u64 = 1;
 const TAG_ADPCM: [u64; 2] = [2, 0x11];
@@ -79,5 +82,5 @@ pub fn open(file: File, start: u64) -> Result<Opened, Unreadable> {
     let long_length = || source.number::<8>(find(b"ds64")?.start + 8).ok().filter(|&bytes| bytes as i64 > 0);
     let claimed_bytes = if data.length == 0xffff_ffff { long_length() } else { source.claimed_length(&data) };
     let sequel = claimed_bytes.map_or(Sequel::Metadata, |bytes| source.sequel(data.start + bytes));
-    uncompressed::open(source, format, encoding, data.start, claimed_bytes, sequel)
+    pcm::open(source, format, encoding, data.start, claimed_bytes, sequel)
 }
