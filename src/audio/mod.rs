@@ -12,7 +12,7 @@ mod wav_writer;
 
 pub use findings::Findings;
 pub use formats::{Unreadable, holds_audio};
-pub use reader::{Recording, decode, read};
+pub use reader::{Recording, decode, decode_channel, read};
 pub use resample::resample;
 pub use warnings::{Warnings, abridged};
 pub use wav_writer::{MOST_WAV_SAMPLES, is_generated, pcm, wav_bytes, wav_header, write_wav};

@@ -26,20 +26,39 @@ pub struct Recording {
 
 /// Gives `take` each block and its position. A file whose fault can be put right is read twice, so position 0 means
 /// "drop what came before". A fault of the file is an [`Unreadable`]; other errors are those of `take`.
-pub fn decode(path: &Path, rate: u32, mut take: impl FnMut(usize, &[f32]) -> Result<()>) -> Result<Recording> {
-    match read_once(path, rate, Repair::default(), &mut take)? {
+pub fn decode(path: &Path, rate: u32, take: impl FnMut(usize, &[f32]) -> Result<()>) -> Result<Recording> {
+    decode_channel(path, None, rate, take)
+}
+
+/// As [`decode`], but as if the file had only `channel`, if one is given. Channels count from 0.
+pub fn decode_channel(
+    path: &Path,
+    channel: Option<usize>,
+    rate: u32,
+    mut take: impl FnMut(usize, &[f32]) -> Result<()>,
+) -> Result<Recording> {
+    match read_once(path, channel, rate, Repair::default(), &mut take)? {
         (recording, repair) if repair == Repair::default() => Ok(recording),
-        (_, repair) => Ok(read_once(path, rate, repair, &mut take)?.0),
+        (_, repair) => Ok(read_once(path, channel, rate, repair, &mut take)?.0),
     }
 }
 
 fn read_once(
     path: &Path,
+    channel: Option<usize>,
     rate: u32,
     repair: Repair,
     take: &mut dyn FnMut(usize, &[f32]) -> Result<()>,
 ) -> Result<(Recording, Repair)> {
-    let (mut decoder, format) = formats::open(path)?;
+    let (mut decoder, mut format) = formats::open(path)?;
+    let stored_channels = format.channels;
+    if let Some(channel) = channel {
+        if channel >= stored_channels {
+            let last = stored_channels - 1;
+            return Err(Unreadable(format!("it has no channel {channel}: they count from 0, up to {last}")).into());
+        }
+        format.channels = 1;
+    }
     let mut monitor = Monitor::new(&format, rate, repair);
     let mut resampler = (rate != format.rate).then(|| Resampler::new(format.rate, rate));
     let (mut decoded, mut block, mut samples, mut ended) = (Vec::new(), Vec::new(), 0, false);
@@ -48,6 +67,9 @@ fn read_once(
         block.clear();
         while !ended && decoded.len() < BLOCK {
             ended = !decoder.decode(&mut decoded)?;
+        }
+        if let Some(channel) = channel {
+            decoded = decoded.iter().skip(channel).step_by(stored_channels).copied().collect();
         }
         monitor.mix_down(&mut decoded);
         format.check_length(monitor.frames)?;

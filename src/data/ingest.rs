@@ -1,5 +1,6 @@
 //! Decoding clips and computing their mels, many at once, into a dataset file.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,7 +9,7 @@ use std::thread;
 use anyhow::Result;
 
 use super::dataset::{self, Dataset, Origin, Record, Writer};
-use super::inputs::{Inputs, NamedFile, Skipped};
+use super::inputs::{Inputs, NamedFile, Skipped, ranges};
 use super::spool::Spool;
 use crate::audio::{self, Findings, Unreadable, Warnings};
 use crate::config::MelConfig;
@@ -90,6 +91,13 @@ pub fn too_short(samples: usize, recipe: &MelConfig) -> Option<String> {
         return Some(format!("it is shorter than one hop: {samples} of {} samples", recipe.hop));
     }
     (recipe.columns(samples) == 0).then(|| format!("its {samples} samples are too few for one mel frame"))
+}
+
+/// For each of the `clips` of one recording, which of its `samples` it is, or why it is of no use.
+pub fn usable_ranges(clips: &[&NamedFile], samples: usize, recipe: &MelConfig) -> Vec<Result<Range<usize>, String>> {
+    let segments: Vec<_> = clips.iter().map(|clip| clip.segment).collect();
+    let long_enough = |range: Range<usize>| too_short(range.len(), recipe).map_or(Ok(range), Err);
+    ranges(&segments, samples, recipe.rate).into_iter().map(|range| range.and_then(long_enough)).collect()
 }
 
 impl Report {
@@ -198,7 +206,7 @@ impl Worker<'_> {
 
     fn decode(&mut self, clips: &[&NamedFile], spool: &mut Spool) -> Result<Outcomes> {
         let Ingest { recipe, observer, .. } = *self.ingest;
-        let decoded = audio::decode(&clips[0].path, recipe.rate, |position, block| {
+        let decoded = audio::decode_channel(&clips[0].path, clips[0].channel(), recipe.rate, |position, block| {
             observer.go_on()?;
             if position == 0 {
                 spool.clear();
@@ -210,17 +218,17 @@ impl Worker<'_> {
             Err(error) => return Ok(vec![Err(error.downcast::<Unreadable>()?.0)]),
         };
         let samples = &*spool.finish()?;
-        let whole = clips[0].segment.map(|_| dataset::checksum(samples));
-        let take = |clip: &&NamedFile| {
-            let range = clip.range(samples.len(), recipe.rate);
-            let range = match range.and_then(|range| too_short(range.len(), recipe).map_or(Ok(range), Err)) {
-                Ok(range) => range,
-                Err(reason) => return Ok(Err(reason)),
-            };
-            let origin = whole.map(|crc| Origin { crc, samples: samples.len(), start: range.start });
-            self.analyze(&clip.name, &samples[range], &findings, origin).map(Ok)
+        let ranges = usable_ranges(clips, samples.len(), recipe);
+        let is_cut = clips[0].is_part() || ranges[0] != Ok(0..samples.len());
+        let whole = is_cut.then(|| dataset::checksum(samples));
+        let take = |(clip, range): (&&NamedFile, Result<Range<usize>, String>)| match range {
+            Ok(range) => {
+                let origin = whole.map(|crc| Origin { crc, samples: samples.len(), start: range.start });
+                self.analyze(&clip.name, &samples[range], &findings, origin).map(Ok)
+            }
+            Err(reason) => Ok(Err(reason)),
         };
-        clips.iter().map(take).collect()
+        clips.iter().zip(ranges).map(take).collect()
     }
 
     fn copy(&mut self, dataset: &Dataset, clip: usize, spool: &mut Spool) -> Result<Record> {

@@ -26,7 +26,7 @@ mod tones;
 pub use blur::Blur;
 pub use corpus::Corpus;
 pub use export::Export;
-pub use ingest::{Reading, too_short};
+pub use ingest::{Reading, too_short, usable_ranges};
 pub use mel_stats::load_stats;
 pub use preprocess::Preprocessing;
 pub use sampler::{Sampler, scatter};

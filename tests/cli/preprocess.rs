@@ -130,6 +130,28 @@ fn a_list_s_segments_are_clips_wherever_audio_dir_says() {
 }
 
 #[test]
+fn kaldi_segments_take_their_own_channels() {
+    let folder = scratch();
+    let spec = hound::WavSpec {
+        channels: 2,
+        sample_rate: 22_050,
+        bits_per_sample: 16,
+        sample_format: hound::SampleFormat::Int,
+    };
+    let mut call = hound::WavWriter::create(folder.path().join("call.wav"), spec).unwrap();
+    [0i16, 8_000].repeat(22_050).into_iter().for_each(|sample| call.write_sample(sample).unwrap());
+    call.finalize().unwrap();
+    fs::write(folder.path().join("wav.scp"), "call call.wav").unwrap();
+    let segments = "right call 0 0.5 1\nleft call 0 0.5 0\nboth call 0 0.5\nthird call 0 0.5 2";
+    fs::write(folder.path().join("segments"), segments).unwrap();
+    let result = melwave(&folder).line("preprocess wav.scp --out set --npy --set audio.preemphasis=0").json();
+    assert!(result["skipped"][0]["reason"].as_str().unwrap().contains("no channel 2"), "{result}");
+    let code = |name: &str| read_npy::<u8>(folder.path().join(format!("set/codes/{name}.npy"))).1[100];
+    // The mu-law classes of 0, 4000 and 8000.
+    assert_eq!(["left", "both", "right"].map(code), [128, 207, 223]);
+}
+
+#[test]
 fn a_full_disk_or_a_second_writer_leaves_the_earlier_dataset_as_it_was() {
     let folder = scratch();
     melwave(&folder).line("preprocess wavs/a.wav --out set --npy").ok();

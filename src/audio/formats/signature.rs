@@ -7,8 +7,12 @@ use std::os::unix::fs::FileExt;
 /// `start` is past any ID3 tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signature {
-    Wav { start: u64 },
-    Aiff { start: u64 },
+    Wav {
+        start: u64,
+    },
+    Aiff {
+        start: u64,
+    },
     Sphere,
     Flac,
     Compressed,

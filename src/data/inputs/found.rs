@@ -1,11 +1,11 @@
 //! The files and datasets that inputs stand for, and how each is recognized.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
+use super::segment::Segment;
 use crate::audio;
 use crate::data::mel_file;
 use crate::wording::{json_path, shown};
@@ -20,8 +20,6 @@ pub const AUDIO_EXTENSIONS: [&str; 19] = [
     "wav", "flac", "mp3", "ogg", "opus", "m4a", "aiff", "aif", "aifc", "wave", "rf64", "oga", "aac", "caf", "mp2",
     "wma", "w64", "au", "sph",
 ];
-/// Lists round their times. Kaldi allows the same.
-const OVERSHOOT_SECONDS: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Accept {
@@ -33,14 +31,6 @@ pub enum Accept {
 pub enum Kind {
     Audio,
     Mel,
-}
-
-/// A part of a recording, in seconds.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Segment {
-    pub start: f64,
-    /// `None` is the end of the recording.
-    pub end: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -125,19 +115,18 @@ impl NamedFile {
     }
 
     /// Which of the file's `samples` at `rate` are this clip, or why none are.
-    pub fn range(&self, samples: usize, rate: u32) -> Result<Range<usize>, String> {
-        let Some(Segment { start, end }) = self.segment else { return Ok(0..samples) };
-        let (seconds, sample) =
-            (samples as f64 / f64::from(rate), |time: f64| (time * f64::from(rate)).round() as usize);
-        let end = end.unwrap_or(seconds);
-        if (end - start - seconds).abs() < 0.02 {
-            // The file is the cut already, and the times say where it was taken from.
-            Ok(0..samples)
-        } else if start < seconds && end <= seconds + OVERSHOOT_SECONDS {
-            Ok(sample(start).min(samples)..sample(end).min(samples))
-        } else {
-            Err(format!("the segment from {start} to {end} s lies outside its {seconds:.2} s"))
-        }
+    pub fn range(&self, samples: usize, rate: u32) -> Result<std::ops::Range<usize>, String> {
+        super::ranges(&[self.segment], samples, rate).remove(0)
+    }
+
+    /// The one channel that a list picks, from 0.
+    pub fn channel(&self) -> Option<usize> {
+        self.segment?.channel
+    }
+
+    /// Whether a list names it as one of a recording's parts.
+    pub fn is_part(&self) -> bool {
+        self.segment.is_some_and(|segment| !segment.is_duration_alone)
     }
 }
 
@@ -154,12 +143,12 @@ impl Inputs {
         self.files.iter().map(|file| &file.path).chain(&self.lists).cloned().chain(datasets)
     }
 
-    /// The audio clips, with the segments of one recording together so that it is decoded once.
+    /// The audio clips, with the segments of one recording and channel together so that it is decoded once.
     pub fn recordings(&self) -> Vec<Vec<&NamedFile>> {
         let (mut recordings, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
         for file in self.files.iter().filter(|file| file.kind == Kind::Audio) {
             let next = recordings.len();
-            let place = if file.segment.is_some() { *places.entry(&file.path).or_insert(next) } else { next };
+            let place = if file.is_part() { *places.entry((&file.path, file.channel())).or_insert(next) } else { next };
             recordings.resize(next.max(place + 1), Vec::new());
             recordings[place].push(file);
         }

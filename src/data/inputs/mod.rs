@@ -4,6 +4,7 @@ mod folder;
 mod found;
 mod list;
 mod names;
+mod segment;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ pub use found::{
     Accept, DATASET_FILE, Inputs, Kind, NamedFile, PARTIAL_DATASET, Skipped, has_clip_extension, is_dataset, is_run,
 };
 pub use names::{check_names, output_path};
+pub use segment::ranges;
 
 use crate::error::{failure, usage};
 use crate::wording::shown;
@@ -58,7 +60,7 @@ impl Inputs {
         let kind = match Kind::of(path) {
             Some(kind) => kind,
             None if list::is_text(path).map_err(|error| cannot_open(path, error))? => {
-                return Self::of_list(path, accept, audio_dir);
+                return list::read(path, accept, audio_dir);
             }
             None => Kind::Audio,
         };
@@ -86,7 +88,7 @@ impl Inputs {
             return Ok(Self { datasets: Vec::new(), ..found });
         }
         if path.join("wav.scp").is_file() {
-            return Self::of_list(&path.join("wav.scp"), accept, audio_dir);
+            return list::read(&path.join("wav.scp"), accept, audio_dir);
         }
         let remedy = match (found.datasets.first(), found.skipped.first()) {
             (Some(dataset), _) => format!("to use the dataset inside it, name {} itself", shown(dataset)),
@@ -94,19 +96,5 @@ impl Inputs {
             _ => "name a folder with WAV, FLAC, MP3, Ogg, Opus, AIFF or M4A files".into(),
         };
         Err(usage(format!("no {} in {}", accept.describe(), shown(path)), remedy))
-    }
-
-    fn of_list(path: &Path, accept: Accept, audio_dir: Option<&Path>) -> Result<Self> {
-        let found = list::read(path, accept, audio_dir)?;
-        if !found.files.is_empty() {
-            return Ok(found);
-        }
-        let example = found.skipped.first().map_or(String::new(), |first| {
-            format!(" (of {} entries; the first is {}: {})", found.skipped.len(), shown(&first.path), first.reason)
-        });
-        Err(usage(
-            format!("the list {} names no {} that exist{example}", shown(path), accept.describe()),
-            "name the clips' folder with --audio-dir, or write one clip a line as `path`, `path|text` or `id|text`",
-        ))
     }
 }

@@ -1,9 +1,17 @@
 //! Manifests of JSON objects, one a line or all in one array.
 
+use std::collections::HashMap;
+use std::rc::Rc;
+
 use anyhow::Result;
 use serde_json::{Deserializer, Value};
 
-use super::entry::{Entry, Fields};
+use super::Entry;
+use super::fields::{Field, audio_field};
+use super::times::{self, Cell, Row};
+use crate::error::failure;
+
+const NEMO_KEYS: [&str; 2] = ["audio_filepath", "audio_filename"];
 
 /// The text from its first line that is no comment, if that is JSON, and that line's number.
 pub fn content(text: &str) -> Option<(usize, &str)> {
@@ -18,31 +26,68 @@ fn is_json(text: &str) -> bool {
     object.is_some_and(|rest| rest.trim_start().starts_with('"'))
 }
 
-pub fn entries(mut line: usize, text: &str) -> Result<Vec<Entry>> {
-    let (mut values, mut entries) = (Deserializer::from_str(text).into_iter::<Value>(), Vec::new());
-    let mut counted = 0;
+/// Python writes and reads `NaN` and `Infinity`, which JSON lacks. They become `null`.
+fn without_python_numbers(text: &str) -> String {
+    let (mut strict, mut is_in_string) = (String::with_capacity(text.len()), false);
+    for piece in text.split_inclusive('"') {
+        if is_in_string {
+            strict += piece;
+        } else {
+            strict += &piece.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null");
+        }
+        let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+        is_in_string ^= backslashes % 2 == 0;
+    }
+    strict
+}
+
+/// `text` starts on `first_line` of the file called `list`.
+pub fn entries(first_line: usize, text: &str, list: &str) -> Result<Vec<Entry>> {
+    let text = "\n".repeat(first_line - 1) + &without_python_numbers(text);
+    let mut values = Deserializer::from_str(&text).into_iter::<Value>();
+    let (mut rows, mut fields) = (Vec::new(), HashMap::new());
+    let (mut line, mut counted) = (1, 0);
     while let Some(value) = values.next() {
-        let value = value?;
+        let remedy = r#"write one object a line, such as {"audio_filepath": "a.wav"}"#;
+        let value = value.map_err(|error| failure(format!("{list} is not JSON: {error}"), remedy))?;
         line += text[counted..values.byte_offset()].matches('\n').count();
         counted = values.byte_offset();
         let objects = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
-        entries.extend(objects.iter().map(|object| entry(line, object)));
+        rows.extend(objects.iter().map(|object| row(line, object, &mut fields)));
     }
-    Ok(entries)
+    times::entries(rows, true, list)
 }
 
-fn entry(line: usize, object: &Value) -> Entry {
-    let (names, values): (Vec<_>, Vec<_>) = object.as_object().into_iter().flatten().unzip();
-    let fields = Fields::named(names.into_iter().map(String::as_str));
+/// Each value under its key. Those of an inner object have keys such as `segment.start`.
+fn flattened<'a>(object: &'a Value, prefix: &str) -> Vec<(String, &'a Value)> {
+    let members = |(key, value): (&String, &'a Value)| match value {
+        Value::Object(_) => flattened(value, &format!("{prefix}{key}.")),
+        _ => vec![(format!("{prefix}{key}"), value)],
+    };
+    object.as_object().into_iter().flatten().flat_map(members).collect()
+}
+
+/// `fields` remembers what each key means.
+fn row(line: usize, object: &Value, fields: &mut HashMap<String, Rc<Field>>) -> Row {
+    let keys: Vec<&str> = object.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+    let audio_key = audio_field(keys.iter().copied()).map(|position| keys[position]);
     // Hugging Face writes `"audio": {"path": …}`.
-    let Some(file) = fields.audio.and_then(|field| values[field].as_str().or(values[field]["path"].as_str())) else {
-        let fault = "no key such as audio_filepath, file_name or path names the audio";
-        return Entry { segment: Err(fault.into()), ..Entry::new(line, "") };
+    let file = audio_key.and_then(|key| object[key].as_str().or(object[key]["path"].as_str()));
+    let segment = match (file, audio_key) {
+        (Some(_), _) => Ok(None),
+        (None, Some(key)) => Err(format!("{key:?} is not the path of one file")),
+        (None, None) => Err("no key such as audio_filepath, file_name or path names the audio".into()),
     };
-    let text = |field: usize| match values[field] {
-        Value::Null => None,
-        Value::String(text) => Some(text.clone()),
-        other => Some(other.to_string()),
+    let cell = |(position, (key, value)): (usize, (String, &Value))| {
+        let field = fields.entry(key).or_insert_with_key(|key| Rc::new(Field::named(key)));
+        match value {
+            Value::String(text) => Cell::new(field, position, text.trim()),
+            other => Cell::new(field, position, &other.to_string()),
+        }
     };
-    Entry { segment: fields.segment(text), ..Entry::new(line, file.trim()) }
+    Row {
+        entry: Entry { segment, ..Entry::new(line, file.unwrap_or_default().trim()) },
+        cells: flattened(object, "").into_iter().enumerate().filter_map(cell).collect(),
+        may_be_nemo: audio_key.is_some_and(|key| NEMO_KEYS.contains(&key)),
+    }
 }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::entry::{Entry, seconds, segment};
+use super::Entry;
+use super::times::seconds;
+use crate::data::inputs::segment::{Convention, Segment};
 use crate::error::usage;
 
 /// Each line's number, its first word and the rest.
@@ -23,24 +25,47 @@ pub fn recordings(text: &str, list: &str) -> Result<Vec<Entry>> {
             format!("line {line} of {list} is a command that pipes its audio, and melwave runs no commands"),
             "write each recording's path after its id; melwave decodes FLAC, MP3 and SPHERE and resamples by itself",
         )),
+        _ if path.rsplit_once(".ark:").is_some_and(|(_, offset)| offset.parse::<u64>().is_ok()) => Err(usage(
+            format!("line {line} of {list} points into a Kaldi archive, which melwave does not read"),
+            "write the recordings to files with Kaldi's wav-copy, and list those",
+        )),
         "" => Ok(Entry::new(line, id)),
         _ => Ok(Entry { name: Some(id.into()), ..Entry::new(line, path.trim_matches('"')) }),
     };
     lines(text).map(entry).collect()
 }
 
-/// Lines of `utterance recording start end`, where an end of -1 is the recording's.
-pub fn segments(text: &str, recordings: &[Entry]) -> Vec<Entry> {
-    let paths: HashMap<_, _> = recordings.iter().map(|entry| (entry.name.as_deref(), entry.file.as_str())).collect();
-    let entry = |(line, id, rest): (usize, &str, &str)| {
-        let words: Vec<&str> = rest.split_whitespace().collect();
-        let path = paths.get(&words.first().copied());
-        let cut = || match words[..] {
-            [recording, ..] if path.is_none() => Err(format!("wav.scp has no recording {recording:?}")),
-            [_, start, end] => segment(seconds(start)?, Some(seconds(end)?).filter(|&end| end != -1.0)),
-            _ => Err("it is not `utterance recording start end`".into()),
-        };
-        Entry { segment: cut(), name: Some(id.into()), ..Entry::new(line, path.unwrap_or(&"")) }
+/// From the words `start end [channel]`, where an end of -1 is the recording's and channels count from 0.
+fn segment(words: &[&str]) -> Result<Segment, String> {
+    let ([start, end] | [start, end, _]) = words else {
+        return Err("it is not `utterance recording start end [channel]`".into());
     };
-    lines(text).map(entry).collect()
+    let time = |text: &str| seconds(text, 1.0).ok_or_else(|| format!("the time {text:?} is not a number of seconds"));
+    let channel = |text: &&str| text.parse().map_err(|_| format!("the channel {text:?} is not a number from 0 up"));
+    let segment = Segment::new(time(start)?, Some(time(end)?).filter(|&end| end != -1.0), Convention::Kaldi)?;
+    Ok(Segment { channel: words.get(2).map(channel).transpose()?, ..segment })
+}
+
+/// The lines of `segments`, which cut the `recordings` of the file called `list`.
+pub fn segments(text: &str, recordings: &[Entry], list: &str) -> Result<Vec<Entry>> {
+    let mut by_id = HashMap::new();
+    for recording in recordings {
+        let Some(id) = recording.name.as_deref() else { continue };
+        if let Some(earlier) = by_id.insert(id, recording).filter(|earlier| earlier.file != recording.file) {
+            return Err(usage(
+                format!("lines {} and {} of {list} give two recordings the id {id:?}", earlier.line, recording.line),
+                "give each recording an id of its own, there and in `segments`",
+            ));
+        }
+    }
+    let entry = |(line, utterance, rest): (usize, &str, &str)| {
+        let words: Vec<&str> = rest.split_whitespace().collect();
+        let (id, times) = words.split_first().unwrap_or((&"", &[]));
+        let (file, segment) = match by_id.get(id) {
+            Some(recording) => (recording.file.as_str(), segment(times).map(Some)),
+            None => ("", Err(format!("wav.scp has no recording {id:?}"))),
+        };
+        Entry { segment, name: Some(utterance.into()), ..Entry::new(line, file) }
+    };
+    Ok(lines(text).map(entry).collect())
 }

@@ -81,6 +81,10 @@ impl Lookup {
         if entry.is_empty() || entry.len() > LONGEST_PATH || entry.matches(['/', '\\']).count() > 64 {
             return None;
         }
+        // NeMo expands the home folder, as a shell does.
+        if let Some(path) = entry.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest))) {
+            return self.find_path(&path);
+        }
         let literal = || entry.contains('\\').then(|| self.find_path(&folder.join(entry)))?;
         self.find_path(&folder.join(entry.replace('\\', "/"))).or_else(literal)
     }

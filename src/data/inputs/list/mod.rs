@@ -1,13 +1,14 @@
 //! List files, in the forms that speech toolkits use. Nothing in one is ever run.
 
 mod base;
-mod entry;
+mod fields;
 mod json;
 mod kaldi;
 mod lookup;
 mod table;
 #[cfg(test)]
 mod tests;
+mod times;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -17,16 +18,34 @@ use anyhow::Result;
 use encoding_rs::UTF_8;
 
 use self::base::Bases;
-use self::entry::Entry;
 use super::found::{Accept, Inputs, Kind, NamedFile, Skipped, has_clip_extension, has_extension};
 use super::names::tell_folders_apart;
-use crate::error::failure;
+use super::segment::Segment;
+use crate::error::{failure, usage};
 use crate::wording::shown;
 
 /// The entries, spread over the list, by which its base folder is chosen.
 const SAMPLED: usize = 256;
 /// A title and a header take no more rows.
 const MOST_HEADINGS: usize = 4;
+
+/// One clip as a list names it.
+#[derive(Debug)]
+struct Entry {
+    line: usize,
+    /// A path or an id.
+    file: String,
+    /// The error says what is wrong with the line.
+    segment: Result<Option<Segment>, String>,
+    /// The clip's name, where the list gives one.
+    name: Option<String>,
+}
+
+impl Entry {
+    fn new(line: usize, file: &str) -> Self {
+        Self { line, file: file.into(), segment: Ok(None), name: None }
+    }
+}
 
 pub fn is_text(path: &Path) -> io::Result<bool> {
     let mut head = Vec::new();
@@ -47,15 +66,13 @@ fn entries(list: &Path, bases: &Bases) -> Result<(Vec<Entry>, PathBuf)> {
     let entries = if has_extension(list, &["scp"]) {
         let recordings = kaldi::recordings(&text, &shown(list))?;
         if list.file_name().is_some_and(|name| name.eq_ignore_ascii_case("wav.scp")) && segments.is_file() {
-            return Ok((kaldi::segments(&read_text(&segments)?, &recordings), segments));
+            return Ok((kaldi::segments(&read_text(&segments)?, &recordings, &shown(list))?, segments));
         }
         recordings
     } else if let Some((line, objects)) = json::content(&text) {
-        let remedy = r#"write one object a line, such as {"audio_filepath": "a.wav"}"#;
-        json::entries(line, objects)
-            .map_err(|error| failure(format!("{} is not JSON: {error}", shown(list)), remedy))?
+        json::entries(line, objects, &shown(list))?
     } else {
-        table::entries(&text, &|entry| bases.any_has(entry))
+        table::entries(&text, &|entry| bases.any_has(entry), &shown(list))?
     };
     Ok((entries, list.into()))
 }
@@ -71,6 +88,21 @@ fn headings(entries: &[Entry], paths: &[Option<PathBuf>]) -> usize {
     entries[..first].iter().take_while(|entry| entry.segment == Ok(None) && is_unlike(&entry.file)).count()
 }
 
+/// For a list that gives no clip. `finds_files` if its files are not to blame.
+fn unusable(list: &Path, accept: Accept, skipped: &[Skipped], finds_files: bool) -> anyhow::Error {
+    let example = skipped.first().map_or(String::new(), |first| {
+        format!(" (of {} entries; the first is {}: {})", skipped.len(), shown(&first.path), first.reason)
+    });
+    if finds_files {
+        return usage(format!("no line of the list {} can be used{example}", shown(list)), "mend those lines");
+    }
+    usage(
+        format!("the list {} names no {} that exist{example}", shown(list), accept.describe()),
+        "name the clips' folder with --audio-dir, or write one clip a line as `path`, `path|text` or `id|text`",
+    )
+}
+
+/// Fails unless the list gives a clip.
 pub fn read(list: &Path, accept: Accept, audio_dir: Option<&Path>) -> Result<Inputs> {
     let bases = Bases::around(list, accept, audio_dir)?;
     let (entries, source) = entries(list, &bases)?;
@@ -85,6 +117,7 @@ pub fn read(list: &Path, accept: Accept, audio_dir: Option<&Path>) -> Result<Inp
 
     let (mut found, mut names) = (Inputs { lists: vec![list.into(), source.clone()], ..Inputs::default() }, Vec::new());
     let headings = headings(&entries, &paths);
+    let finds_files = paths.iter().any(Option::is_some);
     for (entry, path) in entries.into_iter().zip(paths).skip(headings) {
         let (path, kind) = match path {
             Some(path) => (path.clone(), Some(Kind::of(&path).unwrap_or(Kind::Audio))),
@@ -96,7 +129,9 @@ pub fn read(list: &Path, accept: Accept, audio_dir: Option<&Path>) -> Result<Inp
             (_, None) if entry.file.contains('\u{fffd}') => "no such file; save the list as UTF-8".into(),
             (_, None) => "no such file".into(),
             (_, Some(kind)) if !accept.takes(kind) => "a mel file, where audio is needed".into(),
-            (Ok(Some(_)), Some(Kind::Mel)) => "a mel file cannot be cut by time".into(),
+            (Ok(Some(segment)), Some(Kind::Mel)) if !segment.is_duration_alone => {
+                "a mel file cannot be cut by time".into()
+            }
             (Ok(segment), Some(kind)) => {
                 found.files.push(NamedFile { segment, ..NamedFile::new(path, kind) });
                 names.push(entry.name);
@@ -104,6 +139,9 @@ pub fn read(list: &Path, accept: Accept, audio_dir: Option<&Path>) -> Result<Inp
             }
         };
         found.skipped.push(Skipped { path, reason: format!("{fault} (line {} of {})", entry.line, shown(&source)) });
+    }
+    if found.files.is_empty() {
+        return Err(unusable(list, accept, &found.skipped, finds_files));
     }
     tell_folders_apart(&mut found.files)?;
     for (file, name) in found.files.iter_mut().zip(names) {

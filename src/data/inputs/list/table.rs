@@ -1,19 +1,22 @@
 //! Plain lists and tables. The separator and the column are those that name files.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
+use anyhow::Result;
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-use super::entry::{Entry, Fields, plain};
+use super::Entry;
+use super::fields::{Field, audio_field, is_known, plain};
+use super::times::{self, Cell, Row, seconds};
 use crate::data::inputs::found::has_clip_extension;
+use crate::error::usage;
 
 /// No text has this byte, so it makes a whole line one field.
 const WHOLE_LINE: u8 = 0;
 const SEPARATORS: [u8; 5] = [b'|', b'\t', b',', b';', WHOLE_LINE];
 /// The rows and columns from which a table's form is told.
 const SAMPLED: usize = 32;
-/// A header that names no audio field starts with one of these.
-const FIRST_FIELDS: [&str; 8] = ["id", "uttid", "utteranceid", "fileid", "name", "speaker", "text", "transcript"];
 
 /// Whether some base folder has a file for this text.
 type NamesFile<'a> = &'a dyn Fn(&str) -> bool;
@@ -22,7 +25,6 @@ type NamesFile<'a> = &'a dyn Fn(&str) -> bool;
 struct Form {
     separator: u8,
     column: usize,
-    fields: Fields,
     /// The rows up to and including the header.
     skipped: usize,
     /// The higher, the likelier.
@@ -49,21 +51,53 @@ fn cell(row: &StringRecord, column: usize) -> &str {
     text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text)
 }
 
+/// Which of the first `rows` is the header, whatever titles and comments come before it.
+fn find_header(rows: &[StringRecord], names_file: NamesFile) -> Option<usize> {
+    let first_clip = rows.iter().position(|row| row.iter().take(SAMPLED).any(names_file)).unwrap_or(rows.len());
+    let (above, clips) = rows.split_at(first_clip);
+    let is_number = |text: &str| seconds(text, 1.0).is_some();
+    // A transcript may be a word such as "text" too, but then so may others in its column.
+    let known_names = |at: usize| {
+        let recurs = |column: usize, name: &str| {
+            rows[at + 1..].iter().any(|row| cell(row, column) == name && row.iter().take(SAMPLED).any(names_file))
+        };
+        rows[at]
+            .iter()
+            .take(SAMPLED)
+            .enumerate()
+            .filter(|&(column, name)| is_known(name) && !recurs(column, name))
+            .count()
+    };
+    // A header may have the name of a file in it, as `stop` beside stop.wav.
+    let by_names = (0..rows.len().min(first_clip + 1))
+        .filter(|&at| known_names(at) > usize::from(at == first_clip))
+        .filter(|&at| audio_field(&rows[at]).is_some() || !rows[at].iter().any(has_clip_extension))
+        .rev()
+        .max_by_key(|&at| (known_names(at), audio_field(&rows[at]).is_some()));
+    // In any language, a header has words where all clips have numbers.
+    let heads_numbers = |row: &StringRecord| {
+        let is_numeric = |column: usize| !clips.is_empty() && clips.iter().all(|clip| is_number(cell(clip, column)));
+        let mut names = row.iter().take(SAMPLED).enumerate();
+        !row.iter().any(|name| has_clip_extension(name) || is_number(name))
+            && names.any(|(column, name)| !name.is_empty() && is_numeric(column))
+            && row.len() == clips[0].len()
+    };
+    by_names.or_else(|| above.iter().rposition(heads_numbers))
+}
+
 impl Form {
     fn guess(text: &str, separator: u8, names_file: NamesFile) -> Self {
         let rows: Vec<_> = rows(text, separator, true).take(SAMPLED).map(|(_, row)| row).collect();
         let width = rows.iter().map(StringRecord::len).max().unwrap_or(1).min(SAMPLED);
-        let is_header = |row: &StringRecord| {
-            Fields::named(row).audio.is_some() || FIRST_FIELDS.contains(&plain(cell(row, 0)).as_str())
-        };
-        let header = rows.iter().take_while(|row| !row.iter().take(width).any(names_file)).position(is_header);
-        let (fields, skipped) = header.map_or((Fields::default(), 0), |row| (Fields::named(&rows[row]), row + 1));
+        let header = find_header(&rows, names_file);
+        let skipped = header.map_or(0, |row| row + 1);
+        let named = header.and_then(|row| audio_field(&rows[row]));
 
         // For each column: whether the header points to it, how many files it names, and whether with an extension.
         let judge = |column: usize| {
             let cells = rows[skipped..].iter().map(|row| cell(row, column));
             let files: HashSet<&str> = cells.filter(|cell| names_file(cell)).collect();
-            let (is_named, are_paths) = (fields.audio == Some(column), files.iter().any(has_clip_extension));
+            let (is_named, are_paths) = (named == Some(column), files.iter().any(has_clip_extension));
             // A number or a word in a later column may be some file's stem by chance.
             let counts = column == 0 || is_named || are_paths || 2 * files.len() > rows.len() - skipped;
             (is_named, if counts { files.len() } else { 0 }, are_paths)
@@ -76,7 +110,7 @@ impl Form {
         };
         let column = (0..width).rev().max_by_key(preference).unwrap_or(0);
         let (_, files, are_paths) = columns[column];
-        Self { separator, column, fields, skipped, rank: [files, usize::from(are_paths), usize::from(skipped > 0)] }
+        Self { separator, column, skipped, rank: [files, usize::from(are_paths), usize::from(skipped > 0)] }
     }
 
     /// Transcripts often open a quotation that they never close, which would swallow the rows after it.
@@ -89,22 +123,35 @@ impl Form {
     }
 }
 
-pub fn entries(text: &str, names_file: NamesFile) -> Vec<Entry> {
+/// `list` is the file's name, for messages.
+pub fn entries(text: &str, names_file: NamesFile, list: &str) -> Result<Vec<Entry>> {
     let occurs = |&separator: &u8| separator == WHOLE_LINE || text.as_bytes().contains(&separator);
     let forms = SEPARATORS.into_iter().filter(occurs).map(|separator| Form::guess(text, separator, names_file));
     let form = forms.rev().max_by_key(|form| form.rank).expect("a whole line is always a form");
     let mut rows = rows(text, form.separator, !form.has_stray_quotes(text, names_file));
-    let header = rows.by_ref().take(form.skipped).last().map(|(_, row)| row);
-    // Lists that were joined repeat their header.
-    let clips = rows.filter(|(_, row)| header.as_ref() != Some(row));
-    let entry = |(line, row): (usize, StringRecord)| {
+    let header = rows.by_ref().take(form.skipped).last().map(|(_, row)| row).unwrap_or_default();
+    let mut fields: Vec<_> = header.iter().map(|name| Rc::new(Field::named(name))).collect();
+    let mut clips = Vec::new();
+    for (line, row) in rows {
         let file = cell(&row, form.column);
-        let is_comment = cell(&row, 0).starts_with('#') && !names_file(file);
-        let segment = match file {
-            "" => Err(format!("column {} is empty", form.column + 1)),
-            _ => form.fields.segment(|column| Some(cell(&row, column))),
-        };
-        (!is_comment).then(|| Entry { segment, ..Entry::new(line, file) })
-    };
-    clips.filter_map(entry).collect()
+        // Lists that were joined repeat their header.
+        let repeats_header = || row.len() == header.len() && row.iter().map(plain).eq(header.iter().map(plain));
+        if (cell(&row, 0).starts_with('#') || repeats_header()) && !names_file(file) {
+            continue;
+        }
+        if is_known(file) && audio_field(&row).is_some() && !row.iter().any(names_file) {
+            return Err(usage(
+                format!("line {line} of {list} is a header, and the rows above it have other columns"),
+                "give each table as a list of its own",
+            ));
+        }
+        let unnamed = (fields.len()..row.len()).map(|column| Rc::new(Field::named(&format!("column {}", column + 1))));
+        fields.extend(unnamed);
+        // In a row that ends early, the other fields are empty.
+        let others = (0..row.len().max(header.len().min(SAMPLED))).filter(|&column| column != form.column);
+        let cells = others.filter_map(|column| Cell::new(&fields[column], column, cell(&row, column))).collect();
+        let segment = if file.is_empty() { Err(format!("column {} is empty", form.column + 1)) } else { Ok(None) };
+        clips.push(Row { entry: Entry { segment, ..Entry::new(line, file) }, cells, may_be_nemo: false });
+    }
+    times::entries(clips, header.iter().any(is_known), list)
 }

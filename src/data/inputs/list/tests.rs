@@ -5,6 +5,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::audio::testing::{fuzz_cases, mutate};
 use crate::audio::write_wav;
+use crate::data::inputs::ranges;
 use crate::data::inputs::tests::{put, with_clips};
 use melwave_kernels::random::Random;
 
@@ -13,7 +14,8 @@ fn clips(folder: &TempDir, list: &str, audio_dir: Option<&str>) -> Result<Vec<St
     let audio_dir = audio_dir.map(|name| folder.path().join(name));
     let found = Inputs::find(&[folder.path().join(list)], Accept::Audio, audio_dir.as_deref())?;
     let clip = |file: &NamedFile| {
-        let times = file.segment.map(|segment| format!(" {} {:?}", segment.start, segment.end)).unwrap_or_default();
+        let part = file.segment.filter(|_| file.is_part());
+        let times = part.map(|segment| format!(" {} {:?}", segment.start, segment.end)).unwrap_or_default();
         format!("{}={}{times}", shown(&file.name), shown(file.path.strip_prefix(folder).unwrap()))
     };
     Ok(found.files.iter().map(clip).chain(found.skipped.iter().map(|line| line.reason.clone())).collect())
@@ -106,6 +108,156 @@ fn a_kaldi_folder_gives_its_utterances() -> Result<()> {
         "{found}"
     );
     Ok(())
+}
+
+/// What the list called `name` takes from a recording `talk` of six seconds, in milliseconds, or why it does not.
+fn cuts_by(name: &str, files: &[(&str, &str)]) -> String {
+    let folder = with_clips(&["talk.wav", "other.wav"]);
+    files.iter().for_each(|(name, text)| drop(put(&folder, name, text)));
+    let found = match Inputs::find(&[folder.path().join(name)], Accept::Audio, None) {
+        Ok(found) => found,
+        Err(error) => return format!("error: {error}"),
+    };
+    let segments: Vec<_> = found.files.iter().map(|file| file.segment).collect();
+    let cuts = ranges(&segments, 6_000, 1_000).into_iter();
+    let cuts = cuts.map(|cut| cut.map_or_else(|reason| reason, |range| format!("{range:?}")));
+    cuts.chain(found.skipped.into_iter().map(|line| line.reason)).collect::<Vec<_>>().join(" ")
+}
+
+fn cuts(text: &str) -> String {
+    cuts_by("list", &[("list", text)])
+}
+
+/// The same two rows as a table and as JSON lines.
+fn both_forms(names: [&str; 2], rows: [[&str; 2]; 2]) -> [String; 2] {
+    let [first, second] = names;
+    let table = rows.map(|[start, end]| format!("talk.wav\t{start}\t{end}\n")).concat();
+    let json =
+        rows.map(|[start, end]| format!("{{\"path\": \"talk.wav\", {first:?}: {start:?}, {second:?}: {end:?}}}\n"));
+    [format!("path\t{first}\t{second}\n{table}"), json.concat()]
+}
+
+#[test]
+fn times_are_understood_under_their_many_names() {
+    let (ends, lengths) = ([["0.5", "1.5"], ["2", "3"]], [["0.5", "1"], ["2", "1"]]);
+    for (names, rows) in [
+        (["onset", "offset"], ends),
+        (["offset", "end"], ends),
+        (["start", "end_sec"], ends),
+        (["Start (s)", "End (s)"], ends),
+        (["Begin Time (s)", "End Time (s)"], ends),
+        (["tmin", "tmax"], ends),
+        (["t_start", "t_stop"], ends),
+        (["segmentStart", "segmentEnd"], ends),
+        (["from", "to"], ends),
+        (["start", "dur"], lengths),
+        (["offset_in_seconds", "length"], lengths),
+        (["STARTMS", "endTimeMs"], [["500", "1500"], ["2000", "3000"]]),
+        (["start", "duration [ms]"], [["0,5", "1000"], ["2", "1000"]]),
+        (["start", "end"], [["00:00:00,500", "0:01.5"], ["2 s", "3000ms"]]),
+    ] {
+        for text in both_forms(names, rows) {
+            assert_eq!(cuts(&text), "500..1500 2000..3000", "{text}");
+        }
+    }
+    assert_eq!(cuts("offset,onset,file\n1.5,0.5,talk.wav"), "500..1500");
+    assert_eq!(cuts("path,end\ntalk.wav,2"), "0..2000");
+    assert_eq!(cuts(r#"{"path": "talk.wav", "segment": {"start": 1, "end": 2}}"#), "1000..2000");
+}
+
+#[test]
+fn what_only_looks_like_a_time_is_refused_by_its_name() {
+    let rows = [["0.5", "1.5"], ["2", "3"]];
+    for (names, rows, named) in [
+        (["start_sample", "end_sample"], rows, "start_sample"),
+        (["startframe", "endframe"], rows, "startframe"),
+        (["start", "end_min"], rows, "end_min"),
+        (["start", "num_samples"], rows, "num_samples"),
+        (["start", "audio_duration"], rows, "audio_duration"),
+        (["time", "duration"], rows, "time"),
+        (["start", "offset"], rows, "offset"),
+        (["début", "fin"], rows, "début"),
+        (["timestamp", "text"], [["[0.5, 1.5]", "a"], ["[2, 3]", "b"]], "timestamp"),
+        (["start_ms", "end_ms"], [["500", "1,500"], ["2,000", "3,000"]], "end_ms"),
+    ] {
+        for text in both_forms(names, rows) {
+            let result = cuts(&text);
+            assert!(result.starts_with("error") && result.contains(&format!("{named:?}")), "{text}{result}");
+        }
+    }
+    for (text, named) in [
+        ("talk.wav|0.5|1.5|Text\nother.wav|2|3|Text", "\"column 2\" and \"column 3\""),
+        ("Datei;Anfang;Ende\ntalk.wav;0,5;1,5", "\"Anfang\" and \"Ende\""),
+        ("ID,duration,wav,start,stop\na,1.0,talk.wav,0,16000", "\"stop\""),
+        ("path,start,end\ntalk.wav,0,1\npath,offset,duration\ntalk.wav,2,3", "line 3"),
+        (r#"{"path": "talk.wav", "segments": [{"begin_time": 1, "end_time": 2}]}"#, "\"segments\""),
+    ] {
+        assert!(cuts(text).starts_with("error") && cuts(text).contains(named), "{}", cuts(text));
+    }
+    let unnamed_unit = cuts("path,start,end\ntalk.wav,0,4\ntalk.wav,4,1500\ntalk.wav,1500,3000");
+    assert_eq!(unnamed_unit.matches("start_ms").count(), 3, "{unnamed_unit}");
+}
+
+#[test]
+fn fields_that_describe_a_file_do_not_cut_it() {
+    for (names, values) in [
+        ("duration,gender", "5.9,f"),
+        ("duration[ms],up_votes", "6000,2"),
+        ("length,n_frames", "3,517"),
+        ("total_duration,seconds", "3,6"),
+        ("dc_offset,signal_to_noise", "0.01,30.5"),
+        ("timestamp,start_date", "1700000000,2024-01-31"),
+        ("time,from", "2024-01-31 10:00,Berlin"),
+        ("snr,c50", "20.5,55.1"),
+    ] {
+        assert_eq!(cuts(&format!("path,{names}\ntalk.wav,{values}")), "0..6000", "{names}");
+    }
+    assert_eq!(cuts("talk.wav|0|5.9\nother.wav|1|5.9"), "0..6000 0..6000");
+    assert_eq!(cuts("path,start,end\ntalk.wav,100,106"), "0..6000");
+    assert_eq!(cuts("path,start,end,duration,start_sample\ntalk.wav,1,2,6,16000"), "1000..2000");
+}
+
+#[test]
+fn a_header_is_no_missing_clip_and_a_missing_clip_no_header() {
+    for header in ["recording,start,end", "# wav,start,end", "Audio\nwhich one,start,end"] {
+        assert_eq!(cuts(&format!("{header}\ntalk,1,2")), "1000..2000", "{header}");
+    }
+    for text in ["key|sentence\ntalk|Hello", "Datei,Sprecher\ntalk,7", "path,text\ntalk,Hello\nPath,Text\n"] {
+        assert_eq!(cuts(text), "0..6000", "{text}");
+    }
+    for text in ["gone|Text\ntalk|Text", "gone.wav|name\ntalk.wav|Hello", "gone,3\ntalk,7"] {
+        assert!(cuts(text).starts_with("0..6000 no such file (line 1"), "{text}");
+    }
+}
+
+#[test]
+fn a_manifest_is_cut_as_nemo_cuts_it() {
+    for (keys, expected) in [
+        (r#""duration": 2.5"#, "0..2500"),
+        (r#""duration": 5.97"#, "0..6000"),
+        (r#""offset": 1, "duration": 0"#, "1000..6000"),
+        (r#""offset": 1, "duration": 6"#, "1000..6000"),
+        (r#""offset": 5, "duration": 3"#, "5000..6000"),
+        (r#""offset": NaN, "duration": 2, "snr": -Infinity"#, "0..2000"),
+        (r#""text": "a \"NaN\\", "offset": null, "duration": 2, "snr": NaN"#, "0..2000"),
+    ] {
+        let second = r#"{"audio_filepath": "talk.wav", "offset": 3, "duration": 1}"#;
+        let text = format!("{{\"audio_filepath\": \"talk.wav\", {keys}}}\n{second}");
+        assert_eq!(cuts(&text), format!("{expected} 3000..4000"), "{keys}");
+    }
+    let folder = with_clips(&["NaN.wav"]);
+    put(&folder, "list", r#"{"text": "\\", "snr": NaN, "audio_filepath": "NaN.wav"}"#);
+    assert_eq!(clips(&folder, "list", None).unwrap(), ["NaN=NaN.wav"]);
+}
+
+#[test]
+fn segments_are_cut_as_kaldi_cuts_them() {
+    let cuts = |recordings, segments| cuts_by("wav.scp", &[("wav.scp", recordings), ("segments", segments)]);
+    assert_eq!(cuts("a talk.wav\na talk.wav", "one a 0.3 6.3"), "300..6000");
+    assert!(cuts("a talk.wav", "one a 1 7").contains("lies outside"));
+    assert!(cuts("a talk.wav", "one a 1 2 A").contains("the channel \"A\""));
+    assert!(cuts("a talk.wav\nb talk.wav\na other.wav", "one b 0 1").starts_with("error: lines 1 and 3"));
+    assert!(cuts("a wav.ark:17", "").contains("Kaldi archive"));
 }
 
 #[test]
