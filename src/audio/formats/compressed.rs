@@ -7,7 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use symphonia::core::errors::Error;
 use symphonia::core::formats::probe::Hint;
-use symphonia::core::formats::well_known::FORMAT_ID_MKV;
+use symphonia::core::formats::well_known::{FORMAT_ID_FLAC, FORMAT_ID_MKV};
 use symphonia::core::formats::{FormatReader, TrackType};
 use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
 
@@ -128,6 +128,11 @@ impl PacketDecoder {
                 return false;
             }
         };
+        // Symphonia would go on with some of the frames of a second FLAC file.
+        if self.container.format_info().format == FORMAT_ID_FLAC && packet.pts.get() == 0 && self.decoded_frames > 0 {
+            self.damage.get_or_insert_with(|| explain(&Error::ResetRequired));
+            return false;
+        }
         if let Err(cause) = self.codec.decode(&packet, &self.format, &mut self.packet) {
             let seconds = self.kept_frames as f64 / f64::from(self.format.rate);
             self.damage.get_or_insert_with(|| format!("damaged parts are left out, from {seconds:.1} s on ({cause})"));

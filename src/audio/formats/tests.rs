@@ -126,6 +126,13 @@ fn tags_that_close_a_flac_file_cost_no_samples() {
 }
 
 #[test]
+fn joined_flac_files_give_the_beginning_of_the_first_and_say_so() {
+    let path = Path::new("data/demo/synthetic-01.flac");
+    let (samples, findings) = read_bytes(&fs::read(path).unwrap().repeat(2)).unwrap();
+    assert!(read(path, RATE).unwrap().0.starts_with(&samples) && findings.salvage.unwrap().contains("several"));
+}
+
+#[test]
 fn integers_of_over_32_bits_keep_their_top() {
     for width in 5..=8 {
         let mut bytes = fs::read(fixture("lossless/16.wav")).unwrap();

@@ -15,7 +15,8 @@ const NEMO_KEYS: [&str; 2] = ["audio_filepath", "audio_filename"];
 
 /// The text from its first line that is no comment, if that is JSON, and that line's number.
 pub fn content(text: &str) -> Option<(usize, &str)> {
-    let comments = || text.split_inclusive('\n').take_while(|line| line.starts_with('#'));
+    let is_comment = |line: &&str| line.starts_with('#') || line.starts_with("//") || line.trim().is_empty();
+    let comments = || text.split_inclusive('\n').take_while(is_comment);
     let rest = &text[comments().map(str::len).sum()..];
     is_json(rest).then(|| (1 + comments().count(), rest))
 }
@@ -26,14 +27,15 @@ fn is_json(text: &str) -> bool {
     object.is_some_and(|rest| rest.trim_start().starts_with('"'))
 }
 
-/// Python writes and reads `NaN` and `Infinity`, which JSON lacks. They become `null`.
+/// Python writes and reads `NaN` and `Infinity`, which JSON lacks. They become strings.
 fn without_python_numbers(text: &str) -> String {
     let (mut strict, mut is_in_string) = (String::with_capacity(text.len()), false);
     for piece in text.split_inclusive('"') {
         if is_in_string {
             strict += piece;
         } else {
-            strict += &piece.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null");
+            strict +=
+                &piece.replace("-Infinity", r#""-inf""#).replace("Infinity", r#""inf""#).replace("NaN", r#""NaN""#);
         }
         let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
         is_in_string ^= backslashes % 2 == 0;
@@ -78,9 +80,12 @@ fn row(line: usize, object: &Value, fields: &mut HashMap<String, Rc<Field>>) -> 
         (None, Some(key)) => Err(format!("{key:?} is not the path of one file")),
         (None, None) => Err("no key such as audio_filepath, file_name or path names the audio".into()),
     };
+    let may_be_nemo = audio_key.is_some_and(|key| NEMO_KEYS.contains(&key));
     let cell = |(position, (key, value)): (usize, (String, &Value))| {
         let field = fields.entry(key).or_insert_with_key(|key| Rc::new(Field::named(key)));
         match value {
+            Value::Null => Cell::new(field, position, ""),
+            Value::String(text) if may_be_nemo && text == "NaN" => Cell::new(field, position, ""),
             Value::String(text) => Cell::new(field, position, text.trim()),
             other => Cell::new(field, position, &other.to_string()),
         }
@@ -88,6 +93,6 @@ fn row(line: usize, object: &Value, fields: &mut HashMap<String, Rc<Field>>) -> 
     Row {
         entry: Entry { segment, ..Entry::new(line, file.unwrap_or_default().trim()) },
         cells: flattened(object, "").into_iter().enumerate().filter_map(cell).collect(),
-        may_be_nemo: audio_key.is_some_and(|key| NEMO_KEYS.contains(&key)),
+        may_be_nemo,
     }
 }

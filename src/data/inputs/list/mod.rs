@@ -28,6 +28,7 @@ use crate::wording::shown;
 const SAMPLED: usize = 256;
 /// A title and a header take no more rows.
 const MOST_HEADINGS: usize = 4;
+const LINE_FORMS: &str = "one clip a line as `path`, `path|text` or `id|text`";
 
 /// One clip as a list names it.
 #[derive(Debug)]
@@ -57,7 +58,11 @@ fn read_text(path: &Path) -> Result<String> {
     let bytes = fs::read(path)
         .map_err(|error| failure(format!("cannot read {}: {error}", shown(path)), "check its permissions"))?;
     // Lists that were joined have byte order marks in the middle.
-    Ok(UTF_8.decode(&bytes).0.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n"))
+    let text = UTF_8.decode(&bytes).0.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n");
+    // Excel's note of its separator and the fence around pasted text are left out, but keep their line numbers.
+    let is_wrapping =
+        |line: &str| line.starts_with("```") || (line.starts_with("sep=") && line.len() <= "sep=;\n".len());
+    Ok(text.split_inclusive('\n').map(|line| if is_wrapping(line) { "\n" } else { line }).collect())
 }
 
 /// The entries, and the file that has their lines.
@@ -90,15 +95,16 @@ fn headings(entries: &[Entry], paths: &[Option<PathBuf>]) -> usize {
 
 /// For a list that gives no clip. `finds_files` if its files are not to blame.
 fn unusable(list: &Path, accept: Accept, skipped: &[Skipped], finds_files: bool) -> anyhow::Error {
-    let example = skipped.first().map_or(String::new(), |first| {
-        format!(" (of {} entries; the first is {}: {})", skipped.len(), shown(&first.path), first.reason)
-    });
+    let Some(first) = skipped.first() else {
+        return usage(format!("the list {} has no entries", shown(list)), format!("write {LINE_FORMS}"));
+    };
+    let example = format!(" (of {} entries; the first is {}: {})", skipped.len(), shown(&first.path), first.reason);
     if finds_files {
         return usage(format!("no line of the list {} can be used{example}", shown(list)), "mend those lines");
     }
     usage(
         format!("the list {} names no {} that exist{example}", shown(list), accept.describe()),
-        "name the clips' folder with --audio-dir, or write one clip a line as `path`, `path|text` or `id|text`",
+        format!("name the clips' folder with --audio-dir, or write {LINE_FORMS}"),
     )
 }
 

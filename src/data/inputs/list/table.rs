@@ -123,14 +123,26 @@ impl Form {
     }
 }
 
+/// The header's fields. A second row may give their `units`.
+fn fields(header: &StringRecord, units: &StringRecord) -> Vec<Rc<Field>> {
+    let field = |(column, name): (usize, &str)| match plain(cell(units, column)) {
+        unit if plain(name).ends_with(&unit) => Field::named(name),
+        unit => Field::named(&format!("{name} ({unit})")),
+    };
+    header.iter().enumerate().map(field).map(Rc::new).collect()
+}
+
 /// `list` is the file's name, for messages.
 pub fn entries(text: &str, names_file: NamesFile, list: &str) -> Result<Vec<Entry>> {
     let occurs = |&separator: &u8| separator == WHOLE_LINE || text.as_bytes().contains(&separator);
     let forms = SEPARATORS.into_iter().filter(occurs).map(|separator| Form::guess(text, separator, names_file));
     let form = forms.rev().max_by_key(|form| form.rank).expect("a whole line is always a form");
-    let mut rows = rows(text, form.separator, !form.has_stray_quotes(text, names_file));
+    let mut rows = rows(text, form.separator, !form.has_stray_quotes(text, names_file)).peekable();
     let header = rows.by_ref().take(form.skipped).last().map(|(_, row)| row).unwrap_or_default();
-    let mut fields: Vec<_> = header.iter().map(|name| Rc::new(Field::named(name))).collect();
+    let has_units = |(_, row): &(usize, StringRecord)| {
+        !header.is_empty() && cell(row, form.column).is_empty() && !row.as_slice().contains(char::is_numeric)
+    };
+    let mut fields = fields(&header, &rows.next_if(has_units).unwrap_or_default().1);
     let mut clips = Vec::new();
     for (line, row) in rows {
         let file = cell(&row, form.column);

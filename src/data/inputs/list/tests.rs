@@ -161,6 +161,8 @@ fn times_are_understood_under_their_many_names() {
         }
     }
     assert_eq!(cuts("offset,onset,file\n1.5,0.5,talk.wav"), "500..1500");
+    assert_eq!(cuts("sep=;\npath;start;end_s\n;[ms];s\ntalk.wav;500;2"), "500..2000");
+    assert_eq!(cuts("```json\n// mine\n{\"path\": \"talk.wav\", \"start\": 1}\n```"), "1000..6000");
     assert_eq!(cuts("path,end\ntalk.wav,2"), "0..2000");
     assert_eq!(cuts(r#"{"path": "talk.wav", "segment": {"start": 1, "end": 2}}"#), "1000..2000");
 }
@@ -193,6 +195,9 @@ fn what_only_looks_like_a_time_is_refused_by_its_name() {
         (r#"{"path": "talk.wav", "segments": [{"begin_time": 1, "end_time": 2}]}"#, "\"segments\""),
     ] {
         assert!(cuts(text).starts_with("error") && cuts(text).contains(named), "{}", cuts(text));
+    }
+    for text in ["path,start,end\ntalk.wav,n/a,2", r#"{"path": "talk.wav", "start": NaN, "end": 2}"#] {
+        assert!(cuts(text).contains("under \"start\""), "{}", cuts(text));
     }
     let unnamed_unit = cuts("path,start,end\ntalk.wav,0,4\ntalk.wav,4,1500\ntalk.wav,1500,3000");
     assert_eq!(unnamed_unit.matches("start_ms").count(), 3, "{unnamed_unit}");

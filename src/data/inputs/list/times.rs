@@ -66,11 +66,6 @@ pub fn seconds(text: &str, per_second: f64) -> Option<f64> {
     seconds.is_finite().then_some(seconds)
 }
 
-/// How programs write that a value is missing.
-fn is_blank(text: &str) -> bool {
-    ["", "nan", "na", "n/a", "null", "none"].iter().any(|blank| text.eq_ignore_ascii_case(blank))
-}
-
 /// One time, two as in `0.5-1.5` and `[0.5, 1.5]`, or an array of such things.
 fn looks_like_time(text: &str) -> bool {
     let parts: Vec<_> = text.split(|mark| "[](),;->– ".contains(mark)).filter(|part| !part.is_empty()).collect();
@@ -96,7 +91,7 @@ impl Stated<'_> {
         let Cell { field, text, .. } = self.cell;
         let unit = if self.time.per_second == 1.0 { "seconds" } else { "milliseconds" };
         let fault = || Fault::Value(format!("under {:?}, {text:?} is not a number of {unit}", field.name));
-        (!is_blank(text)).then(|| seconds(text, self.time.per_second).ok_or_else(fault)).transpose()
+        (!text.is_empty()).then(|| seconds(text, self.time.per_second).ok_or_else(fault)).transpose()
     }
 }
 
