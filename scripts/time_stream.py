@@ -13,7 +13,7 @@ import numpy as np
 PIECE = 16
 
 if __name__ == "__main__":
-    vocoder = melwave.Vocoder(sys.argv[1] if sys.argv[1:] else "universal")
+    vocoder = melwave.Vocoder(sys.argv[1] if sys.argv[1:] else "universal", "tacotron2")
     mel = vocoder.mel(np.random.default_rng(0).normal(0, 0.05, 10 * vocoder.rate))
     stream, waits, began = vocoder.stream(), [], time.perf_counter()
     for start in range(0, mel.shape[1], PIECE):

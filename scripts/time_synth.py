@@ -2,7 +2,7 @@
 
     python3 scripts/time_synth.py MELS --device cpu
 
-MELS is a folder of .npy mels. Needs only Python and a melwave binary. Keep the machine otherwise idle.
+MELS is a folder of tacotron2 mels as .npy. Needs only Python and a melwave binary. Keep the machine otherwise idle.
 """
 
 import argparse
@@ -33,7 +33,7 @@ def bench(args: argparse.Namespace) -> float:
 def synth(args: argparse.Namespace, mels: Path) -> tuple[float, float]:
     """The seconds of speech, and of the process."""
     with tempfile.TemporaryDirectory() as out:
-        result, seconds = timed(args, "synth", "universal", mels, "--out", out)
+        result, seconds = timed(args, "synth", "universal", mels, "--recipe=tacotron2", "--out", out)
     return result["seconds"], seconds
 
 

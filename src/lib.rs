@@ -58,7 +58,7 @@ pub use cli::{ALLOCATOR, run};
 pub use device::heap::Tallied;
 pub use mel_array::MelLayout;
 use melwave_core::error;
-pub use melwave_core::error::{Error, ErrorKind};
+pub use melwave_core::error::{Error, ErrorKind, Interface};
 pub use synth::{Options, Stream, Vocoder};
 
 #[cfg(doctest)]

@@ -2,15 +2,14 @@
 
 use std::process::Command;
 
-use melwave::{ErrorKind, Options, Vocoder};
+use melwave::{ErrorKind, MelLayout, Options, Vocoder};
 
 const MODELS: [&str; 3] =
     ["tests/fixtures/models/wavenet.safetensors", "tests/fixtures/models/lstm.safetensors", "griffin-lim"];
 
 fn open(model: &str, seed: u64) -> Vocoder {
     let mut options = Options::default();
-    // The fixtures' mel statistics are not those of any sound.
-    (options.seed, options.trust_mels) = (seed, true);
+    options.seed = seed;
     Vocoder::with_options(model, &options).unwrap()
 }
 
@@ -83,4 +82,61 @@ fn errors_have_a_kind_a_cause_and_a_remedy() {
     }
     assert!([stream.push(&good).unwrap(), stream.finish().unwrap()].concat() == vocoder.speak(&good).unwrap());
     assert_eq!(vocoder.speak_while(&good, &|| false).unwrap_err().kind(), ErrorKind::Stopped);
+}
+
+fn with_recipe(model: &str, recipe: Option<&str>, keys: &[&str]) -> Result<Vocoder, melwave::Error> {
+    let mut options = Options::default();
+    options.recipe = recipe.map(Into::into);
+    options.mel = keys.iter().map(|key| key.to_string()).collect();
+    Vocoder::with_options(model, &options)
+}
+
+#[test]
+fn a_recipe_is_a_name_a_file_or_keys() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("mel.toml");
+    std::fs::write(&file, "[mel]\nrecipe = 'hifigan'\nrate = 16000\nfmin = 55\n[train]\nsteps = 1").unwrap();
+    let expected = mel(&with_recipe("universal", file.to_str(), &[]).unwrap(), 30);
+    for (recipe, keys) in
+        [(Some("hifigan"), &["rate=16000", "fmin = 55"][..]), (None, &["recipe=hifigan", "mel.rate=16e3", "fmin=55"])]
+    {
+        let vocoder = with_recipe("universal", recipe, keys).unwrap();
+        assert!(vocoder.rate() == 16000 && mel(&vocoder, 30) == expected);
+    }
+    assert!(mel(&with_recipe("universal", Some("hifigan"), &["rate=16000"]).unwrap(), 30) != expected);
+}
+
+#[test]
+fn remedies_name_options_and_no_flags() {
+    let vocoder = Vocoder::open("griffin-lim").unwrap();
+    for (error, expected) in [
+        (
+            Vocoder::open("universal").err(),
+            r#"options.recipe = Some("tacotron2".into()) (these fit: tacotron2, hifigan"#,
+        ),
+        (with_recipe("universal", Some("whisper"), &[]).err(), "hifigan, bigvgan"),
+        (with_recipe("universal", Some("hifigun"), &[]).err(), "did you mean hifigan?"),
+        (with_recipe("universal", None, &["fmax=1e6"]).err(), r#"options.mel.push("fmax=VALUE".into())"#),
+        (with_recipe("universal", None, &["fmax"]).err(), r#"options.mel.push("fmax=7600".into())"#),
+        (vocoder.speak(&[9.0; 80]).err(), "options.trust_mels = true"),
+        (vocoder.frames(vec![0.0; 6], &[2, 3], None).err(), "options.recipe"),
+    ] {
+        let help = error.as_ref().and_then(|error| error.help()).unwrap();
+        assert!(help.contains(expected) && !help.replace("--audio CLIP", "").contains("--"), "{help}");
+    }
+}
+
+#[test]
+fn a_short_stream_on_another_scale_is_refused_at_its_end() {
+    let mut stream = Vocoder::open("griffin-lim").unwrap().stream().unwrap();
+    assert!(stream.push(&[9.0; 160]).unwrap().is_empty());
+    assert_eq!(stream.finish().unwrap_err().kind(), ErrorKind::Input);
+}
+
+#[test]
+fn a_square_that_shows_nothing_is_bands_first() {
+    let vocoder = Vocoder::open("griffin-lim").unwrap();
+    let square: Vec<f32> = (0..6400).map(|at| -3.0 - (at / 80) as f32 / 20.0).collect();
+    let read = |layout| vocoder.frames(square.clone(), &[80, 80], layout).unwrap();
+    assert!(read(None) == read(Some(MelLayout::BandsFirst)) && read(Some(MelLayout::FramesFirst)) == square);
 }

@@ -11,6 +11,7 @@ use crate::config::{Config, Layer};
 use crate::data::load_stats;
 use crate::features::doubts;
 use crate::model::{Compute, Kernels, Spec};
+use crate::synth::recipe_layer;
 use crate::wording::printable;
 use melwave_kernels::Precision;
 
@@ -30,13 +31,20 @@ pub struct ConfigArgs {
 pub type Flag<'a> = (&'a str, Option<toml::Value>);
 
 impl ConfigArgs {
-    /// The file, then `--set`, then `flags`: each beats those before it.
+    /// The file, then `--set`, then `flags`: each beats those before it. But the flag of `mel.recipe`, which stands for
+    /// the whole section, comes before the keys that `--set` changes in it.
     pub fn layers(&self, flags: &[Flag]) -> Result<Vec<Layer>> {
         let mut layers =
             Vec::from_iter(self.config.as_deref().map(|file| load_stats(Layer::open(file)?, Some(file))).transpose()?);
-        layers.push(load_stats(Layer::from_assignments(&self.set)?, None)?);
+        let mut set = load_stats(Layer::from_assignments(&self.set)?, None)?;
         let given = flags.iter().filter_map(|(key, value)| Some((key.to_string(), value.clone()?)));
-        layers.push(Layer { origin: "the flags".into(), keys: given.collect() });
+        let mut flags = Layer { origin: "the flags".into(), keys: given.collect() };
+        if let Some(toml::Value::String(recipe)) = flags.keys.remove("mel.recipe") {
+            set.keys.remove("mel.recipe");
+            let recipe = recipe_layer(&recipe)?;
+            layers.push(if recipe.names_recipe() { recipe.spelled_out(&layers)? } else { recipe });
+        }
+        layers.extend([set, flags]);
         Ok(layers)
     }
 

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use super::args::{ComputeArgs, ConfigArgs, OutputArgs, merged};
 use super::console::Console;
 use super::devices::DeviceArgs;
-use super::input_args::InputArgs;
+use super::input_args::{InputArgs, dataset_recipe};
 use super::sampling::SamplingArgs;
 use crate::data::Corpus;
 use crate::data::inputs::Accept;
 use crate::model::Model;
-use crate::synth::Workers;
 use crate::synth::eval::{Evaluation, Figures, evaluate};
+use crate::synth::{Workers, lacks_recipe};
 use crate::wording::{json_path, shown};
 
 /// Score a model on recordings
@@ -35,7 +35,7 @@ pub struct Args {
     generate: bool,
 
     /// The recipe of the mels, where the model speaks several [default: the model's]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME|FILE")]
     recipe: Option<String>,
 
     #[command(flatten)]
@@ -59,13 +59,17 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let layers = args.config.layers(&[("mel.recipe", args.recipe.map(Into::into)), args.sampling.flag()])?;
-    let model = Model::load(&args.model)?.configured(&layers)?;
+    let mut model = Model::load(&args.model)?.configured(&layers)?;
+    let inputs = args.input.find(&args.inputs, Accept::Audio)?;
+    if lacks_recipe(&args.model, &layers) {
+        model = model.configured(dataset_recipe(&inputs)?.as_slice())?;
+    }
     let (loss, sampling) = (model.spec.model.loss_name(), args.sampling.sampling(Some(&model))?);
     // Only a likelihood says much by itself, and only the models that have one generate slowly.
     let has_likelihood = model.spec.baseline_loss().is_some();
     let sampling = (args.generate || !has_likelihood).then_some(sampling);
     let selection = args.devices.select()?;
-    let corpus = Corpus::read(&args.input.find(&args.inputs, Accept::Audio)?, &model.spec.mel, &args.input.reading())?;
+    let corpus = Corpus::read(&inputs, &model.spec.mel, &args.input.reading())?;
     let workers = Workers::open(&selection, args.compute.choice())?;
     let Evaluation { clips, all, usage } = evaluate(model, &corpus, workers, sampling, &Console)?;
 

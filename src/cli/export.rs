@@ -8,7 +8,7 @@ use serde_json::json;
 use super::args::{ConfigArgs, OutputArgs};
 use crate::model::Model;
 use crate::output::Guard;
-use crate::synth::{Voice, export};
+use crate::synth::{Voice, export, lacks_recipe, recipe_needed};
 use crate::wording::{json_path, shown};
 
 /// Write a spectral model as one ONNX file, which takes mels and gives samples
@@ -24,8 +24,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE.onnx")]
     out: PathBuf,
 
-    /// The recipe of the mels that it will be given [default: the model's]
-    #[arg(long, value_name = "NAME")]
+    /// The recipe of the mels that it will be given, which universal needs [default: the model's]
+    #[arg(long, value_name = "NAME|FILE")]
     recipe: Option<String>,
 
     #[command(flatten)]
@@ -36,9 +36,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let layers = args.config.layers(&[("mel.recipe", args.recipe.map(Into::into))])?;
+    let layers = args.config.layers(&[("mel.recipe", args.recipe.clone().map(Into::into))])?;
     let (voice, mut guard) = (Voice::open(&args.model, &layers)?, Guard::default());
     guard.protect(args.config.config.iter().chain([&Model::file_of(&args.model)]));
+    guard.protect(&args.recipe);
+    if let Some(model) = voice.model().filter(|_| lacks_recipe(&args.model, &layers)) {
+        return Err(recipe_needed(model, None));
+    }
     let bytes = export(&voice, &args.out, &guard)?;
     let (mel, path) = (voice.recipe(), shown(&args.out));
     let result = json!({

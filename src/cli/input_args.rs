@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::Console;
+use crate::config::Layer;
 use crate::data::Reading;
+use crate::data::dataset::Dataset;
 use crate::data::inputs::{Accept, Inputs};
 use crate::mel_array::MelLayout;
 
@@ -25,6 +27,11 @@ pub struct MelArgs {
     /// How to read a square mel [default: as its values or the other mels show]
     #[arg(long, value_name = "bands-first|frames-first")]
     pub layout: Option<MelLayout>,
+}
+
+/// The recipe of the first dataset among `inputs`, for a voice that has none of its own.
+pub fn dataset_recipe(inputs: &Inputs) -> Result<Option<Layer>> {
+    inputs.datasets.first().map(|folder| Ok(Layer::of_mel("the dataset", &Dataset::open(folder)?.mel))).transpose()
 }
 
 impl InputArgs {

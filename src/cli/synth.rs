@@ -7,17 +7,19 @@ use serde_json::json;
 
 use super::args::{ComputeArgs, ConfigArgs, OutputArgs, merged};
 use super::console::{Console, note, warn};
-use super::devices::{DeviceArgs, use_one_work_queue};
-use super::input_args::{InputArgs, MelArgs};
+use super::devices::DeviceArgs;
+use super::input_args::{InputArgs, MelArgs, dataset_recipe};
 use super::sampling::SamplingArgs;
 use crate::data::Reading;
-use crate::data::inputs::{Accept, has_clip_extension};
+use crate::data::inputs::{Accept, Inputs, Kind, has_clip_extension};
+use crate::device::environment::use_one_work_queue;
 use crate::error::usage;
 use crate::features::MelBasis;
+use crate::mel_array::{Matrix, MelLayout};
 use crate::model::Model;
 use crate::output::Guard;
 use crate::synth::files::{self, Spoken};
-use crate::synth::{Destination, Vocoder, Voice, pipe};
+use crate::synth::{Destination, Vocoder, Voice, lacks_recipe, pipe, recipe_needed};
 use crate::wording::{json_path, shown};
 
 /// Turn mel files, or the mels of recordings, into speech
@@ -39,8 +41,8 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     out: PathBuf,
 
-    /// The recipe of the mels; a WaveNet or LSTM refuses any but its own [default: the model's, or tacotron2]
-    #[arg(long, value_name = "NAME")]
+    /// The recipe of the mels; universal needs it for mel files and stdin, and a WaveNet or LSTM refuses any but its own [default: the model's, or tacotron2]
+    #[arg(long, value_name = "NAME|FILE")]
     recipe: Option<String>,
 
     /// Write bare 16-bit little-endian samples, with no WAV header
@@ -82,10 +84,21 @@ pub fn run(args: Args) -> Result<()> {
     if destination.is_stdout() && args.output.json {
         return Err(usage("--out - and --json would both write to stdout", "leave one out"));
     }
+    let is_piped = args.inputs == [Path::new("-")];
+    if is_piped && args.mels.layout == Some(MelLayout::BandsFirst) {
+        let remedy = "send one whole frame after another, and leave out --layout, or save the mel as a file";
+        return Err(usage("stdin is spoken as it comes, so it cannot have the layout bands-first", remedy));
+    }
     let layers = args.config.layers(&[("mel.recipe", args.recipe.clone().map(Into::into)), args.sampling.flag()])?;
-    let voice = Voice::open(&args.model, &layers)?;
+    let mut voice = Voice::open(&args.model, &layers)?;
     if voice.model().is_none() {
         MelBasis::new(voice.recipe()).warning().inspect(|warning| warn(warning));
+    }
+    let inputs = (!is_piped).then(|| args.input.find(&args.inputs, Accept::AudioAndMels)).transpose()?;
+    if lacks_recipe(&args.model, &layers)
+        && let Voice::Trained(model) = voice
+    {
+        voice = Voice::Trained(with_recipe_of(inputs.as_ref(), *model)?.into());
     }
     let sampling = args.sampling.sampling(voice.model())?;
     if matches!(&args.inputs[..], [only] if has_clip_extension(only)) {
@@ -95,14 +108,14 @@ pub fn run(args: Args) -> Result<()> {
     let vocoder = Vocoder::new(voice, workers, sampling, args.trust_mels);
     let mut guard = Guard::default();
     guard.protect(args.config.config.iter().chain([&Model::file_of(&args.model)]));
+    guard.protect(&args.recipe);
 
-    let Spoken { paths, samples, elapsed, skipped, usage } = if args.inputs == [Path::new("-")] {
+    let Spoken { paths, samples, elapsed, skipped, usage } = if let Some(inputs) = &inputs {
+        let reading = Reading { layout: args.mels.layout, ..args.input.reading() };
+        files::speak(&vocoder, (&args.inputs, inputs), &reading, &destination, guard)?
+    } else {
         guard.protect(["/dev/stdin"]);
         pipe::speak(&vocoder, std::io::stdin(), &destination, &guard, &Console)?
-    } else {
-        let inputs = args.input.find(&args.inputs, Accept::AudioAndMels)?;
-        let reading = Reading { layout: args.mels.layout, ..args.input.reading() };
-        files::speak(&vocoder, (&args.inputs, &inputs), &reading, &destination, guard)?
     };
     let (seconds, elapsed) = (samples as f64 / f64::from(vocoder.rate()), elapsed.as_secs_f64());
     let speed = format!("{seconds:.1} s of speech in {elapsed:.1} s, {:.1} times real time", seconds / elapsed);
@@ -119,4 +132,14 @@ pub fn run(args: Args) -> Result<()> {
         _ => format!("{} files in {}", paths.len(), shown(&args.out)),
     };
     args.output.print(&merged(result, usage), format!("{speed}\nwrote {place}"))
+}
+
+/// For a built-in voice that was given no recipe. A dataset has one and any suits a recording, but mel files and stdin,
+/// which has no `inputs`, come from another program.
+fn with_recipe_of(inputs: Option<&Inputs>, voice: Model) -> Result<Model> {
+    let inputs = inputs.ok_or_else(|| recipe_needed(&voice, None))?;
+    if let Some(mel) = inputs.files.iter().find(|file| file.kind == Kind::Mel) {
+        return Err(recipe_needed(&voice, Some(Matrix::open(&mel.path)?.shape)));
+    }
+    voice.configured(dataset_recipe(inputs)?.as_slice())
 }

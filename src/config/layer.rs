@@ -28,10 +28,11 @@ impl Layer {
     /// A built-in config, or else a TOML file.
     pub fn open(name: &Path) -> Result<Self> {
         let origin = name.display().to_string();
-        if let Some(text) = built_in(&origin) {
-            return Self::parse(&origin, text);
-        }
-        let mut bytes = Vec::new();
+        built_in(&origin).map_or_else(|| Self::from_file(name), |text| Self::parse(&origin, text))
+    }
+
+    pub fn from_file(name: &Path) -> Result<Self> {
+        let (origin, mut bytes) = (name.display().to_string(), Vec::new());
         File::open(name).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
             let remedy = format!("name a TOML file or a built-in config; {}", suggestion(&origin, &built_in_names()));
             usage(format!("cannot read the config {origin}: {error}"), remedy)
@@ -79,6 +80,10 @@ impl Layer {
             Ok((key.trim().to_string(), value.parse().unwrap_or_else(|_| lenient())))
         };
         Ok(Self { origin: "--set".into(), keys: assignments.iter().map(parse).collect::<Result<_>>()? })
+    }
+
+    pub fn names_recipe(&self) -> bool {
+        self.keys.contains_key("mel.recipe")
     }
 
     /// The keys of one section, without its name.

@@ -26,12 +26,12 @@ impl Config {
                 layer.keys.retain(|key, _| !key.starts_with("model."));
             }
             config.check_keys(&layer)?;
-            config.mel = overlay_mel(&config.mel, &layer)?;
             config.audio = overlay(config.audio, "audio", &layer)?;
             config.model = overlay(config.model, "model", &layer)?;
             config.train = overlay(config.train, "train", &layer)?;
             config.synth = overlay(config.synth, "synth", &layer)?;
         }
+        config.mel = resolve_mel(layers)?;
         config.validate()?;
         Ok(config)
     }
@@ -84,13 +84,36 @@ fn choice(layer: &Layer, key: &str, words: &[&str]) -> Option<Result<usize>> {
     Some(words.iter().position(|known| *known == word).ok_or_else(unknown))
 }
 
-/// Another recipe keeps just those earlier values that departed from the recipe before. A window that fills the FFT
-/// goes on filling it, and a pad that aligns the frames as the recipe does goes on doing so.
-fn overlay_mel(mel: &MelConfig, layer: &Layer) -> Result<MelConfig> {
+impl Layer {
+    /// With every key of the mel, so that nothing is left of a model's, a run's or another recipe's. Only the keys of
+    /// `earlier` layers that name no recipe stay, since they are meant for whichever is chosen.
+    pub fn spelled_out(self, earlier: &[Layer]) -> Result<Self> {
+        let kept = earlier.iter().filter(|layer| !layer.names_recipe());
+        let mut whole = Self::of_mel(&self.origin, &resolve_mel(&Vec::from_iter(kept.chain([&self]).cloned()))?);
+        whole.keys.extend(self.keys);
+        Ok(whole)
+    }
+
+    pub fn of_mel(origin: &str, mel: &MelConfig) -> Self {
+        Self::from_sections(origin, Table::from_iter([("mel".to_string(), table(mel).into())]))
+    }
+}
+
+fn resolve_mel(layers: &[Layer]) -> Result<MelConfig> {
+    (0..layers.len()).try_fold(MelConfig::default(), |mel, index| overlay_mel(&mel, &layers[index], &layers[..index]))
+}
+
+/// Another recipe keeps just those earlier values that departed from the recipe before, or were given without one. A
+/// window that fills the FFT goes on filling it, and a pad that aligns the frames as the recipe does goes on doing so.
+fn overlay_mel(mel: &MelConfig, layer: &Layer, earlier: &[Layer]) -> Result<MelConfig> {
     let recipe = |name: &str| table(&MelConfig::named(name).unwrap_or_default());
     let chosen = choice(layer, "mel.recipe", &RECIPES).transpose()?;
     let (before, mut keys) = (recipe(&mel.recipe), recipe(chosen.map_or(&mel.recipe, |index| RECIPES[index])));
-    keys.extend(table(mel).into_iter().filter(|(key, value)| before.get(key) != Some(value)));
+    let since_recipe = earlier.iter().rev().take_while(|layer| !layer.names_recipe());
+    let given: Vec<&str> = since_recipe.flat_map(|layer| layer.section("mel")).map(|(key, _)| key).collect();
+    keys.extend(
+        table(mel).into_iter().filter(|(key, value)| before.get(key) != Some(value) || given.contains(&&**key)),
+    );
     let mut next: MelConfig = overlay(keys.try_into()?, "mel", layer)?;
     if mel.win == mel.n_fft && !layer.keys.contains_key("mel.win") {
         next.win = next.n_fft;

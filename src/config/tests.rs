@@ -72,6 +72,13 @@ fn another_recipe_or_kind_replaces_a_resolved_one() -> Result<()> {
 }
 
 #[test]
+fn a_key_that_was_given_outlasts_a_later_recipe_even_with_the_default_value() -> Result<()> {
+    let mel = resolve("[mel]\nfmax = 8000", &["mel.recipe=bigvgan"])?.mel;
+    assert_eq!(mel, MelConfig { fmax: 8000.0, ..MelConfig::named("bigvgan").unwrap() });
+    Ok(())
+}
+
+#[test]
 fn the_window_follows_the_fft_unless_it_was_given() -> Result<()> {
     assert_eq!(resolve("", &["mel.n_fft=512"])?.mel.win, 512);
     assert_eq!(resolve("[mel]\nwin = 800", &["mel.n_fft=2048"])?.mel.win, 800);

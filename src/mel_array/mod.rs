@@ -14,7 +14,7 @@ pub struct Matrix {
     pub shape: [usize; 2],
     /// Such as `float32`.
     pub element: &'static str,
-    /// Row after row. All are finite.
+    /// Row after row. Those of a file are finite.
     pub values: Vec<f32>,
 }
 
@@ -76,7 +76,8 @@ impl Matrix {
             return Err(failure(
                 format!("the mel has the shape {shape:?}, but the recipe has {mels} mel bands"),
                 format!(
-                    "give a mel shaped [{mels}, frames], or use a model trained with the recipe that made this one"
+                    "give a mel shaped [{mels}, frames], or name the recipe that made this one with --recipe NAME, \
+                     which a WaveNet or LSTM must have been trained with"
                 ),
             ));
         }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{Model, Spec};
-use crate::config::{Architecture, Config, Layer, MelConfig, differences};
+use crate::config::{Architecture, Config, Layer, MelConfig, RECIPES, built_in, differences};
 use crate::error::usage;
 
 impl Spec {
@@ -11,9 +11,9 @@ impl Spec {
     /// mel bands also takes any mel with its own `n_fft` and `hop`.
     pub fn resolve(&self, layers: &[Layer]) -> Result<Config> {
         let (mut own, is_bound) = (self.layer()?, self.model.reads_mel_bands());
-        let named = layers.iter().rev().find_map(|layer| layer.keys.get("mel.recipe"));
-        if !is_bound && named.is_some_and(|name| name.as_str() != Some(&self.mel.recipe)) {
-            // Another recipe is meant as it stands, without the model's departures from its own.
+        // A recipe is meant as it stands, without the model's departures from its own. A built-in config only shows
+        // the default.
+        if layers.iter().any(|layer| layer.names_recipe() && built_in(&layer.origin).is_none()) {
             own.keys.retain(|key, _| !key.starts_with("mel."));
         }
         let config = Config::resolve(&[&[own], layers].concat())?;
@@ -27,10 +27,24 @@ impl Spec {
         if changes.is_empty() {
             return Ok(config);
         }
-        let kept =
-            if is_bound { "[model], [mel] and [audio] sections" } else { "[model] section, mel.n_fft and mel.hop" };
-        let remedy = format!("a trained model keeps its {kept}: leave those keys out");
+        let remedy = if is_bound {
+            "a WaveNet or LSTM keeps its [model], [mel] and [audio] sections: name no recipe, and leave those keys out, \
+             or use a model that was trained with them"
+                .to_string()
+        } else {
+            let recipes = self.fitting_recipes().map(|recipe| format!(", {}", recipe.recipe)).collect::<String>();
+            format!(
+                "a spectral model keeps its [model] section, mel.n_fft and mel.hop: use another model, or a recipe that \
+                 fits this one (its own{recipes})"
+            )
+        };
         Err(usage(format!("the model differs from the config: its {}", changes.join("; ")), remedy))
+    }
+
+    /// The named recipes that a model which reads no mel bands can speak.
+    pub fn fitting_recipes(&self) -> impl Iterator<Item = MelConfig> {
+        let named = RECIPES.into_iter().filter_map(MelConfig::named);
+        named.filter(|recipe| recipe.n_fft == self.mel.n_fft && recipe.hop == self.mel.hop)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use anyhow::Result;
+use melwave_core::mel::Silence;
 
-use super::silence::Silence;
 use super::vocoder::Shared;
 use super::workers::Worker;
 use super::{Usage, Vocoder};

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
+use melwave_core::mel::silence::{ROUNDING, fade};
 
 use super::Voice;
-use super::silence::{ROUNDING, fade};
 use crate::config::MelConfig;
 use crate::error::usage;
 use crate::model::onnx_samples;

@@ -10,12 +10,14 @@ mod export;
 #[cfg(feature = "cli")]
 pub mod files;
 mod griffin_lim;
-mod mel_scale;
 #[cfg(feature = "cli")]
 pub mod pipe;
 #[cfg(feature = "cli")]
 mod quality;
-mod silence;
+#[cfg(all(test, feature = "cli"))]
+mod real_mels;
+mod recipe;
+mod room;
 mod stream;
 mod vocoder;
 mod voice;
@@ -24,6 +26,7 @@ mod workers;
 #[cfg(feature = "cli")]
 pub use destination::Destination;
 pub use export::export;
+pub use recipe::{lacks_recipe, recipe_layer, recipe_needed};
 pub use stream::Stream;
 pub use vocoder::{Options, Vocoder};
 pub use voice::Voice;

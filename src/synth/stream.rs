@@ -1,15 +1,15 @@
 //! Speaking a mel while it is still being made.
 
 use anyhow::Result;
+use melwave_core::mel::Tally;
 
 use super::Vocoder;
 use super::batch::finite;
+use super::room::Room;
+use crate::device::Guest;
 use crate::error::{Error, failure};
 use crate::model::{Backlog, Speaker};
 use crate::observer::{Observer, Silent};
-
-/// A stream's scale is judged on what has come of its first so many seconds.
-const JUDGED_SECONDS: f64 = 2.0;
 
 /// One utterance, spoken in pieces of any size and in constant memory.
 ///
@@ -25,10 +25,10 @@ const JUDGED_SECONDS: f64 = 2.0;
 /// # Ok::<(), melwave::Error>(())
 /// ```
 pub struct Stream {
-    vocoder: Vocoder,
+    pub(super) vocoder: Vocoder,
     /// `None` once it has failed.
-    speaker: Option<Box<dyn Speaker>>,
-    opening: Vec<f32>,
+    speaker: Option<Guest<Box<dyn Speaker>>>,
+    scale: Tally,
     /// The frames whose samples are still to come, and one before them.
     frames: Backlog,
     samples_done: usize,
@@ -37,24 +37,37 @@ pub struct Stream {
 impl Vocoder {
     /// Begins an utterance. Any number may be under way at once.
     pub fn stream(&self) -> Result<Stream, Error> {
+        let _room = self.room_for_speaker()?;
         Ok(self.stream_for(&Silent)?)
     }
 
     pub(super) fn stream_for(&self, observer: &dyn Observer) -> Result<Stream> {
         let speaker = Some(self.take_speaker(observer)?);
-        Ok(Stream { vocoder: self.clone(), speaker, opening: Vec::new(), frames: Backlog::default(), samples_done: 0 })
+        Ok(Stream {
+            vocoder: self.clone(),
+            speaker,
+            scale: Tally::default(),
+            frames: Backlog::default(),
+            samples_done: 0,
+        })
     }
 }
 
 impl Stream {
     /// Takes the next frames, and returns the samples that are ready. Frames that are refused change nothing.
     pub fn push(&mut self, mel: &[f32]) -> Result<Vec<f32>, Error> {
-        self.check(mel).map_err(Error::input)?;
+        let scale = self.check(mel).map_err(Error::input)?;
+        let _room = self.room(mel.len())?;
+        self.scale = scale;
         Ok(self.speak(mel, false)?)
     }
 
-    /// Ends the utterance, and returns the rest of its samples.
+    /// Ends the utterance, and returns the rest of its samples. A very short one on another scale is refused only here.
     pub fn finish(mut self) -> Result<Vec<f32>, Error> {
+        if let Some(check) = &self.vocoder.0.check {
+            check.finish(self.scale, "the mel").map_err(Error::input)?;
+        }
+        let _room = self.room(0)?;
         let samples = self.speak(&[], true)?;
         self.speaker.into_iter().for_each(|speaker| self.vocoder.put_back(speaker));
         Ok(samples)
@@ -65,20 +78,20 @@ impl Stream {
         self.speaker.as_ref().map_or(0, |speaker| speaker.lookahead())
     }
 
-    fn check(&mut self, mel: &[f32]) -> Result<()> {
+    fn check(&self, mel: &[f32]) -> Result<Tally> {
         self.vocoder.check_values(mel)?;
-        if self.opening.len() < self.vocoder.recipe().frames_in(JUDGED_SECONDS) * self.vocoder.mels() {
-            let opening = [&self.opening, mel].concat();
-            self.vocoder.check_scale(&opening, "the mel")?;
-            self.opening = opening;
-        }
-        Ok(())
+        self.vocoder.0.check.as_ref().map_or(Ok(self.scale), |check| check.push(self.scale, mel, "the mel"))
+    }
+
+    /// For so many more values, and the frames that wait.
+    fn room(&self, values: usize) -> Result<Room, Error> {
+        Room::for_frames(&self.vocoder.0.voice, (self.frames.mel.len() + values) / self.vocoder.mels())
     }
 
     fn speak(&mut self, mel: &[f32], is_last: bool) -> Result<Vec<f32>> {
         let (silence, mels, hop) = (&self.vocoder.0.silence, self.vocoder.mels(), self.vocoder.hop());
         let mut speaker = self.speaker.take().ok_or_else(|| failure("the stream has failed", "begin another"))?;
-        let mut samples = finite(speaker.push(&silence.tamed(mel), is_last)?)?;
+        let mut samples = finite(speaker.with(|speaker| speaker.push(&silence.tamed(mel), is_last))?)?;
         self.speaker = Some(speaker);
 
         self.frames.mel.extend_from_slice(mel);

@@ -1,18 +1,19 @@
 //! The vocoder that other programs hold.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use melwave_core::mel::{ScaleCheck, Silence};
 
-use super::mel_scale::ScaleCheck;
-use super::silence::Silence;
+use super::recipe::{keys_layer, lacks_recipe, recipe_layer, recipe_needed};
+use super::room::Room;
 use super::{Voice, Workers};
-use crate::config::{Layer, MelConfig};
-use crate::device::Selection;
+use crate::config::MelConfig;
+use crate::device::{Guest, Selection};
 use crate::error::{Error, failure, usage};
 use crate::features::log_mel;
-use crate::model::{Compute, Sampling, Speaker};
+use crate::model::{Compute, Model, Sampling, Speaker};
 use crate::observer::{Observer, Silent, While};
 
 /// Turns mel spectrograms into speech. It is cheap to clone, and several threads may use it at once.
@@ -34,8 +35,11 @@ pub struct Vocoder(pub(super) Arc<Shared>);
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// How the mels were made, by the name of a recipe. The default is the model's own.
+    /// How the mels were made: the name of a recipe, or a TOML file with a `[mel]` section. The default is the model's
+    /// own. A built-in voice has none, and needs this or [`mel`](Self::mel).
     pub recipe: Option<String>,
+    /// Keys of `[mel]` in which the mels depart from that recipe, each as in `"fmax=7600"`.
+    pub mel: Vec<String>,
     /// An id as `melwave devices` lists them. The default is `cpu`.
     pub device: Option<String>,
     /// The same seed repeats the same samples.
@@ -49,22 +53,29 @@ pub(super) struct Shared {
     pub workers: Workers,
     pub sampling: Sampling,
     pub silence: Silence,
-    /// `None` trusts every mel. It is made when first needed.
-    check: Option<OnceLock<ScaleCheck>>,
+    /// `None` trusts every mel.
+    pub check: Option<ScaleCheck>,
     /// Speakers on the primary device that no call is using.
-    idle: Mutex<Vec<Box<dyn Speaker>>>,
+    idle: Mutex<Vec<Guest<Box<dyn Speaker>>>>,
 }
 
 impl Vocoder {
-    /// Opens a model file, a checkpoint, a run folder, the built-in voice `universal` or `griffin-lim` on the CPU.
+    /// Opens a model file, a checkpoint, a run folder or `griffin-lim` on the CPU, with its own recipe.
     pub fn open(model: impl AsRef<Path>) -> Result<Self, Error> {
         Self::with_options(model, &Options::default())
     }
 
-    /// As [`Self::open`], with a choice of recipe, device and seed.
+    /// As [`Self::open`], with a choice of recipe, device and seed. It also opens the built-in voice `universal`.
     pub fn with_options(model: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        let keys = options.recipe.iter().map(|name| ("mel.recipe".to_string(), name.as_str().into())).collect();
-        Self::of_voice(Voice::open(model.as_ref(), &[Layer { origin: "the options".into(), keys }])?.into(), options)
+        let (model, recipe) = (model.as_ref(), options.recipe.as_deref().map(recipe_layer).transpose()?);
+        let layers = Vec::from_iter(recipe.into_iter().chain([keys_layer(&options.mel)?]));
+        let room = Room::for_model(&Model::file_of(model))?;
+        let voice = Voice::open(model, &layers)?;
+        drop(room);
+        match voice.model() {
+            Some(voice) if lacks_recipe(model, &layers) => Err(recipe_needed(voice, None).into()),
+            _ => Self::of_voice(voice.into(), options),
+        }
     }
 
     /// The same model and recipe with new threads, which the child of a `fork` needs, or on another device or seed.
@@ -77,6 +88,7 @@ impl Vocoder {
         if selection.members.len() > 1 {
             return Err(usage("a vocoder runs on one device", "open one for each device").into());
         }
+        let _room = Room::for_speaker(&voice)?;
         let sampling = Sampling { seed: options.seed, streams: None };
         let workers = voice.workers(&selection, Compute::default())?;
         let vocoder = Self::new(voice, workers, sampling, options.trust_mels);
@@ -86,7 +98,7 @@ impl Vocoder {
 
     pub(crate) fn new(voice: impl Into<Arc<Voice>>, workers: Workers, sampling: Sampling, trust_mels: bool) -> Self {
         let voice = voice.into();
-        let (silence, check) = (Silence::new(voice.recipe()), (!trust_mels).then(OnceLock::new));
+        let (silence, check) = (Silence::new(voice.recipe()), (!trust_mels).then(|| ScaleCheck::new(voice.recipe())));
         Self(Arc::new(Shared { voice, workers, sampling, silence, check, idle: Mutex::default() }))
     }
 
@@ -111,6 +123,7 @@ impl Vocoder {
             let cause = format!("a mel needs at least {} samples, none of them NaN or infinite", self.hop());
             return Err(Error::input(failure(cause, "give floats from -1 to 1")));
         }
+        let _room = Room::for_floats(3 * self.recipe().columns(samples.len()) * self.mels())?;
         Ok(log_mel(samples, self.recipe()))
     }
 
@@ -123,18 +136,20 @@ impl Vocoder {
     /// returned false.
     pub fn speak_while(&self, mel: &[f32], go_on: &(dyn Fn() -> bool + Sync)) -> Result<Vec<f32>, Error> {
         self.check_values(mel).and_then(|()| self.check_scale(mel, "the mel")).map_err(Error::input)?;
+        let _room = (self.room_for_speaker()?, Room::for_frames(&self.0.voice, mel.len() / self.mels())?);
         Ok(self.speak_clip(mel, go_on)?)
     }
 
     /// On the primary device, without judging the mel.
     pub(crate) fn speak_clip(&self, mel: &[f32], go_on: &(dyn Fn() -> bool + Sync)) -> Result<Vec<f32>> {
-        let (mut speaker, mut samples) = (self.take_speaker(&Silent)?, Vec::new());
+        let mut speaker = self.take_speaker(&Silent)?;
+        let mut samples = Vec::with_capacity(mel.len() / self.mels() * self.hop());
         let write = &mut |_, next: &[f32]| {
             samples.extend_from_slice(next);
             Ok(())
         };
         if !mel.is_empty() {
-            self.deliver(&mut *speaker, &[mel], write, &Silent, &While(&Silent, go_on))?;
+            speaker.with(|speaker| self.deliver(&mut **speaker, &[mel], write, &Silent, &While(&Silent, go_on)))?;
         }
         self.put_back(speaker);
         Ok(samples)
@@ -157,19 +172,23 @@ impl Vocoder {
     }
 
     pub(super) fn check_scale(&self, mel: &[f32], name: &str) -> Result<()> {
-        let Shared { voice, check, .. } = &*self.0;
-        let new = || ScaleCheck::new(voice.recipe(), voice.model().and_then(|model| model.spec.statistics()));
-        check.as_ref().map_or(Ok(()), |check| check.get_or_init(new).require(mel, name))
+        self.0.check.as_ref().map_or(Ok(()), |check| check.whole(mel, name))
     }
 
-    pub(super) fn take_speaker(&self, observer: &dyn Observer) -> Result<Box<dyn Speaker>> {
+    /// `None` if [`Self::take_speaker`] has one ready.
+    pub(super) fn room_for_speaker(&self) -> Result<Option<Room>, Error> {
+        let is_needed = self.0.idle.lock().unwrap().is_empty();
+        is_needed.then(|| Room::for_speaker(&self.0.voice)).transpose()
+    }
+
+    pub(super) fn take_speaker(&self, observer: &dyn Observer) -> Result<Guest<Box<dyn Speaker>>> {
         let Shared { voice, workers, sampling, idle, .. } = &*self.0;
         let ready = idle.lock().unwrap().pop();
-        ready.map_or_else(|| voice.speaker(&mut workers.primary(observer), *sampling), Ok)
+        ready.map_or_else(|| Guest::open(|| voice.speaker(&mut workers.primary(observer), *sampling)), Ok)
     }
 
     /// Only for a speaker that has finished its work.
-    pub(super) fn put_back(&self, speaker: Box<dyn Speaker>) {
+    pub(super) fn put_back(&self, speaker: Guest<Box<dyn Speaker>>) {
         self.0.idle.lock().unwrap().push(speaker);
     }
 }

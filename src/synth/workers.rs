@@ -7,13 +7,13 @@ use serde::Serialize;
 
 #[cfg(feature = "cli")]
 use crate::data::{Span, scatter};
-use crate::device::{Device, Selection, on_each_device};
+use crate::device::{Device, Guest, Selection, on_each_device};
 use crate::model::{Compute, Opened};
 use crate::observer::Observer;
 
 pub struct Workers {
     /// Each with its id.
-    devices: Vec<(String, Device)>,
+    devices: Guest<Vec<(String, Device)>>,
     primary: usize,
     compute: Compute,
     fallback_warning: Once,
@@ -61,7 +61,8 @@ impl Worker<'_> {
 impl Workers {
     pub fn open(selection: &Selection, compute: Compute) -> Result<Self> {
         let ids = selection.members.iter().map(|member| member.id.clone());
-        Ok(Self::new(ids.zip(selection.open_all()?).collect(), selection.primary, compute))
+        let devices = Guest::open(|| anyhow::Ok(ids.zip(selection.open_all()?).collect()))?;
+        Ok(Self { devices, primary: selection.primary, compute, fallback_warning: Once::new() })
     }
 
     /// One for each core, for work that does not share itself out.
@@ -70,7 +71,7 @@ impl Workers {
     }
 
     pub fn new(devices: Vec<(String, Device)>, primary: usize, compute: Compute) -> Self {
-        Self { devices, primary, compute, fallback_warning: Once::new() }
+        Self { devices: Guest::new(devices), primary, compute, fallback_warning: Once::new() }
     }
 
     pub fn count(&self) -> usize {

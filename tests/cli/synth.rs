@@ -64,15 +64,31 @@ fn mel_files_are_spoken_as_their_audio_is_and_checked_first() {
     assert_eq!(read_wav(inside("mel.wav")), read_wav(inside("audio.wav")));
 
     let mel = read_mel(inside("dataset/mel/b.npy"));
-    let log10: Vec<f32> = read_mel(inside("dataset/mel/a.npy")).iter().map(|value| value / 10f32.ln()).collect();
-    write_mel(inside("log10.npy"), 80, &log10);
-    let error = melwave(&folder).line("synth run dataset/mel log10.npy --out nothing").fails(1);
-    assert!(error.contains("log10.npy is on another scale") && error.contains("like log10"), "{error}");
-    melwave(&folder).line("synth run log10.npy --out log10.wav --trust-mels").ok();
+    let integers: Vec<f32> = mel.iter().map(|value| value + 32768f32.ln()).collect();
+    write_mel(inside("loud.npy"), 80, &integers);
+    let error = melwave(&folder).line("synth run dataset/mel loud.npy --out nothing").fails(1);
+    assert!(error.contains("loud.npy is on another scale") && error.contains("integer scale"), "{error}");
+    melwave(&folder).line("synth run loud.npy --out loud.wav --trust-mels").ok();
 
     write_mel(inside("narrow.npy"), 40, &mel);
     let error = melwave(&folder).line("synth run dataset/mel narrow.npy --out nothing").fails(1);
     assert!(error.contains("[40, 52]") && error.contains("80 mel bands") && !inside("nothing").exists(), "{error}");
+}
+
+#[test]
+fn a_named_recipe_keeps_nothing_of_a_models_or_a_files_own() {
+    let folder = with_tiny_model("--set mel.fmax=7600");
+    let error = melwave(&folder).line("synth run wavs/deep --out a.wav --recipe tacotron2").fails(2);
+    assert!(error.contains("mel.fmax is 7600.0, not 8000.0"), "{error}");
+    melwave(&folder).line("synth run wavs/deep --out a.wav --recipe tacotron2 --set mel.fmax=7600").ok();
+    for (flags, fmax) in [
+        ("--config run/config.toml --recipe tacotron2", 8000.0),
+        ("--config run/config.toml --recipe bigvgan", 12000.0),
+        ("--set mel.fmax=8000 --recipe bigvgan", 8000.0),
+    ] {
+        melwave(&folder).line("preprocess wavs/deep --out set --device-ids cpu").line(flags).ok();
+        assert_eq!(melwave(&folder).line("inspect set").json()["mel"]["fmax"], fmax, "{flags}");
+    }
 }
 
 #[test]
@@ -158,7 +174,7 @@ fn griffin_lim_names_clipping_and_keeps_padding_silent() {
     let mel = read_mel(inside("dataset/mel/tone.npy"));
     let bands = mel.chunks(26).flat_map(|band| band.iter().map(|value| value + 2.0).chain([0.0; 4]));
     write_mel(inside("loud.npy"), 80, &bands.collect::<Vec<_>>());
-    let warning = melwave(&folder).line("synth griffin-lim loud.npy --out loud.wav --quiet").ok().stderr;
+    let warning = melwave(&folder).line("synth griffin-lim loud.npy --out loud.wav --quiet --trust-mels").ok().stderr;
     assert!(warning.contains("of loud.wav pass full scale"), "{warning}");
     assert_eq!(read_wav(inside("loud.wav")).0[27 * 256..], [0; 3 * 256]);
 }
@@ -193,6 +209,7 @@ fn a_wrong_request_is_refused_before_anything_is_written() {
         ("run wavs --out out --temperature -1", 2, "synth.temperature is -1"),
         ("wavs wavs --out out", 2, "holds no model.safetensors"),
         ("wavs/a.wav run --out out", 1, "not a safetensors file"),
+        ("run - --out out.wav --layout bands-first", 2, "layout bands-first"),
         ("run wavs/a.wav --out out.mp3", 2, "asks for mp3"),
         ("run wavs/a.wav --out - --json", 2, "both write to stdout"),
         ("run wavs --out run/config.toml/out", 2, "cannot write"),

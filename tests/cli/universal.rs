@@ -2,7 +2,7 @@
 
 use std::f32::consts::TAU;
 
-use melwave::Vocoder;
+use melwave::{Options, Vocoder};
 use serde_json::Value;
 
 use crate::scene::Scene;
@@ -11,6 +11,12 @@ use crate::support::{in_checkout, number, python, read_wav};
 const RATE: f32 = 22_050.0;
 /// A tenth of a second.
 const BLOCK: usize = 2205;
+
+fn universal() -> Vocoder {
+    let mut options = Options::default();
+    options.recipe = Some("tacotron2".into());
+    Vocoder::with_options("universal", &options).unwrap()
+}
 
 fn copy(vocoder: &Vocoder, signal: &[f32]) -> Vec<f32> {
     vocoder.speak(&vocoder.mel(signal).unwrap()).unwrap()[..signal.len()].to_vec()
@@ -45,7 +51,7 @@ fn speech() -> Vec<f32> {
 
 #[test]
 fn tones_and_a_glide_keep_their_pitch_and_level() {
-    let vocoder = Vocoder::open("universal").unwrap();
+    let vocoder = universal();
     let held = [60.0, 97.0, 220.0, 555.0, 1200.0].map(|hertz| (hertz, 0.0, 10));
     // At the centre of a bin a tone wavers most, and one second of it may be just over 50 cents off.
     let centred = [65.0, 86.0].map(|hertz| (hertz, 0.0, 20));
@@ -65,7 +71,7 @@ fn tones_and_a_glide_keep_their_pitch_and_level() {
 
 #[test]
 fn whispered_clipped_and_faint_speech_keep_their_level_and_harmonics() {
-    let (vocoder, speech) = (Vocoder::open("universal").unwrap(), speech());
+    let (vocoder, speech) = (universal(), speech());
     // Noise through one formant, as loud as the speech is at each moment.
     let (mut noise, mut past, mut loudness) = (1_u32, [0.0; 2], 0.0);
     let whisper = |sample: &f32| {
@@ -96,7 +102,7 @@ fn whispered_clipped_and_faint_speech_keep_their_level_and_harmonics() {
 
 #[test]
 fn silence_is_silent_and_a_wild_frame_spoils_only_its_neighbours() {
-    let vocoder = Vocoder::open("universal").unwrap();
+    let vocoder = universal();
     assert!(copy(&vocoder, &[0.0; BLOCK]).iter().all(|&sample| sample == 0.0));
     let (mut mel, hop) = (vocoder.mel(&speech()).unwrap(), vocoder.hop());
     let plain = vocoder.speak(&mel).unwrap();
@@ -122,6 +128,31 @@ fn it_serves_every_command_unless_a_model_has_its_name() {
     scene.train("universal", "--steps=1").ok();
     assert_eq!(scene.melwave("inspect universal/model.safetensors").json()["model"]["kind"], "wavenet");
     assert!(scene.melwave("eval universal audio/6.wav --device-ids cpu").json()["nll"].is_f64());
+}
+
+#[test]
+fn other_programs_mels_need_a_recipe_and_a_dataset_brings_its_own() {
+    let scene = Scene::new();
+    scene.melwave("preprocess audio/6.wav --out set --npy --recipe vocos --device-ids cpu").ok();
+    let error = scene.melwave("synth universal set/mel/6.npy --out a.wav").fails(2);
+    assert!(error.contains("--recipe") && error.contains("(these fit: bigvgan, vocos)"), "{error}");
+    for line in ["synth universal - --out a.wav", "export universal --config fine-tune --out a.onnx"] {
+        let error = scene.melwave(line).fails(2);
+        assert!(error.contains("hifigan, bigvgan") && !error.contains("whisper"), "{error}");
+    }
+    assert!(!scene.path("a.wav").exists() && !scene.path("a.onnx").exists());
+
+    std::fs::write(scene.path("mel.toml"), "[mel]\nrecipe = 'vocos'").unwrap();
+    let spoken = |input: &str| {
+        scene.melwave("synth universal --device-ids cpu --out a.wav").line(input).ok();
+        read_wav(scene.path("a.wav"))
+    };
+    let expected = spoken("set/mel/6.npy --recipe vocos");
+    assert_eq!(expected.1, 24000);
+    for input in ["set", "set/mel/6.npy --recipe mel.toml", "set/mel/6.npy --set mel.recipe=vocos"] {
+        assert!(spoken(input) == expected, "{input}");
+    }
+    assert!(number(&scene.melwave("eval universal set --device-ids cpu").json()["mel_l1"]) < 0.5);
 }
 
 #[test]

@@ -1,17 +1,23 @@
 """Turns mel spectrograms into speech.
 
-A wrong model, recipe, device, mel or shape raises `ValueError`, and a damaged file or a failed device `RuntimeError`.
+A wrong model, recipe, device, mel or shape raises `ValueError`, a call that does not fit `MemoryError`, and a damaged
+file or a failed device `RuntimeError`.
 """
 
 from __future__ import annotations
 
-from os import PathLike
-from typing import Any, Literal
+import json
+from collections.abc import Mapping
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _native
+from . import _device, _native
+
+if TYPE_CHECKING:
+    import torch
 
 __all__ = ["Stream", "Vocoder"]
 
@@ -26,25 +32,40 @@ def _floats(given: Any, what: str) -> NDArray[np.float32]:
     return array.astype(np.float32, copy=False)
 
 
+def _toml(value: Any) -> str:
+    """Numbers, words and lists read the same in JSON. Statistics may be a path, arrays or tensors."""
+
+    def plain(other: Any) -> Any:
+        return other.tolist() if hasattr(other, "tolist") else fspath(other)
+
+    return json.dumps(value, default=plain, ensure_ascii=False)
+
+
 class Vocoder:
     """A model file, a checkpoint, a run folder, `"universal"` or `"griffin-lim"`, ready to speak.
 
-    `recipe` names how the mels were made, if not as the model's own. `device` is `"cpu"`, or in a CUDA build `"cuda"`
-    or an id such as `"cuda:1"`. The same `seed` repeats the same samples. `trust_mels` speaks a mel even if its values
-    show another scale. Several threads may call one vocoder at once, and so may the child of a fork.
+    `recipe` says how the mels were made: a name, a TOML file such as `melwave inspect --audio` prints, or a dict of
+    `[mel]` keys. `"universal"` needs it, and other models default to their own. `device` is `"cpu"`, or in a CUDA build
+    `"cuda"` or `"cuda:1"`, which mean what they mean to PyTorch. The same `seed` repeats the same samples. `trust_mels`
+    speaks a mel even if its values show another scale. Several threads may call one vocoder at once, and so may the
+    child of a fork.
     """
 
     def __init__(
         self,
         model: str | PathLike[str],
-        recipe: str | None = None,
-        device: str = "cpu",
+        recipe: str | PathLike[str] | Mapping[str, Any] | None = None,
+        device: str | int | torch.device = "cpu",
         seed: int = 0,
         *,
         trust_mels: bool = False,
     ) -> None:
-        # `str` lets a `torch.device` serve too.
-        self._native = _native.Vocoder(model, recipe, str(device), seed, trust_mels)
+        name, keys = None, []
+        if isinstance(recipe, Mapping):
+            keys = [f"{key}={_toml(value)}" for key, value in recipe.items()]
+        elif recipe is not None:
+            name = fspath(recipe)
+        self._native = _native.Vocoder(model, name, keys, _device.native_id(_device.indexed(device)), seed, trust_mels)
 
     @property
     def rate(self) -> int:
@@ -66,7 +87,7 @@ class Vocoder:
     ) -> NDArray[np.float32]:
         """The `frames * hop` samples of a `[mels, frames]`, `[frames, mels]` or `[1, mels, frames]` array or tensor.
 
-        A square mel is read as `layout` says, or else as its values show.
+        A square mel is bands first, unless `layout`, or beyond doubt its values, say otherwise.
         """
         array = _floats(mel, "the mel's values")
         return np.frombuffer(self._native.speak(array.tobytes(), array.shape, layout), np.float32)
@@ -80,14 +101,14 @@ class Vocoder:
 
     def stream(self) -> Stream:
         """Begins an utterance. Any number may be under way at once."""
-        return Stream(self._native.stream(), self.mels)
+        return Stream(self._native.stream())
 
 
 class Stream:
     """One utterance, spoken in pieces of any size and in constant memory. `Vocoder.stream` makes it."""
 
-    def __init__(self, native: _native.Stream, mels: int) -> None:
-        self._native, self._mels = native, mels
+    def __init__(self, native: _native.Stream) -> None:
+        self._native = native
 
     @property
     def lookahead(self) -> int:
@@ -97,9 +118,7 @@ class Stream:
     def push(self, mel: ArrayLike) -> NDArray[np.float32]:
         """Takes the next `[mels, frames]`, and returns the samples that are ready. Refused frames change nothing."""
         array = _floats(mel, "the mel's values")
-        if array.shape[:-1] not in ((self._mels,), (1, self._mels)):
-            raise ValueError(f"the mel has the shape {list(array.shape)}, but a stream takes [{self._mels}, frames]")
-        return np.frombuffer(self._native.push(array.T.tobytes()), np.float32)
+        return np.frombuffer(self._native.push(array.tobytes(), array.shape), np.float32)
 
     def finish(self) -> NDArray[np.float32]:
         """Ends the utterance, and returns the rest of its samples."""

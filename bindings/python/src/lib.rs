@@ -7,29 +7,39 @@ mod process;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use melwave::{ErrorKind, Options};
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use melwave::{ErrorKind, Interface, Options};
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
-use self::process::{PerProcess, interruptibly};
+use self::process::{PerProcess, interruptibly, out_of_memory, require_room_for_thread};
 
 type Floats<'py> = PyResult<Bound<'py, PyByteArray>>;
 
 fn raise(error: melwave::Error) -> PyErr {
-    let message = error.help().map_or_else(|| error.to_string(), |help| format!("{error}\nhelp: {help}"));
+    let message =
+        error.help_in(Interface::Python).map_or_else(|| error.to_string(), |help| format!("{error}\nhelp: {help}"));
     match error.kind() {
         ErrorKind::Usage | ErrorKind::Input => PyValueError::new_err(message),
+        ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
         _ => PyRuntimeError::new_err(message),
     }
 }
 
-fn floats(bytes: &[u8]) -> Vec<f32> {
-    bytemuck::pod_collect_to_vec(bytes)
+fn floats(bytes: &[u8]) -> PyResult<Vec<f32>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(bytes.len() / size_of::<f32>()).map_err(out_of_memory)?;
+    values.extend(bytes.as_chunks().0.iter().map(|value| f32::from_ne_bytes(*value)));
+    Ok(values)
 }
 
 fn hand_over(py: Python<'_>, values: Result<Vec<f32>, melwave::Error>) -> Floats<'_> {
-    Ok(PyByteArray::new(py, bytemuck::cast_slice(&values.map_err(raise)?)))
+    let values = values.map_err(raise)?;
+    // `PyByteArray::new` would panic where this raises `MemoryError`.
+    PyByteArray::new_with(py, size_of_val(&values[..]), |bytes| {
+        bytes.copy_from_slice(bytemuck::cast_slice(&values));
+        Ok(())
+    })
 }
 
 #[pyclass(frozen, module = "melwave._native")]
@@ -61,12 +71,17 @@ impl Vocoder {
         py: Python,
         model: PathBuf,
         recipe: Option<String>,
+        mel: Vec<String>,
         device: String,
         seed: u64,
         trust_mels: bool,
     ) -> PyResult<Self> {
         let mut options = Options::default();
-        (options.recipe, options.device, options.seed, options.trust_mels) = (recipe, Some(device), seed, trust_mels);
+        options.recipe = recipe;
+        options.mel = mel;
+        options.device = Some(device);
+        options.seed = seed;
+        options.trust_mels = trust_mels;
         let own = options.clone();
         let inner = interruptibly(py, move |_| melwave::Vocoder::with_options(model, &own))?.map_err(raise)?;
         let (rate, hop, mels) = (inner.rate(), inner.hop(), inner.mels());
@@ -74,7 +89,7 @@ impl Vocoder {
     }
 
     fn speak<'py>(&self, py: Python<'py>, values: &[u8], shape: Vec<usize>, layout: Option<String>) -> Floats<'py> {
-        let (vocoder, values) = (self.in_this_process()?, floats(values));
+        let (vocoder, values) = (self.in_this_process()?, floats(values)?);
         let layout = layout.as_deref().map(str::parse).transpose().map_err(PyValueError::new_err)?;
         let speak = move |go_on: &(dyn Fn() -> bool + Sync)| {
             vocoder.speak_while(&vocoder.frames(values, &shape, layout)?, go_on)
@@ -83,7 +98,7 @@ impl Vocoder {
     }
 
     fn mel<'py>(&self, py: Python<'py>, samples: &[u8]) -> Floats<'py> {
-        let (vocoder, samples) = (self.in_this_process()?, floats(samples));
+        let (vocoder, samples) = (self.in_this_process()?, floats(samples)?);
         hand_over(py, interruptibly(py, move |_| vocoder.mel(&samples))?)
     }
 
@@ -104,6 +119,8 @@ struct Stream {
 
 impl Stream {
     fn take(&self) -> PyResult<melwave::Stream> {
+        // Were this found out later, the stream would be lost.
+        require_room_for_thread()?;
         self.inner.lock().unwrap().take().and_then(PerProcess::into_own).ok_or_else(|| {
             PyRuntimeError::new_err("the stream was finished or interrupted, or belongs to another call or process")
         })
@@ -112,9 +129,10 @@ impl Stream {
 
 #[pymethods]
 impl Stream {
-    fn push<'py>(&self, py: Python<'py>, frames: &[u8]) -> Floats<'py> {
-        let (mut stream, frames) = (self.take()?, floats(frames));
-        let (samples, stream) = interruptibly(py, move |_| (stream.push(&frames), stream))?;
+    fn push<'py>(&self, py: Python<'py>, values: &[u8], shape: Vec<usize>) -> Floats<'py> {
+        let values = floats(values)?;
+        let mut stream = self.take()?;
+        let (samples, stream) = interruptibly(py, move |_| (stream.push_array(values, &shape), stream))?;
         *self.inner.lock().unwrap() = Some(PerProcess::new(stream));
         hand_over(py, samples)
     }

@@ -1,15 +1,28 @@
-//! Living in an interpreter's process: its lock, its signals and its forks.
+//! Living in an interpreter's process: its lock, its signals, its memory and its forks.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use pyo3::exceptions::PyRuntimeError;
+use memmap2::MmapMut;
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
 use pyo3::prelude::*;
 use rayon::ThreadPoolBuilder;
 
 const SIGNAL_POLL: Duration = Duration::from_millis(20);
+/// A thread's stack and first allocations, with room to spare.
+const THREAD_BYTES: usize = 8 << 20;
+
+pub fn out_of_memory(error: impl Display) -> PyErr {
+    PyMemoryError::new_err(format!("out of memory: {error}"))
+}
+
+/// A thread that starts without it would abort the interpreter.
+pub fn require_room_for_thread() -> PyResult<()> {
+    MmapMut::map_anon(THREAD_BYTES).map(drop).map_err(out_of_memory)
+}
 
 /// Runs `work` without the GIL. Python hears Ctrl-C only on the calling thread, so `work` gets another, and is told
 /// through its argument when nobody waits for it any more.
@@ -17,6 +30,7 @@ pub fn interruptibly<T: Send + 'static>(
     py: Python,
     work: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> T + Send + 'static,
 ) -> PyResult<T> {
+    require_room_for_thread()?;
     let ((sender, receiver), is_wanted) = (channel(), Arc::new(AtomicBool::new(true)));
     let go_on = is_wanted.clone();
     // Inside a pool, no parallel loop reaches rayon's global one, whose threads a fork would lose.

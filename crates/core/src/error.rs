@@ -1,12 +1,17 @@
 //! Errors that a user can act on: a one-line cause, a remedy and an exit status.
 
+mod interface;
+
 use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
+
+pub use self::interface::Interface;
 
 /// Travels inside an [`anyhow::Error`]; the command line prints it as `error:` and `help:` lines.
 #[derive(Debug)]
 pub struct Problem {
     pub cause: String,
+    /// In the words of the command line, from which [`Interface`] derives a library's.
     pub remedy: String,
     pub exit_status: u8,
 }
@@ -57,6 +62,7 @@ impl std::error::Error for Stopped {}
 #[derive(Debug)]
 pub struct Error {
     kind: ErrorKind,
+    help: Option<String>,
     #[doc(hidden)]
     pub inner: anyhow::Error,
 }
@@ -71,24 +77,40 @@ pub enum ErrorKind {
     Input,
     /// The caller asked for the work to end.
     Stopped,
+    /// The process cannot get the memory that the call needs.
+    OutOfMemory,
     /// A file is damaged, or the model or the device failed.
     Failed,
 }
 
 impl Error {
     #[doc(hidden)]
+    pub fn new(kind: ErrorKind, inner: anyhow::Error) -> Self {
+        Self { kind, help: remedy_in(Interface::Rust, &inner), inner }
+    }
+
+    #[doc(hidden)]
     pub fn input(inner: anyhow::Error) -> Self {
-        Self { kind: ErrorKind::Input, inner }
+        Self::new(ErrorKind::Input, inner)
     }
 
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
-    /// The remedy, as in the command line's `help:` line.
+    /// The remedy, in the words of a Rust program.
     pub fn help(&self) -> Option<&str> {
-        self.inner.downcast_ref::<Problem>().map(|problem| problem.remedy.as_str())
+        self.help.as_deref()
     }
+
+    /// The remedy, for a binding to another language.
+    pub fn help_in(&self, interface: Interface) -> Option<String> {
+        remedy_in(interface, &self.inner)
+    }
+}
+
+fn remedy_in(interface: Interface, error: &anyhow::Error) -> Option<String> {
+    interface.reword(&error.downcast_ref::<Problem>()?.remedy)
 }
 
 #[doc(hidden)]
@@ -96,7 +118,7 @@ impl From<anyhow::Error> for Error {
     fn from(inner: anyhow::Error) -> Self {
         let is_usage = inner.downcast_ref::<Problem>().is_some_and(|problem| problem.exit_status == 2);
         let otherwise = if inner.is::<Stopped>() { ErrorKind::Stopped } else { ErrorKind::Failed };
-        Self { kind: if is_usage { ErrorKind::Usage } else { otherwise }, inner }
+        Self::new(if is_usage { ErrorKind::Usage } else { otherwise }, inner)
     }
 }
 

@@ -74,8 +74,8 @@ impl Dataset {
         let ([own, wanted], folder) = ([&self.mel, wanted].map(|mel| mel.recipe.escape_debug()), shown(&self.folder));
         let cause = format!("the dataset {folder} has another mel recipe ({own}): {}", differences.join("; "));
         let remedy = format!(
-            "preprocess the audio again with the recipe in use ({wanted}), or train with the dataset's values, \
-             starting with --set mel.recipe={own}"
+            "preprocess the audio again with the recipe in use ({wanted}), or use the dataset's values, \
+             starting with --recipe {own}"
         );
         Err(usage(cause, remedy))
     }

@@ -6,6 +6,8 @@ mod framing;
 mod levels;
 mod precise;
 mod recipes;
+mod scale;
+pub mod silence;
 
 use std::fmt::Display;
 
@@ -18,6 +20,8 @@ pub use analyzer::{Analyzer, for_each_chunk, limit_range, log_mel};
 pub use basis::{MelBasis, band_centre, to_mel};
 pub use framing::{copy_reflected, precise_window, silence_padding, window};
 pub use recipes::RECIPES;
+pub use scale::{ScaleCheck, Tally};
+pub use silence::Silence;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use crate::config::MelConfig;
+use super::MelConfig;
 
 /// Of the floor's size: more than storing it as bf16 changes.
 pub const ROUNDING: f32 = 0.005;
@@ -67,14 +67,13 @@ fn is_padding(frame: &[f32]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::RECIPES;
-    use crate::features::log_mel;
+    use crate::mel::{RECIPES, log_mel};
 
     #[test]
     fn digital_silence_is_known_in_every_recipe_and_in_half_precision() {
         for recipe in RECIPES.into_iter().filter_map(MelConfig::named) {
             let (silence, mut frame) = (Silence::new(&recipe), log_mel(&[0.0; 4096], &recipe)[..recipe.mels].to_vec());
-            frame.iter_mut().for_each(|value| *value = half::bf16::from_f32(*value).to_f32());
+            frame.iter_mut().for_each(|value| *value = f32::from_bits((value.to_bits() + 0x8000) & 0xffff_0000));
             assert!(silence.is_silent(&frame), "{}", recipe.recipe);
             frame[3] += 0.2;
             assert!(!silence.is_silent(&frame), "{}", recipe.recipe);
