@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use super::console::{self, Console};
 use crate::device::environment::number_like_nvidia_smi;
-pub use crate::device::environment::use_one_work_queue;
 use crate::device::machine::{Machine, ThisMachine, free_host_bytes, processor_name};
 use crate::device::{Member, Selection, table};
 
