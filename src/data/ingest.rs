@@ -138,7 +138,9 @@ impl Ingest<'_> {
         }
         if let Some(last) = report.skipped.last().filter(|_| self.needs_a_clip && records.is_empty()) {
             let cause = format!("no clip can be used, of {}; {}", report.skipped.len(), last.line());
-            return Err(failure(cause, "give recordings that play and last longer than one mel frame"));
+            let times =
+                if inputs.files.iter().any(NamedFile::is_part) { ", and times that lie within them" } else { "" };
+            return Err(failure(cause, format!("give recordings that play and last longer than one mel frame{times}")));
         }
         self.writer.finish(records).map_err(|error| cannot_write(self.folder, error))?;
         Ok(report)

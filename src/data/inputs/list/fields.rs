@@ -137,17 +137,19 @@ fn meaning(name: &str) -> Meaning {
     if words.iter().any(|word| is_among(OTHER_MATTERS, word)) {
         return Meaning::Other;
     }
-    // In `startframe`, the unit is joined to the role.
-    let in_counts = words.iter().filter_map(|word| word.strip_suffix('s').unwrap_or(word).strip_suffix("frame"));
-    let in_counts = in_counts.chain(words.iter().filter_map(|word| word.split_once("sample").map(|(role, _)| role)));
-    let times: Vec<Time> = words.iter().map(String::as_str).chain(in_counts).filter_map(time).collect();
+    let times: Vec<Time> = words.iter().filter_map(|word| time(word)).collect();
+    let has_stem = |stems: &str| words.iter().any(|word| after(stems, word).next().is_some());
+    let is_count = has_stem("sample frame");
+    let is_point = times.iter().any(|time| time.is_plain && time.role != Role::Duration)
+        || has_stem("start begin onset offset end stop")
+        || (is_count && words.iter().any(|word| is_among("from to first last", word)));
     let is_vague = after_optional(SUBJECTS, &whole)
         .flat_map(|rest| after(VAGUE_POINTS, rest))
         .any(|rest| closing_unit(rest).is_some());
-    if is_vague || times.iter().any(|time| time.is_plain && time.role != Role::Duration) {
+    if is_point || is_vague {
         Meaning::UnclearPoint
     } else if times.iter().any(|time| time.role == Role::Duration)
-        || words.iter().any(|word| unit(word).is_some() || is_among("time samples frames", word))
+        || words.iter().any(|word| unit(word).is_some() || is_among("time samples frames nsamples nframes", word))
     {
         Meaning::UnclearLength
     } else {

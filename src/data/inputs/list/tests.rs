@@ -173,6 +173,9 @@ fn what_only_looks_like_a_time_is_refused_by_its_name() {
     for (names, rows, named) in [
         (["start_sample", "end_sample"], rows, "start_sample"),
         (["startframe", "endframe"], rows, "startframe"),
+        (["from_sample", "to_sample"], rows, "from_sample"),
+        (["start", "endpoint"], rows, "endpoint"),
+        (["start", "fin"], rows, "fin"),
         (["start", "end_min"], rows, "end_min"),
         (["start", "num_samples"], rows, "num_samples"),
         (["start", "audio_duration"], rows, "audio_duration"),
@@ -189,7 +192,7 @@ fn what_only_looks_like_a_time_is_refused_by_its_name() {
     }
     for (text, named) in [
         ("talk.wav|0.5|1.5|Text\nother.wav|2|3|Text", "\"column 2\" and \"column 3\""),
-        ("Datei;Anfang;Ende\ntalk.wav;0,5;1,5", "\"Anfang\" and \"Ende\""),
+        ("Fichier;Début;Fin\ntalk.wav;0,5;1,5", "\"Début\" and \"Fin\""),
         ("ID,duration,wav,start,stop\na,1.0,talk.wav,0,16000", "\"stop\""),
         ("path,start,end\ntalk.wav,0,1\npath,offset,duration\ntalk.wav,2,3", "line 3"),
         (r#"{"path": "talk.wav", "segments": [{"begin_time": 1, "end_time": 2}]}"#, "\"segments\""),
@@ -217,6 +220,7 @@ fn fields_that_describe_a_file_do_not_cut_it() {
     ] {
         assert_eq!(cuts(&format!("path,{names}\ntalk.wav,{values}")), "0..6000", "{names}");
     }
+    assert_eq!(cuts("path,offset,speaker\ntalk.wav,1,7\nother.wav,2,7"), "1000..6000 2000..6000");
     assert_eq!(cuts("talk.wav|0|5.9\nother.wav|1|5.9"), "0..6000 0..6000");
     assert_eq!(cuts("path,start,end\ntalk.wav,100,106"), "0..6000");
     assert_eq!(cuts("path,start,end,duration,start_sample\ntalk.wav,1,2,6,16000"), "1000..2000");

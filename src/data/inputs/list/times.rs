@@ -16,7 +16,7 @@ const AGREEMENT: f64 = 0.05;
 const LATEST_TIME: f64 = 1e9;
 /// No more fields of a row are searched for times under unknown names.
 const MOST_SEARCHED: usize = 32;
-const KNOWN_NAMES: &str = "start with end or duration, in seconds (start_ms and so on for milliseconds)";
+const KNOWN_NAMES: &str = r#""start" and "end" or "duration", in seconds ("start_ms" and so on for milliseconds)"#;
 
 pub struct Cell {
     field: Rc<Field>,
@@ -189,11 +189,15 @@ fn unnamed_times(rows: &[Row], has_known_names: bool) -> Option<[&Field; 2]> {
             share_files |= *starts.entry(&row.entry.file).or_insert(start) != start;
         }
         // Fields with names of their own need the stronger evidence.
-        (ascend && share_files) || (!has_known_names && have_fractions && (ascend || share_files))
+        let may_be_start = !has_known_names || first.meaning != Meaning::Other;
+        (ascend && share_files) || (may_be_start && have_fractions && (ascend || share_files))
     };
     let neighbours = rows.first()?.cells.windows(2).take(MOST_SEARCHED);
-    let unknown =
-        neighbours.filter(|pair| pair[0].position + 1 == pair[1].position && pair[0].field.meaning == Meaning::Other);
+    let is_unknown = |pair: &&[Cell]| match pair[0].field.meaning {
+        Meaning::Time(time) => time.role != Role::Duration && pair[1].field.meaning == Meaning::Other,
+        meaning => meaning == Meaning::Other,
+    };
+    let unknown = neighbours.filter(|pair| pair[0].position + 1 == pair[1].position).filter(is_unknown);
     unknown.map(|pair| [&*pair[0].field, &*pair[1].field]).find(behave_so)
 }
 
@@ -211,11 +215,16 @@ pub fn entries(mut rows: Vec<Row>, has_known_names: bool, list: &str) -> Result<
             }
         };
     }
-    let cuts = rows.iter().any(|row| matches!(row.entry.segment, Ok(Some(segment)) if !segment.is_duration_alone));
-    if let Some([first, second]) = unnamed_times(if cuts { &[] } else { &rows }, has_known_names) {
+    let has_ends = rows.iter().any(
+        |row| matches!(row.entry.segment, Ok(Some(segment)) if segment.end.is_some() && !segment.is_duration_alone),
+    );
+    if let Some([first, second]) = unnamed_times(if has_ends { &[] } else { &rows }, has_known_names) {
         return Err(usage(
-            format!("in {list}, {:?} and {:?} look like times, but no known name says so", first.name, second.name),
-            format!("name the audio path, and a segment's times {KNOWN_NAMES}; if these are no times, remove them"),
+            format!(
+                "in {list}, {:?} and {:?} look like a start and an end, but are not named so",
+                first.name, second.name
+            ),
+            format!("call the audio \"path\" and the times {KNOWN_NAMES}; remove what is no time"),
         ));
     }
     Ok(rows.into_iter().map(|row| row.entry).collect())
