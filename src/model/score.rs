@@ -19,6 +19,9 @@ pub struct Score {
 }
 
 impl Score {
+    /// Raised whenever the same model and audio get another score, since a run compares its own across releases.
+    pub const REVISION: u32 = 1;
+
     pub fn loss(&self) -> f64 {
         self.total / self.samples as f64
     }
@@ -38,9 +41,13 @@ const MOST_ITEMS: usize = 64;
 /// Not `train.segment_frames`, so that the scores of all runs can be compared.
 const PADDED_FRAMES: usize = 56;
 
-/// The frames of the items that cover a clip, for a model whose items are all equally long.
+fn least_frames(spec: &Spec) -> usize {
+    spec.model.least_frames(spec.dimensions())
+}
+
+/// The frames of the items that cover a long clip, for a model whose items are equally long within a pass.
 fn padded_frames(spec: &Spec) -> Option<usize> {
-    spec.geometry().is_padded.then(|| spec.model.least_frames(spec.dimensions()).max(PADDED_FRAMES))
+    spec.geometry().is_padded.then(|| least_frames(spec).max(PADDED_FRAMES))
 }
 
 /// The earlier frames that a prediction depends on, or `None` if the model carries a state instead.
@@ -176,7 +183,8 @@ impl Scorer<'_> {
         }
     }
 
-    /// A short passage has the loss of the item that ends with it, which is padded only if the whole clip is short.
+    /// A short passage has the loss of the item that ends with it. Silence would thin that loss out, so a short clip is
+    /// a short item, padded only as far as the loss needs.
     fn score_padded(
         &mut self,
         (items, frames): (usize, usize),
@@ -186,17 +194,21 @@ impl Scorer<'_> {
     ) -> Result<Vec<Score>> {
         let (mut features, mut losses) = (Features::empty(self.device)?, self.device.zeros(0)?);
         let mut scores = vec![Score::default(); corpus.clips.len()];
-        for passages in passages.chunks(items) {
+        let least = least_frames(self.spec);
+        let length = |passage: &Span| corpus.clips[passage.clip].frames.len().clamp(least, frames);
+        let mut passages = passages.to_vec();
+        passages.sort_by_key(|passage| Reverse(length(passage)));
+        for passages in passages.chunk_by(|a, b| length(a) == length(b)).flat_map(|alike| alike.chunks(items)) {
             let item = |passage: &Span| {
                 let end = passage.first + passage.frames;
                 let first = end.saturating_sub(frames).max(corpus.clips[passage.clip].frames.start);
-                Span { first, frames, key: first as u32, ..*passage }
+                Span { first, frames: length(passage), key: first as u32, ..*passage }
             };
             let spans: Vec<Span> = passages.iter().map(item).collect();
             self.extractor.extract(&corpus.batch(&spans, self.spec.geometry())?, None, &mut features)?;
             self.stage.forward(Pass { features: &features, lane: 0, training: None }, None, None, &mut losses)?;
             for (passage, loss) in passages.iter().zip(losses.to_vec()?) {
-                scores[passage.clip].total += f64::from(loss) * passage.frames as f64 / frames as f64;
+                scores[passage.clip].total += f64::from(loss) * passage.frames as f64 / length(passage) as f64;
                 scores[passage.clip].samples += passage.frames * self.spec.mel.hop;
             }
             goes_on(passages.iter().map(|passage| passage.frames).sum())?;
