@@ -3,10 +3,11 @@
 python check_inspect.py MELWAVE FOLDER [DRAWS] [SEED]
 
 The recovered section is put through features.py again, so melwave's own measure of the error is not trusted. Blurred
-mels of the named recipes must get their settings, and a mel with another clip must be refused.
+mels of the named recipes must get their settings. A mel with another clip, or of no config, must be refused.
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -66,7 +67,7 @@ def inspect(mel: np.ndarray, audio: np.ndarray, rate: int) -> tuple[features.Rec
         done = subprocess.run(
             [MELWAVE, "inspect", "mel.npy", "--audio", "clip.wav", "--json"], cwd=folder, capture_output=True
         )
-    if done.returncode and b"nothing fits" not in done.stderr:
+    if done.returncode and not re.search(b"nothing fits|cannot tell", done.stderr):
         sys.exit(done.stderr.decode())
     return features.recipe_of(json.loads(done.stdout)["mel"]) if done.stdout else None, time.monotonic() - began
 
@@ -114,8 +115,18 @@ def check(number: int, clips: list[Path], seed: int) -> bool:
     return is_named and not found
 
 
+def refuses_styletts2(clip: Path) -> bool:
+    """StyleTTS2 leaves torchaudio's filter bank at 16 kHz, and gives it audio of 24 kHz."""
+    bank = features.Recipe(16000, 2048, 300, 80, 8000, pad=1024, win=1200, scale="htk", norm="none", power=2)
+    bank = replace(bank, floor=0, offset=1e-5, shift=4, factor=0.25)
+    audio = features.read(clip, replace(bank, rate=24000), resample=True)
+    found, seconds = inspect(features.log_mel(audio, bank), audio, 24000)
+    print(f"{'FAIL' if found else 'ok  '} a filter bank for another rate, in {seconds:.1f} s")
+    return not found
+
+
 if __name__ == "__main__":
     MELWAVE, clips = Path(sys.argv[1]).resolve(), sorted(Path(sys.argv[2]).rglob("*.flac"))
     draws, seed = [*map(int, sys.argv[3:]), *(12, 0)[len(sys.argv) - 3 :]]
-    passed = [check(number, clips, seed) for number in range(draws)]
+    passed = [check(number, clips, seed) for number in range(draws)] + [refuses_styletts2(clips[seed % len(clips)])]
     sys.exit(not all(passed))

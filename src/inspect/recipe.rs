@@ -11,7 +11,7 @@ use crate::audio::{self, Unreadable};
 use crate::config::MelConfig;
 use crate::data::mel_shape::readings;
 use crate::error::{failure, usage};
-use crate::features::identify::{FEWEST_FRAMES, Identified, Pair};
+use crate::features::identify::{Doubt, FEWEST_FRAMES, Identified, Pair};
 use crate::mel_array::Matrix;
 use crate::report::visual::spectrograms;
 use crate::wording::{counted, json_path, shown};
@@ -51,12 +51,24 @@ pub fn explain(path: &Path, clip: &Path, expected: &MelConfig) -> Result<(Explan
         };
         return Err(failure(format!("nothing fits: no recipe makes {} from {}", shown(path), shown(clip)), remedy));
     };
-    let Identified { recipe, own, error, is_exact, is_blurred } = found;
+    let Identified { recipe, own, error, is_exact, is_blurred, doubt } = found;
+    if let Some(doubt) = doubt {
+        let remedy = match doubt {
+            Doubt::MissingStep => "it may have a step that melwave lacks, such as pre-emphasis or another window",
+            Doubt::Rival(_) => {
+                "a mel computed from the recording shows more than a predicted one, unless it has a step that melwave lacks"
+            }
+        };
+        return Err(failure(
+            format!("cannot tell the recipe of {}: {}", shown(path), doubt.describe(&recipe)),
+            format!("{remedy}; read the settings in the code that made it, and give them with --config to test them"),
+        ));
+    }
     let (frames, own_frames) = (mel.len() / recipe.mels, own.len() / recipe.mels);
     let verdict = match (is_exact, is_blurred) {
         (true, _) => "the same mel",
         (_, true) => "the mel is smoother than the recording's, as a TTS model's is",
-        _ => "the mel has noise or a step that melwave lacks, such as another window or resampler",
+        _ => "the mel or the recording has noise, or went through another resampler",
     };
     let mut rows = vec![
         ("kind", format!("mel file, {}, {}", counted(recipe.mels, "band"), counted(frames, "frame"))),

@@ -90,7 +90,7 @@ impl GivenMels {
         let pairs: Vec<Pair> =
             mels.zip(&samples).map(|(mel, samples)| Pair { mel, mels: own.mels, samples, rate: own.rate }).collect();
         let Some(found) = recipe::other_recipe(&pairs, own) else { return Ok(()) };
-        let (example, difference) = (shown(&paths[judged[0]]), recipe::describe(&found, own));
+        let (example, difference) = (shown(&paths[judged[0]]), recipe::describe(&found.recipe, own));
         Err(failure(
             format!("the mels, such as {example}, are of another recipe than the run's: {difference}"),
             format!("{}; --trust-mels trains on them anyway", recipe::remedy(&found, own)),
@@ -120,7 +120,7 @@ fn with_fitting_settings(error: Error, path: &Path, clip: &Clip, own: &MelConfig
     match (identify(), error.downcast_ref::<Problem>()) {
         (Some(found), Some(problem)) => failure(
             format!("{}; it is of another recipe: {}", problem.cause, recipe::describe(&found.recipe, own)),
-            recipe::remedy(&found.recipe, own),
+            recipe::remedy(&found, own),
         ),
         _ => error,
     }

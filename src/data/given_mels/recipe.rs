@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::config::{MelConfig, RECIPES};
-use crate::features::identify::Pair;
+use crate::features::identify::{Identified, Pair};
 
 /// Mels this near to the recipe's, as a share of a band's deviation, need no search.
 const NEAR: f64 = 0.03;
@@ -11,13 +11,14 @@ const NEAR: f64 = 0.03;
 const NEARER: f64 = 1.15;
 
 /// The recipe that explains most of `pairs` clearly better than `own` does.
-pub fn other_recipe(pairs: &[Pair], own: &MelConfig) -> Option<MelConfig> {
+pub fn other_recipe(pairs: &[Pair], own: &MelConfig) -> Option<Identified> {
     let mut distances: Vec<(&Pair, f64)> = pairs.iter().filter_map(|pair| Some((pair, pair.distance(own)?))).collect();
     distances.sort_by(|a, b| a.1.total_cmp(&b.1));
     let (typical, _) = distances.get(distances.len() / 2).filter(|(_, distance)| *distance > NEAR)?;
-    let found = MelConfig { drop_last_frame: own.drop_last_frame, ..typical.identify(own)?.recipe };
+    let mut found = typical.identify(own)?;
+    found.recipe.drop_last_frame = own.drop_last_frame;
     let is_nearer =
-        |(pair, distance): &&(&Pair, f64)| pair.distance(&found).is_some_and(|other| NEARER * other < *distance);
+        |(pair, distance): &&(&Pair, f64)| pair.distance(&found.recipe).is_some_and(|other| NEARER * other < *distance);
     (2 * distances.iter().filter(is_nearer).count() > distances.len()).then_some(found)
 }
 
@@ -36,8 +37,12 @@ pub fn describe(found: &MelConfig, own: &MelConfig) -> String {
     in_words.into_iter().flatten().chain(found.differences(own)).collect::<Vec<String>>().join("; ")
 }
 
-/// Gives the flags that turn `own` into `found`.
-pub fn remedy(found: &MelConfig, own: &MelConfig) -> String {
+/// Gives the flags that turn `own` into what was found, unless that is in doubt.
+pub fn remedy(Identified { recipe: found, doubt, .. }: &Identified, own: &MelConfig) -> String {
+    if let Some(doubt) = doubt {
+        let remedy = "take the settings from the code that made the mels, or make them with the run's recipe";
+        return format!("melwave cannot tell which recipe it is: {}; {remedy}", doubt.describe(found));
+    }
     let plain = MelConfig { stats: Vec::new(), ..found.clone() };
     let is_named = |mel: &MelConfig| RECIPES.into_iter().filter_map(MelConfig::named).any(|named| named == *mel);
     let [to, from] = [&plain, own].map(|mel| json!(mel));

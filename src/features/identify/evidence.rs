@@ -151,13 +151,23 @@ impl<'a> Evidence<'a> {
         mean_difference(&self.predict(guess), &self.given) / self.spread
     }
 
-    /// As [`Self::error`], over the bands on which all resamplers agree.
-    pub fn passband_error(&self, guess: &Guess) -> f64 {
+    /// How many bands lie where all resamplers agree.
+    pub fn passband(&self, guess: &Guess) -> usize {
         let limit = 0.85 * self.audio.bandwidth().min(f64::from(guess.mel.rate) / 2.0);
-        let bands = (0..self.mels).filter(|&band| band_centre(&guess.mel, band as f64) < limit).count().max(1);
-        let lower =
-            |mel: &[f32]| mel.chunks(self.mels).flat_map(|column| &column[..bands]).copied().collect::<Vec<_>>();
-        mean_difference(&lower(&self.predict(guess)), &lower(&self.given)) / self.spread
+        (0..self.mels).filter(|&band| band_centre(&guess.mel, band as f64) < limit).count().max(1)
+    }
+
+    /// As [`Self::error`], over the passband, after the gain of at most `decibels` that helps most.
+    pub fn passband_error(&self, guess: &Guess, decibels: f64) -> f64 {
+        let (predicted, bands) = (self.predict(guess), self.passband(guess));
+        let places = (0..predicted.len()).filter(|at| at % self.mels < bands);
+        let per_decibel = f64::from(guess.mel.power) * std::f64::consts::LN_10 / 20.0;
+        let slopes: Vec<f64> = (0..bands).map(|band| per_decibel / f64::from(guess.mel.nats_line(band).0)).collect();
+        let (error, slope) =
+            (|at: usize| f64::from(self.given[at] - predicted[at]), |at: usize| slopes[at % self.mels]);
+        let gain = median(places.clone().map(|at| error(at) / slope(at))).clamp(-decibels, decibels);
+        let total: f64 = places.map(|at| (error(at) - gain * slope(at)).abs()).sum();
+        total / (predicted.len() / self.mels * bands) as f64 / self.spread
     }
 }
 

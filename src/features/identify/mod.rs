@@ -4,6 +4,7 @@
 //! standardisation. So frames and bands are found first, by how straight those lines are, and the lines give the rest.
 
 mod clip;
+mod doubt;
 mod evidence;
 mod guess;
 mod levels;
@@ -15,6 +16,7 @@ mod tests;
 use rayon::prelude::*;
 
 use self::clip::Audio;
+pub use self::doubt::Doubt;
 use self::evidence::{Evidence, mean_difference};
 use self::guess::Guess;
 use self::levels::SharedLine;
@@ -36,6 +38,8 @@ const EXACT: f64 = 0.005;
 /// A band that leaves more unexplained correlates with the clip's by less than 0.8.
 const UNRELATED: f64 = 0.6;
 const LEAST_CONTRAST: f64 = 0.75;
+/// A prediction may be this much too loud or too quiet. An FFT of twice the length makes 6 dB.
+const PREDICTED_DECIBELS: f64 = 4.0;
 
 /// A mel, `[frames, mels]`, and the recording that it is said to be of.
 #[derive(Clone, Copy)]
@@ -56,6 +60,8 @@ pub struct Identified {
     pub is_exact: bool,
     /// Whether the mel is smoother than the recipe's.
     pub is_blurred: bool,
+    /// Why the recipe may not be the mel's own, though none fits better.
+    pub doubt: Option<Doubt>,
 }
 
 impl Pair<'_> {
@@ -88,9 +94,11 @@ impl Pair<'_> {
         (whole.spread > 0.0).then(|| work(&sampled, &whole))?
     }
 
-    /// How far the mel is from `recipe`'s when smoothing is allowed for, as a share of a band's deviation.
+    /// How far the mel is from `recipe`'s when a prediction's smoothing and level are allowed for, as a share of a band's deviation.
     pub fn distance(&self, recipe: &MelConfig) -> Option<f64> {
-        self.examine(|sampled, whole| Some(whole.passband_error(&smoothed(sampled, Guess::new(recipe.clone())))))
+        self.examine(|sampled, whole| {
+            Some(whole.passband_error(&smoothed(sampled, Guess::new(recipe.clone())), PREDICTED_DECIBELS))
+        })
     }
 
     /// None if nothing fits. Among recipes that fit about equally, `expected` comes first, and then the built-in ones.
@@ -110,7 +118,8 @@ impl Pair<'_> {
             let own = log_mel(&resample(self.samples, self.rate, recipe.rate), &recipe);
             let error = mean_difference(&own, &self.mel[..self.frames() * self.mels]);
             let is_exact = error < EXACT * whole.spread;
-            Some(Identified { recipe, own, error, is_exact, is_blurred: guess.is_blurred() })
+            let doubt = doubt(sampled, whole, &guess, &known, expected.rate);
+            Some(Identified { recipe, own, error, is_exact, is_blurred: guess.is_blurred(), doubt })
         })
     }
 
@@ -153,9 +162,24 @@ impl Pair<'_> {
             if options.first().is_some_and(Guess::is_blurred) { (1.2, 0.01) } else { (1.05, ROUNDING) };
         // Unless the mel is reproduced in full, its top bands may be another resampler's.
         let is_exact = found.as_ref().is_some_and(|found| whole.error(found) < EXACT);
-        let error = |guess: &Guess| if is_exact { whole.error(guess) } else { whole.passband_error(guess) };
+        let error = |guess: &Guess| if is_exact { whole.error(guess) } else { whole.passband_error(guess, 0.0) };
         let options: Vec<Guess> = options.into_iter().chain(found).filter(|guess| error(guess) < UNRELATED).collect();
         (!options.is_empty()).then(|| first_near_best(options, error, ratio, slack))
+    }
+}
+
+/// A `known` recipe stands unless the search has beaten it. Settings that were fitted have to show more.
+fn doubt(sampled: &Evidence, whole: &Evidence, best: &Guess, known: &[Guess], expected_rate: u32) -> Option<Doubt> {
+    let is_known = |mel: &MelConfig| known.iter().any(|known| known.mel.differences(mel).is_empty());
+    let recipe = best.recipe()?;
+    if is_known(&recipe) {
+        None
+    } else if !best.is_blurred() && !whole.leaves_only_noise(best) {
+        Some(Doubt::MissingStep)
+    } else if whole.passband_error(best, 0.0) < EXACT || is_known(&MelConfig { stats: Vec::new(), ..recipe }) {
+        None
+    } else {
+        sampled.rival(best, expected_rate).map(|rival| Doubt::Rival(rival.into()))
     }
 }
 

@@ -120,10 +120,7 @@ impl Evidence<'_> {
 
     /// Whole numbers of samples at the rates and FFT lengths that fit `rough` best.
     pub fn exactly(&self, rough: &Guess, expected_rate: u32) -> Vec<Guess> {
-        let mut rates = [&RATES[..], &[self.audio.rate, expected_rate]].concat();
-        rates.retain(|&rate| f64::from(rate) / 2.0 > 0.95 * rough.mel.fmax);
-        rates.sort();
-        rates.dedup();
+        let rates = self.rates_for(rough, expected_rate);
         let starts: Vec<Guess> = rates.iter().flat_map(|&rate| self.at_rate(rough, rate)).collect();
         let mut scored: Vec<Scored> = starts.into_par_iter().map(|guess| self.scored(guess)).collect();
         scored.sort_by(|a, b| a.misfit.total_cmp(&b.misfit));
@@ -167,8 +164,17 @@ impl Evidence<'_> {
         ends.into_par_iter().map(|end| with_best_fft(finish(end.guess))).flat_map(with_twins).collect()
     }
 
+    /// The usual rates, the clip's and the expected one, as far as they have room for the bands.
+    pub fn rates_for(&self, rough: &Guess, expected_rate: u32) -> Vec<u32> {
+        let mut rates = [&RATES[..], &[self.audio.rate, expected_rate]].concat();
+        rates.retain(|&rate| f64::from(rate) / 2.0 > 0.95 * rough.mel.fmax);
+        rates.sort();
+        rates.dedup();
+        rates
+    }
+
     /// `rough` with each FFT length that is in use for such a window.
-    fn at_rate(&self, rough: &Guess, rate: u32) -> Vec<Guess> {
+    pub fn at_rate(&self, rough: &Guess, rate: u32) -> Vec<Guess> {
         let ratio = f64::from(rate) / f64::from(rough.mel.rate);
         let (hop, win) = (rough.hop * ratio, rough.mel.win as f64 * ratio);
         if hop < 1.0 || (hop.round() / hop - 1.0).abs() * self.pivot() > 0.4 {

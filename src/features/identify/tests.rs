@@ -30,7 +30,7 @@ fn settings_that_no_recipe_has_are_recovered_key_by_key() {
         MelConfig { window: Window::Symmetric, pad_mode: PadMode::Zeros, floor: 0.0, offset: 1e-3, shift: 0.7, ..base };
     for recipe in [torchaudio, bent] {
         let found = identify(&mel_of(&speech(1), &recipe), 40, &speech(1)).unwrap();
-        assert!(found.is_exact && !found.is_blurred);
+        assert!(found.is_exact && !found.is_blurred && found.doubt.is_none());
         assert_eq!(found.recipe.differences(&recipe), [""; 0]);
     }
 }
@@ -39,7 +39,8 @@ fn settings_that_no_recipe_has_are_recovered_key_by_key() {
 fn a_standardised_mel_gives_its_statistics() {
     let stats = Vec::from([-3.0, 0.4].map(|first| (0..80).map(|band| first + 0.01 * f64::from(band % 17)).collect()));
     let recipe = MelConfig { stats, ..MelConfig::named("parallel-wavegan").unwrap() };
-    let found = identify(&mel_of(&speech(2), &recipe), 80, &speech(2)).unwrap().recipe;
+    let Identified { recipe: found, doubt, .. } = identify(&mel_of(&speech(2), &recipe), 80, &speech(2)).unwrap();
+    assert!(doubt.is_none());
     assert_eq!(MelConfig { stats: recipe.stats.clone(), ..found.clone() }, recipe);
     assert!(found.stats.concat().iter().zip(recipe.stats.concat()).all(|(found, own)| (found - own).abs() < 1e-3));
 }
@@ -54,6 +55,7 @@ fn a_smooth_and_noisy_mel_in_a_padded_batch_keeps_its_recipe() {
     mel.extend([0.0; 30 * 80]);
     let found = identify(&mel, 80, &speech(3)).unwrap();
     assert!(found.recipe == recipe && found.is_blurred && !found.is_exact, "{:?}", found.recipe);
+    assert!(found.doubt.is_none());
 }
 
 #[test]
@@ -64,6 +66,37 @@ fn what_another_resampler_leaves_in_the_top_bands_is_no_other_recipe() {
     let pair = Pair { mel: &mel, mels: 100, samples: &narrow, rate: 12_000 };
     assert!(pair.distance(&recipe).unwrap() < 1e-3);
     assert_eq!(pair.identify(&MelConfig::default()).unwrap().recipe, recipe);
+}
+
+#[test]
+fn a_filter_bank_for_another_rate_is_in_doubt() {
+    let bank = MelConfig { rate: 16000, scale: MelScale::Htk, power: 2, hop: 200, ..MelConfig::default() };
+    let found = identify(&log_mel(&speech(1), &bank), 80, &speech(1)).unwrap();
+    assert!(found.doubt.is_some(), "{:?}", found.recipe);
+}
+
+#[test]
+fn pre_emphasis_is_a_missing_step_and_noise_is_none() {
+    let (recipe, clip) = (MelConfig { fmin: 55.0, ..MelConfig::default() }, speech(2));
+    let emphasised: Vec<f32> = [&[0.0], &clip[..]].concat().windows(2).map(|pair| pair[1] - 0.97 * pair[0]).collect();
+    let doubt = identify(&mel_of(&emphasised, &recipe), 80, &clip).unwrap().doubt;
+    assert!(matches!(doubt, Some(Doubt::MissingStep)), "{doubt:?}");
+
+    let mut random = Random::new("noise", &[]);
+    let noisy: Vec<f32> = mel_of(&clip, &recipe).iter().map(|value| value + 0.1 * random.normal()).collect();
+    let found = identify(&noisy, 80, &clip).unwrap();
+    assert!(found.doubt.is_none() && found.recipe.n_fft == 1024, "{:?}", found.doubt);
+}
+
+#[test]
+fn a_prediction_may_be_a_little_louder_than_its_recipe_but_not_twice_as_loud() {
+    for recipe in ["tacotron2", "parallel-wavegan"].map(|name| MelConfig::named(name).unwrap()) {
+        let distance = |gain: f32| {
+            let mel = mel_of(&speech(1).iter().map(|sample| gain * sample).collect::<Vec<_>>(), &recipe);
+            Pair { mel: &mel, mels: 80, samples: &speech(1), rate: RATE }.distance(&recipe).unwrap()
+        };
+        assert!(distance(0.7) < 0.03 && distance(1.4) < 0.03 && distance(2.0) > 0.05);
+    }
 }
 
 #[test]
