@@ -59,6 +59,10 @@ pub struct Args {
     #[arg(long, value_name = "MODEL")]
     init: Option<PathBuf>,
 
+    /// The kind of mel, exactly [default: that of --init or the config, else tacotron2]
+    #[arg(long, value_name = "NAME")]
+    recipe: Option<String>,
+
     /// Train on the mel files DIR/<clip name>, such as a TTS model's output, in place of computed ones
     #[arg(long, value_name = "DIR")]
     mels: Option<PathBuf>,
@@ -123,6 +127,7 @@ impl Args {
 
     fn command(&self) -> Result<Command> {
         let flags = [
+            ("mel.recipe", self.recipe.clone().map(Into::into)),
             ("train.steps", self.steps.map(Into::into)),
             ("train.batch_size", self.batch_size.map(Into::into)),
             ("train.seed", self.seed.map(Into::into)),
@@ -160,6 +165,7 @@ fn print(output: &OutputArgs, summary: &Summary, group: &ProcessGroup, out: &Pat
         Some(format!("step {} of {steps}", history.step)),
         history.loss.map(|loss| format!("loss {loss:.3}")),
         valid_loss.map(|loss| format!("validation {loss:.3}")),
+        history.initial.as_ref().map(|initial| format!("{:.3} before step 1", initial.loss)),
         (summary.samples_per_second > 0.0).then(|| format!("{} samples/s", rounded(summary.samples_per_second))),
     ];
     let lines = [

@@ -10,7 +10,7 @@ use super::model::describe;
 use crate::model::Spec;
 use crate::report::metrics::{self, Metric, valid_key};
 use crate::report::visual::loss_plot;
-use crate::train::{store, stored_config};
+use crate::train::{BEST_MODEL_FILE, store, stored_config};
 use crate::wording::{json_path, rounded, shown};
 
 pub fn explain(folder: &Path) -> Result<Explanation> {
@@ -44,7 +44,10 @@ pub fn explain(folder: &Path) -> Result<Explanation> {
     rows.extend(validation.iter().map(|last| ("validation", format!("{:.4} at step {}", last.loss, last.step))));
     json["best"] = Value::Null;
     if let Some(best) = history.best {
-        let file = checkpoints.contains(&best.step).then(|| store::path_of(folder, best.step));
+        let file = match best.step {
+            0 => Some(folder.join(BEST_MODEL_FILE)).filter(|file| file.exists()),
+            step => checkpoints.contains(&step).then(|| store::path_of(folder, step)),
+        };
         let place = file.as_deref().map_or("its checkpoint is gone".into(), shown);
         rows.push(("best", format!("{:.4} at step {}: {place}", best.loss, best.step)));
         json["best"] = json!({ "step": best.step, valid_key(&best.name): best.loss, "checkpoint": file.as_deref().map(json_path) });

@@ -17,14 +17,17 @@ pub struct Checkpoint {
     pub state: State,
 }
 
-/// Fingerprints of a run's audio.
+/// Fingerprints of what a run began with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sources {
     pub data: String,
     pub valid: Option<String>,
+    /// Of the weights of `--init`. Not every release stored it.
+    pub init: Option<String>,
 }
 
 impl Sources {
+    /// In the audio.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let valid = (self.valid != other.valid).then_some("the validation data differs");
         (self.data != other.data).then_some("the training data differs").or(valid)
@@ -38,6 +41,11 @@ pub struct History {
     pub loss: Option<f32>,
     pub latest: Option<Validation>,
     pub best: Option<Validation>,
+    /// That of the `--init` model, as step 0.
+    pub initial: Option<Validation>,
+    /// The [`Score::REVISION`](crate::model::Score::REVISION) under which `best` was measured.
+    #[serde(default)]
+    pub score_revision: u32,
 }
 
 /// The first four are in the order of [`Layout::whole`](crate::model::Layout::whole).

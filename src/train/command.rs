@@ -1,5 +1,6 @@
 //! What a `train` command names. A run remembers it in `command.json`, so that a resume may leave any of it out.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStringExt;
@@ -16,6 +17,20 @@ use crate::wording::shown;
 
 pub const FILE_NAME: &str = "command.json";
 const FORMAT: u64 = 1;
+/// The first runs with this file stored a built-in config's keys and not its name. These are the checksums of those keys.
+const UNNAMED_CONFIGS: [(&str, u32); 11] = [
+    ("demo", 0x0ba1_f38f),
+    ("fine-tune", 0xe363_3931),
+    ("lstm-large", 0xbb4e_7f7e),
+    ("lstm-small", 0xebf0_ff9e),
+    ("spectral-base", 0x9029_85ef),
+    ("spectral-small", 0x8f30_4e97),
+    ("universal", 0x391d_055b),
+    ("voice", 0xb817_8f13),
+    ("wavenet-base", 0xf8e8_f9d4),
+    ("wavenet-large", 0xbee3_508d),
+    ("wavenet-small", 0x1a78_e305),
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct Command {
@@ -43,6 +58,8 @@ pub struct Remembered {
     init: Option<StoredPath>,
     /// The keys that `--config` had.
     config_file: toml::Table,
+    /// Its name, if it was a built-in one.
+    built_in_config: Option<String>,
 }
 
 /// Absolute, so that it holds in any working directory.
@@ -82,6 +99,17 @@ impl Remembered {
         let remedy = "move it away and repeat the run's whole first command";
         read().map_err(|error: anyhow::Error| failure(format!("cannot read {}: {error}", shown(&path)), remedy))
     }
+
+    pub fn init(&self) -> Option<PathBuf> {
+        self.init.as_ref().map(StoredPath::path)
+    }
+
+    fn built_in_config(&self) -> Option<&str> {
+        self.built_in_config.as_deref().or_else(|| {
+            let keys = serde_json::to_vec(&BTreeMap::from_iter(&self.config_file)).ok()?;
+            UNNAMED_CONFIGS.iter().find(|(_, checksum)| *checksum == crc32c::crc32c(&keys)).map(|(name, _)| *name)
+        })
+    }
 }
 
 impl Command {
@@ -90,13 +118,14 @@ impl Command {
     }
 
     /// The layers that go on top of a run's config. A key that the file already had says nothing new, and must not
-    /// undo a flag that beat it then, such as `--steps`.
+    /// undo a flag that beat it then, such as `--steps`. Nor does the run's own built-in config, whatever it holds today.
     pub(super) fn changes_since(&self, earlier: &Remembered) -> Vec<Layer> {
         let mut layers = self.layers();
         if let Some(file) = layers.first_mut().filter(|_| self.config_file.is_some()) {
             let is_built_in = built_in(&file.origin).is_some();
+            let is_own = earlier.built_in_config() == Some(&file.origin);
             file.keys.retain(|key, value| {
-                earlier.config_file.get(key) != Some(value) && !(is_built_in && key == "train.steps")
+                !is_own && earlier.config_file.get(key) != Some(value) && !(is_built_in && key == "train.steps")
             });
         }
         layers
@@ -114,7 +143,8 @@ impl Command {
         }
         let layout = |frames_first| if frames_first { MelLayout::FramesFirst } else { MelLayout::BandsFirst };
         self.layout = self.layout.or(earlier.frames_first.map(layout));
-        self.config_file.get_or_insert_with(|| Layer { origin: FILE_NAME.into(), keys: earlier.config_file.clone() });
+        let origin = earlier.built_in_config().unwrap_or(FILE_NAME).into();
+        self.config_file.get_or_insert_with(|| Layer { origin, keys: earlier.config_file.clone() });
     }
 
     pub(super) fn remembered(&self) -> Remembered {
@@ -131,6 +161,11 @@ impl Command {
             frames_first: self.layout.map(|layout| layout == MelLayout::FramesFirst),
             init,
             config_file: self.config_file.as_ref().map(|file| file.keys.clone()).unwrap_or_default(),
+            built_in_config: self
+                .config_file
+                .iter()
+                .map(|file| file.origin.clone())
+                .find(|name| built_in(name).is_some()),
         }
     }
 }
@@ -154,6 +189,17 @@ mod tests {
         );
         let json = |remembered: &Remembered| serde_json::json!(remembered)["inputs"].clone();
         assert_eq!(json(&command.remembered()), json(&earlier));
+        Ok(())
+    }
+
+    #[test]
+    fn a_built_in_config_that_was_stored_without_its_name_may_have_changed() -> Result<()> {
+        let earlier = Remembered::read("tests/fixtures/command-format-1/built-in".as_ref())?;
+        let changes = |name| -> Result<usize> {
+            let config_file = Some(Layer::parse(name, "[model]\nstages = 61")?);
+            Ok(Command { config_file, ..Command::default() }.changes_since(&earlier)[0].keys.len())
+        };
+        assert_eq!([changes("spectral-small")?, changes("spectral-base")?], [0, 1]);
         Ok(())
     }
 }

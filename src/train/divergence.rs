@@ -61,7 +61,7 @@ impl Divergence {
             return Some(format!("its {what} or gradient is not finite"));
         }
         let baseline = self.baseline.filter(|baseline| loss > FAR_WORSE * baseline.max(self.first_loss))?;
-        Some(format!("its {what} is {loss:.1}, where guessing has {baseline:.1}"))
+        Some(format!("its {what} is {loss:.1}, far worse than the {baseline:.1} of guessing"))
     }
 }
 

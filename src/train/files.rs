@@ -1,6 +1,7 @@
 //! The files of a run that change while it trains.
 
-use std::io;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use super::validation::Sample;
 use crate::audio::{is_generated, write_wav};
 use crate::config::MelConfig;
 use crate::features::log_mel;
-use crate::model::MODEL_FILE;
+use crate::model::{MODEL_FILE, Model};
 use crate::output::{cannot_write, write_synced};
 use crate::report::metrics::{self, Metric, MetricsFile};
 use crate::report::visual::{Events, loss_plot, spectrograms};
@@ -40,6 +41,15 @@ fn about(run: &Path, name: &str) -> impl Fn(io::Error) -> anyhow::Error {
 impl Files {
     pub fn open(run: &Path, start: &Checkpoint) -> Result<Self> {
         let step = start.history.step;
+        if step == 0 {
+            // Left by a start that reached no checkpoint. The metrics vouch for the model, so they go last.
+            for name in [BEST_MODEL_FILE, metrics::FILE_NAME] {
+                match fs::remove_file(run.join(name)) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    removed => removed.map_err(about(run, name))?,
+                }
+            }
+        }
         let metrics = MetricsFile::resume(&run.join(metrics::FILE_NAME), step, start.history.validated())
             .map_err(about(run, metrics::FILE_NAME))?;
         let events = Events::resume(&run.join(TENSORBOARD), step).map_err(about(run, TENSORBOARD))?;
@@ -49,6 +59,12 @@ impl Files {
     pub fn log(&mut self, metric: &Metric) -> Result<()> {
         self.metrics.append(metric).map_err(about(&self.run, metrics::FILE_NAME))?;
         self.events.metric(metric).map_err(about(&self.run, TENSORBOARD))
+    }
+
+    /// The `--init` model has no checkpoint. Its validation in the metrics shows a new start that this is only a copy.
+    pub fn save_initial(&mut self, model: &Model) -> Result<()> {
+        self.metrics.sync().map_err(about(&self.run, metrics::FILE_NAME))?;
+        model.save(&self.run.join(BEST_MODEL_FILE))
     }
 
     /// The checkpoint is the commit: what a resume would not write again comes before it.

@@ -15,7 +15,7 @@ use crate::error::{failure, usage};
 use crate::model::MODEL_FILE;
 use crate::observer::Observer;
 use crate::output::{cannot_write, file_id, write_synced};
-use crate::report::metrics;
+use crate::report::metrics::{self, Metric};
 use crate::wording::shown;
 
 pub const CONFIG_FILE: &str = "config.toml";
@@ -71,6 +71,14 @@ impl RunFolder {
         }
     }
 
+    /// Refuses an `--init` that a new start would replace.
+    pub fn keep_apart_from_model(&self, init: &Path) -> Result<()> {
+        match file_id(init).is_some() && file_id(init) == file_id(&self.path.join(BEST_MODEL_FILE)) {
+            true => Err(refusal(&self.path, &format!("holds the --init model ({})", shown(init)))),
+            false => Ok(()),
+        }
+    }
+
     /// Comes before every write, since by now the path may lead to another run.
     pub fn check_held(&self) -> Result<()> {
         let own = self.lock.metadata().ok().map(|own| (own.dev(), own.ino()));
@@ -111,7 +119,7 @@ fn refusal(path: &Path, reason: &str) -> anyhow::Error {
 }
 
 /// Checkpoints vouch for their folder when they are read. Without one a run starts afresh, and may replace only what
-/// an earlier start left there: a run has a checkpoint before it has a model or a sample.
+/// an earlier start left there: a run has a checkpoint before it has a sample, or a model other than that of `--init`.
 fn why_not_ours(path: &Path) -> Option<String> {
     if !fs::metadata(path).ok()?.is_dir() {
         return Some("is a file".into());
@@ -125,11 +133,17 @@ fn why_not_ours(path: &Path) -> Option<String> {
         Err(_) => path.join(name).symlink_metadata().is_ok(),
     };
     let had_started = path.join(LOCK_FILE).exists() && path.join(store::FOLDER).is_dir() && stored_config(path).is_ok();
-    let (results, logs) = (
-        [MODEL_FILE, BEST_MODEL_FILE, SAMPLES],
-        [CONFIG_FILE, command::FILE_NAME, metrics::FILE_NAME, PLOT_FILE, store::FOLDER],
-    );
-    let taken = results.into_iter().chain(logs.into_iter().filter(|_| !had_started)).find(is_taken)?;
+    let logged = metrics::read(&path.join(metrics::FILE_NAME)).unwrap_or_default();
+    let best_is_init = logged.iter().filter_map(Metric::validation).map(|validation| validation.step).eq([0]);
+    let mut names = vec![MODEL_FILE];
+    if !(had_started && best_is_init) {
+        names.push(BEST_MODEL_FILE);
+    }
+    names.push(SAMPLES);
+    if !had_started {
+        names.extend([CONFIG_FILE, command::FILE_NAME, metrics::FILE_NAME, PLOT_FILE, store::FOLDER]);
+    }
+    let taken = names.into_iter().find(is_taken)?;
     let harm = if path.join(taken).is_dir() { "write into" } else { "overwrite" };
     Some(format!("has no checkpoint to resume from, and a new run would {harm} its {taken}"))
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::checkpoint::{Checkpoint, History, State};
 use super::divergence::Divergence;
 use super::files::sample_path;
-use super::folder::RunFolder;
+use super::folder::{BEST_MODEL_FILE, RunFolder};
 use super::outcome::Outcome;
 use super::replica::{Account, Replica};
 use super::requests::Requests;
@@ -17,6 +17,7 @@ use super::writer::Writer;
 use super::{Job, schedule};
 use crate::config::Config;
 use crate::error::failure;
+use crate::model::{Model, Score};
 use crate::observer::{Progress, Silent, Stopped, Task};
 use crate::report::metrics::{Metric, Validation};
 use crate::wording::rounded;
@@ -91,15 +92,53 @@ impl<'a> Recorder<'a> {
         })
     }
 
-    /// Does what an earlier command may have left undone at its last checkpoint.
+    /// Does what comes before step 1, or what an earlier command may have left undone at its last checkpoint.
     pub fn catch_up(&mut self, replica: &mut Replica) -> Result<()> {
         let (config, step) = (&self.start.config.train, self.history.step);
+        if step == 0 && self.start.sources.init.is_some() {
+            self.validate_initial(replica)?;
+        }
+        if self.history.score_revision != Score::REVISION {
+            self.rescore_best(replica)?;
+        }
         let lacks_validation = config.is_due(step, config.valid_every) && self.history.validated() < step;
         if step > 0 && (lacks_validation || step >= config.steps) {
             self.keep(self.start.state.clone(), &mut Requests::default(), replica)?;
         }
         self.since_log.restart();
         self.since_first_step.restart();
+        Ok(())
+    }
+
+    /// Before this command's first step there is nothing to save, so a signal ends it. None without audio to validate on.
+    fn score_before_steps(&self, model: &Model, replica: &mut Replica) -> Result<Option<f64>> {
+        let score = |valid| Ok(replica.score(model, valid, &|| self.job.goes_on())?.ok_or(Stopped)?);
+        self.job.valid.map(score).transpose()
+    }
+
+    /// The `--init` model is the best until a step beats it.
+    fn validate_initial(&mut self, replica: &mut Replica) -> Result<()> {
+        let model = self.start.model();
+        let Some(loss) = self.score_before_steps(&model, replica)? else { return Ok(()) };
+        if !loss.is_finite() {
+            let cause = "the validation loss of the --init model is not finite";
+            return Err(failure(cause, "give --init a sound model, such as its run's best.safetensors"));
+        }
+        self.record_validation(loss)?;
+        self.history.initial = self.history.latest.clone();
+        self.writer.write(move |files| files.save_initial(&model))?;
+        self.writer.flush()
+    }
+
+    /// A loss that was measured in another way cannot be compared with those to come.
+    fn rescore_best(&mut self, replica: &mut Replica) -> Result<()> {
+        let model = Model::load(&self.run.join(BEST_MODEL_FILE)).ok();
+        let loss = match model.filter(|model| model.weights.len() == self.start.state.ema.len()) {
+            Some(model) => self.score_before_steps(&model, replica)?,
+            None => None,
+        };
+        self.history.best = self.history.best.take().zip(loss).map(|(best, loss)| Validation { loss, ..best });
+        self.history.score_revision = Score::REVISION;
         Ok(())
     }
 
@@ -145,12 +184,13 @@ impl<'a> Recorder<'a> {
     fn end_if_diverged(&self, fault: Option<String>) -> Result<()> {
         let Some(fault) = fault else { return Ok(()) };
         let saved = match self.writer.saved_step {
-            0 => "no model had been saved".into(),
+            0 => "no step had been saved".into(),
             step => format!("the checkpoint of step {step} is intact"),
         };
+        let best = if self.history.best.is_some() { "; --init can take this run's best.safetensors" } else { "" };
         Err(failure(
             format!("training has diverged at step {}: {fault}; {saved}", self.history.step),
-            "start a new --out with a lower train.learning_rate; --init can take this run's best.safetensors",
+            format!("start a new --out with a lower train.learning_rate{best}"),
         ))
     }
 
@@ -191,7 +231,11 @@ impl<'a> Recorder<'a> {
         let Some(loss) = replica.score(&self.newest.model(), valid, &|| self.job.goes_on())? else { return Ok(()) };
         let step = self.history.step;
         self.end_if_diverged(self.divergence.of_validation(loss, self.history.loss.filter(|_| step > 1)))?;
-        let validation = Validation::new(step, self.start.config.model.loss_name(), loss);
+        self.record_validation(loss)
+    }
+
+    fn record_validation(&mut self, loss: f64) -> Result<()> {
+        let validation = Validation::new(self.history.step, self.start.config.model.loss_name(), loss);
         self.log(Metric::Validation(validation.clone()))?;
         if self.history.best.as_ref().is_none_or(|best| loss < best.loss) {
             self.history.best = Some(validation.clone());

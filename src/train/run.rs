@@ -15,7 +15,7 @@ use super::requests::{Requests, Stop, StopToken};
 use super::splits::Splits;
 use super::start::Start;
 use super::validation::longest_clip;
-use super::{Job, Setup, memory};
+use super::{Job, Setup, fine_tune, memory};
 use crate::device::Device;
 use crate::device::group::Collective;
 
@@ -38,7 +38,11 @@ pub fn train(
     let trained =
         job.setup.group.run(|device, collective| Trainer::open(job, &checkpoint, device, collective), Trainer::run)?;
     let stop = trained.iter().filter_map(|(stop, _)| *stop).max();
-    Ok((stop, trained.into_iter().find_map(|(_, summary)| summary)))
+    let summary = trained.into_iter().find_map(|(_, summary)| summary);
+    if let (Some(Summary { history, config, .. }), Some(folder)) = (&summary, folder) {
+        fine_tune::refuse_harm(history, config.train.steps, &folder.path)?;
+    }
+    Ok((stop, summary))
 }
 
 struct Trainer<'a> {
@@ -73,6 +77,8 @@ impl<'a> Trainer<'a> {
         if let Some(recorder) = &mut self.recorder {
             recorder.catch_up(&mut self.replica)?;
         }
+        // The others wait for that here, since a signal in the meantime is to end the run at once.
+        self.share_requests()?;
         job.token.set_work_to_save(true);
 
         for step in steps {
@@ -112,6 +118,10 @@ impl<'a> Trainer<'a> {
             recorder.keep(state, &mut self.requests, &mut self.replica)?;
         }
         // The primary may have heard a signal meanwhile.
+        self.share_requests()
+    }
+
+    fn share_requests(&mut self) -> Result<()> {
         let votes = self.replica.collective.endpoint.sum(self.requests.votes().into())?;
         self.requests = Requests { save: false, ..Requests::from_votes(&votes) };
         Ok(())

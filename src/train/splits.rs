@@ -48,7 +48,8 @@ impl Splits {
         let splits = if command.valid.is_empty() {
             let mut first = Self { training: training.clone(), valid: None, with_overlap: None };
             first.valid = first.training.first_hold_out();
-            let keeps_first = || Ok(vec![u8::from(began_with == Some(&first.sources()))]);
+            let keeps_first =
+                || Ok(vec![u8::from(began_with.is_some_and(|old| old.difference(&first.sources()).is_none()))]);
             match from_primary(group, keeps_first)?[..] {
                 [1] => first,
                 _ => Self { valid: training.hold_out_speech()?, training, with_overlap: None },
@@ -68,7 +69,7 @@ impl Splits {
     }
 
     pub fn sources(&self) -> Sources {
-        Sources { data: self.training.fingerprint(), valid: self.valid.as_ref().map(Corpus::fingerprint) }
+        Sources { data: self.training.fingerprint(), valid: self.valid.as_ref().map(Corpus::fingerprint), init: None }
     }
 
     pub fn difference_from(&self, saved: &Sources) -> Option<&'static str> {

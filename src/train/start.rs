@@ -10,6 +10,7 @@ use anyhow::Result;
 
 use super::checkpoint::{Checkpoint, History, Sources, State};
 use super::command::{Command, Remembered};
+use super::fine_tune::{self, Origin};
 use super::folder::{CONFIG_FILE, RunFolder};
 use super::splits::Splits;
 use super::{Setup, from_primary, store};
@@ -17,7 +18,7 @@ use crate::config::{Config, Layer, TrainConfig, differences};
 use crate::device::group::ProcessGroup;
 use crate::error::{failure, usage};
 use crate::features::doubts;
-use crate::model::{Model, Spec};
+use crate::model::{Model, Score, Spec};
 use crate::observer::Observer;
 use crate::output::cannot_write;
 use crate::wording::shown;
@@ -60,7 +61,7 @@ impl Start {
     }
 
     fn read_run(&mut self, run: &Path, observer: &dyn Observer) -> Result<(Config, Remembered)> {
-        self.folder = Some(RunFolder::claim(run, observer)?.into());
+        let folder = self.folder.insert(RunFolder::claim(run, observer)?.into()).clone();
         let store::Newest { checkpoint, damaged } = store::newest(run)?;
         damaged.iter().for_each(|(_, damage)| observer.warn(damage));
         (self.saved, self.damaged) = (checkpoint, damaged.into_iter().map(|(path, _)| path).collect());
@@ -71,6 +72,11 @@ impl Start {
         // Before the first checkpoint nothing is at stake, and a whole command is a new start.
         let is_new = self.saved.is_none() && !self.command.inputs.is_empty();
         let earlier = if is_new { Remembered::default() } else { Remembered::read(run)? };
+        if let (Some(saved), Some(given)) = (&self.saved, self.command.init.clone()) {
+            Origin { path: earlier.init(), fingerprint: saved.sources.init.as_deref() }.refuse_other(&given, run)?;
+            // The record keeps the name that the run began with.
+            self.command.init = None;
+        }
         let mut whole = self.command.clone();
         whole.fill_in(&earlier);
         if whole.inputs.is_empty() {
@@ -88,7 +94,10 @@ impl Start {
             };
             [vec![stored], self.command.changes_since(&earlier)].concat()
         };
-        self.init = whole.init.as_deref().filter(|_| self.saved.is_none()).map(Model::load).transpose()?;
+        if let Some(init) = whole.init.as_deref().filter(|_| self.saved.is_none()) {
+            self.init = Some(Model::load(init)?);
+            folder.keep_apart_from_model(init)?;
+        }
         let mut config = match &self.init {
             Some(Model { spec, .. }) => {
                 let defaults = spec.model.fine_tuning().map(|name| Layer::open(name.as_ref())).transpose()?;
@@ -156,12 +165,14 @@ impl Start {
     fn checkpoint(&mut self, run: &Path, setup: &Setup, splits: &Splits) -> Result<Checkpoint> {
         let (config, sources) = (setup.config.clone(), splits.sources());
         let Some(saved) = self.saved.take() else {
+            let sources = Sources { init: self.init.as_ref().map(fine_tune::fingerprint), ..sources };
             let Model { spec, weights } = match self.init.take() {
                 Some(init) => Model { spec: Spec::new(&config, (init.spec.mel_mean, init.spec.mel_std)), ..init },
                 None => Model::initial(Spec::new(&config, splits.training.statistics()?), config.train.seed),
             };
             let state = State::fresh(weights, &config);
-            return Ok(Checkpoint { config, spec, sources, history: History::default(), state });
+            let history = History { score_revision: Score::REVISION, ..History::default() };
+            return Ok(Checkpoint { config, spec, sources, history, state });
         };
         if let Some(what) = splits.difference_from(&saved.sources) {
             return Err(cannot_resume(run, what));
@@ -171,7 +182,7 @@ impl Start {
         }
         setup.observer.note(&format!("resuming {} after step {}", shown(run), saved.history.step));
         let spec = Spec::new(&config, (saved.spec.mel_mean, saved.spec.mel_std));
-        Ok(Checkpoint { config, spec, sources, ..saved })
+        Ok(Checkpoint { config, spec, sources: Sources { init: saved.sources.init, ..sources }, ..saved })
     }
 }
 

@@ -3,6 +3,7 @@
 mod devices;
 mod eval;
 mod export;
+mod fine_tune;
 mod formats;
 mod inspect;
 mod mels;

@@ -1,9 +1,10 @@
 //! A run resumes from its own folder alone.
 
 use std::fs;
+use std::process::Command;
 
 use crate::scene::{ENDLESS, LSTM, Scene};
-use crate::support::{melwave, write_tone};
+use crate::support::{in_checkout, melwave, number, write_tone};
 
 const AS_BEFORE: &str = "--device-ids=cpu --precision=f32";
 
@@ -53,6 +54,19 @@ fn before_the_first_checkpoint_the_folder_restarts_the_run_and_a_whole_command_r
 }
 
 #[test]
+fn the_best_model_of_an_earlier_release_is_scored_again() {
+    let (scene, fixture) = (Scene::new(), in_checkout("tests/fixtures/run-format-1"));
+    assert!(Command::new("cp").arg("-R").arg(fixture).arg(scene.path("run")).status().unwrap().success());
+    let best_loss = || number(&scene.melwave("inspect run").json()["best"]["valid_nll"]);
+    let stored = best_loss();
+    // Another model in its place stands for another way of scoring.
+    scene.melwave("train run/tone.wav --out other --config run/config.toml --seed=9").line(AS_BEFORE).ok();
+    fs::copy(scene.path("other/model.safetensors"), scene.path("run/best.safetensors")).unwrap();
+    scene.melwave("train run/tone.wav --out run").line(AS_BEFORE).ok();
+    assert!((best_loss() - stored).abs() > 1e-3);
+}
+
+#[test]
 fn inputs_that_are_unknown_or_gone_are_asked_for() {
     let scene = Scene::new();
     assert!(scene.melwave("train --out run").fails(2).contains("no INPUT") && !scene.path("run").exists());
@@ -62,4 +76,19 @@ fn inputs_that_are_unknown_or_gone_are_asked_for() {
     assert!(scene.melwave("train --out run --steps=2").fails(2).contains("one does not exist"));
     scene.melwave("train two --out run --steps=2").ok();
     assert_eq!(scene.melwave("train --out run --steps=3").json()["step"], 3);
+}
+
+#[test]
+fn a_built_in_config_that_a_release_changed_is_no_difference_and_another_one_is() {
+    let scene = Scene::new();
+    let flags = "--steps=1 --batch-size=1 --set=train.segment_frames=2 --set=model.layers=2";
+    scene.melwave("train audio --out run --config wavenet-small").line(flags).line(AS_BEFORE).ok();
+    // As if the config had had two layers when the run began.
+    let mut record: serde_json::Value = serde_json::from_slice(&scene.read("run/command.json")).unwrap();
+    record["config_file"]["model.layers"] = 2.into();
+    fs::write(scene.path("run/command.json"), record.to_string()).unwrap();
+    for flags in ["--steps=2", "--steps=3 --config wavenet-small"] {
+        scene.melwave("train --out run").line(flags).line(AS_BEFORE).ok();
+    }
+    assert!(scene.melwave("train --out run --config wavenet-base").fails(2).contains("model.layers was 2"));
 }

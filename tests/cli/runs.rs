@@ -20,6 +20,9 @@ fn in_shell(first: &str, Melwave(command): Melwave) -> Melwave {
 /// Kills a run `kills` times, and returns how many of them hit a save.
 fn assert_kills_change_nothing(model: &str, kills: u32) -> u32 {
     let scene = Scene::new();
+    if model.contains("--init=base") {
+        scene.train("base", &format!("{} --steps=2", model.replace("--init=base", ""))).ok();
+    }
     let flags = format!("{model} --steps=24 --set=train.checkpoint_every=3 --set=train.valid_every=5");
     let began = Instant::now();
     scene.train("unbroken", &flags).ok();
@@ -58,6 +61,7 @@ fn assert_kills_change_nothing(model: &str, kills: u32) -> u32 {
 fn a_killed_run_ends_with_the_bits_of_an_unbroken_one() {
     assert_kills_change_nothing(WAVENET, 3);
     assert_kills_change_nothing(LSTM, 3);
+    assert_kills_change_nothing(&format!("{SPECTRAL} --init=base"), 4);
 }
 
 #[test]
@@ -262,7 +266,7 @@ fn a_run_far_worse_than_guessing_fails_and_leaves_no_model() {
     let wild = format!("{LSTM} --set=train.learning_rate=30");
     for (run, flags) in [("ends", "--steps=8"), ("tuned", "--steps=1 --init good")] {
         let stderr = scene.train(run, &format!("{wild} {flags}")).fails(1);
-        assert!(stderr.contains("has diverged") && stderr.contains("where guessing has 5.5"), "{stderr}");
+        assert!(stderr.contains("has diverged") && stderr.contains("far worse than the 5.5 of guessing"), "{stderr}");
         assert!(!scene.path(run).join("model.safetensors").exists());
     }
 }

@@ -42,7 +42,8 @@ impl Events {
         let mut events = Self(File::create_new(folder.join(name))?);
         events.write(0, EVENT_FILE_VERSION, b"brain.Event:2")?;
         let session_start = Message::default().integer(1, 1);
-        events.write(step + 1, EVENT_SESSION_LOG, &session_start.0)?;
+        // A new start also replaces what was logged before step 1.
+        events.write(if step == 0 { 0 } else { step + 1 }, EVENT_SESSION_LOG, &session_start.0)?;
         Ok(events)
     }
 
