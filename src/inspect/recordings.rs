@@ -14,7 +14,7 @@ use crate::audio::{self, Recording, Warnings, abridged};
 use crate::config::MelConfig;
 use crate::data::inputs::{Inputs, Kind, NamedFile, Skipped, check_names};
 use crate::data::mel_shape::bands_and_frames;
-use crate::data::too_short;
+use crate::data::{too_short, usable_ranges};
 use crate::error::failure;
 use crate::features::log_mel;
 use crate::mel_array::Matrix;
@@ -28,9 +28,14 @@ const DRAWN_SECONDS: usize = 60;
 type Sound = u64;
 
 /// Also returns the first `most_kept` samples, mono, at the recipe's rate.
-fn read(path: &Path, recipe: &MelConfig, most_kept: usize) -> Result<(Recording, Sound, Vec<f32>)> {
+fn read(
+    path: &Path,
+    channel: Option<usize>,
+    recipe: &MelConfig,
+    most_kept: usize,
+) -> Result<(Recording, Sound, Vec<f32>)> {
     let (mut hasher, mut beginning) = (DefaultHasher::new(), Vec::new());
-    let recording = audio::decode(path, recipe.rate, |position, block| {
+    let recording = audio::decode_channel(path, channel, recipe.rate, |position, block| {
         if position == 0 {
             (hasher, beginning) = Default::default();
         }
@@ -47,7 +52,7 @@ fn seconds(recording: &Recording) -> f64 {
 
 pub fn explain_file(path: &Path, recipe: &MelConfig) -> Result<Explanation> {
     let most_drawn = DRAWN_SECONDS * recipe.rate as usize;
-    let (recording, sound, beginning) = read(path, recipe, most_drawn).map_err(|reason| {
+    let (recording, sound, beginning) = read(path, None, recipe, most_drawn).map_err(|reason| {
         failure(format!("cannot read {}: {reason}", shown(path)), "check that it plays, and save it as WAV or FLAC")
     })?;
     let (seconds, Recording { format, frames, samples, peak, findings }) = (seconds(&recording), recording);
@@ -90,7 +95,8 @@ pub fn explain_all(path: &Path, inputs: &Inputs, recipe: &MelConfig, observer: &
     let (audio_files, mel_files): (Vec<_>, Vec<_>) = inputs.files.iter().partition(|file| file.kind == Kind::Audio);
     let (sources, mut skipped) = (inputs.recordings(), inputs.skipped.clone());
     let bar = observer.begin(Task::new("reading", sources.len() + mel_files.len(), "files"));
-    let decoded = sources.par_iter().map(|clips| observer.go_on().map(|()| read(&clips[0].path, recipe, 0)));
+    let decoded =
+        sources.par_iter().map(|clips| observer.go_on().map(|()| read(&clips[0].path, clips[0].channel(), recipe, 0)));
     let decoded: Vec<_> = decoded.inspect(|_| bar.advance(1)).collect::<Result<_, _>>()?;
     let opened = mel_files.par_iter().map(|file| Ok(bands_and_frames(&Matrix::open(&file.path)?, recipe)));
     let opened: Vec<Result<_>> = opened.inspect(|_| bar.advance(1)).collect();
@@ -101,9 +107,8 @@ pub fn explain_all(path: &Path, inputs: &Inputs, recipe: &MelConfig, observer: &
         let Ok((recording, sound, _)) = decoded.as_ref().map_err(|error| skip(clips[0], error.to_string())) else {
             continue;
         };
-        for clip in clips {
-            let range = clip.range(recording.samples, recipe.rate);
-            match range.and_then(|range| too_short(range.len(), recipe).map_or(Ok(range), Err)) {
+        for (clip, range) in clips.iter().zip(usable_ranges(clips, recording.samples, recipe)) {
+            match range {
                 Ok(range) => {
                     warnings.add(&clip.path, &recording.findings, (range.len(), sound ^ range.start as u64));
                     lengths.push(seconds(recording) * (range.len() as f64 / recording.samples as f64));
