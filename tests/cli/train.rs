@@ -101,7 +101,7 @@ fn starting_from_the_shipped_model_beats_starting_afresh() {
     let scene = Scene::new();
     let train = |out: &str| scene.melwave("train --device-ids cpu --out").arg(out).arg(in_checkout("data/demo"));
     let tuned = train("tuned").line("--steps=30 --batch-size=2 --set=train.segment_frames=4 --init").arg(shipped);
-    let tuned = tuned.line("--set=train.learning_rate=1e-3 --set=train.warmup_steps=10").json();
+    let tuned = tuned.line("--set=train.learning_rate=5e-5 --set=train.warmup_steps=10").json();
     let fresh = train("fresh").line("--config tuned/config.toml --set=train.learning_rate=3e-3").json();
     let [tuned, fresh] = [tuned, fresh].map(|result| number(&result["valid_nll"]));
     println!("validation NLL after 30 steps: {tuned:.3} from the shipped model, {fresh:.3} afresh");
