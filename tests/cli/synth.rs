@@ -92,6 +92,15 @@ fn a_named_recipe_keeps_nothing_of_a_models_or_a_files_own() {
 }
 
 #[test]
+fn a_run_with_a_named_recipe_resumes_by_the_same_command_and_not_as_the_plain_recipe() {
+    let folder = with_tiny_model("--recipe hifigan --set mel.fmax=7600");
+    let mel = &melwave(&folder).line("inspect run/model.safetensors").json()["mel"];
+    assert_eq!([&mel["pad"], &mel["fmax"]], [&json!(384), &json!(7600.0)]);
+    melwave(&folder).line("train --out run --recipe hifigan --set mel.fmax=7600 --device-ids cpu").ok();
+    assert!(melwave(&folder).line("train --out run --recipe hifigan --device-ids cpu").fails(2).contains("mel.fmax"));
+}
+
+#[test]
 fn unusable_audio_is_skipped_in_a_folder_and_an_error_by_name() {
     let folder = with_tiny_model("");
     melwave(&folder).line("preprocess wavs/deep --out dataset --npy --device-ids cpu").ok();
