@@ -114,11 +114,6 @@ impl NamedFile {
         Self { name: path.file_stem().unwrap_or_default().into(), path, kind, segment: None }
     }
 
-    /// Which of the file's `samples` at `rate` are this clip, or why none are.
-    pub fn range(&self, samples: usize, rate: u32) -> Result<std::ops::Range<usize>, String> {
-        super::ranges(&[self.segment], samples, rate).remove(0)
-    }
-
     /// The one channel that a list picks, from 0.
     pub fn channel(&self) -> Option<usize> {
         self.segment?.channel
