@@ -2,18 +2,19 @@
 
 mod autoregressive;
 mod lstm;
-pub mod spectral;
 mod wavenet;
 
 use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
 pub use melwave_core::layout::{Layout, Parameter};
+use melwave_core::mel::MelConfig;
+pub use melwave_core::spectral::SpectralConfig;
+use melwave_core::spectral::constants::{LOUDNESS_HOP, MARGIN, PULSE_SIZE};
 use serde::{Deserialize, Serialize};
 
 pub use self::autoregressive::{AudioConfig, CONTEXT, SynthConfig, WINDOW};
 pub use self::lstm::LstmConfig;
-pub use self::spectral::SpectralConfig;
 pub use self::wavenet::WavenetConfig;
 use crate::error::usage;
 
@@ -35,7 +36,6 @@ pub struct Dimensions {
     pub mels: usize,
     pub classes: usize,
     pub n_fft: usize,
-    pub win: usize,
     pub hop: usize,
     pub pad: usize,
 }
@@ -133,15 +133,19 @@ impl Architecture {
     pub fn least_frames(&self, dimensions: Dimensions) -> usize {
         match self {
             Self::Wavenet(_) | Self::Lstm(_) => 1,
-            Self::Spectral(_) => spectral::least_frames(dimensions.n_fft, dimensions.hop),
+            Self::Spectral(_) => {
+                // The loss needs two frames of its longest STFT, and one window of its pulse term.
+                let pulses = (PULSE_SIZE - 1) * LOUDNESS_HOP + PULSE_SIZE;
+                (5 * dimensions.n_fft / 2).max(pulses).div_ceil(dimensions.hop)
+            }
         }
     }
 
-    pub fn validate(&self, dimensions: Dimensions) -> Result<()> {
+    pub fn validate(&self, recipe: &MelConfig, dimensions: Dimensions) -> Result<()> {
         match self {
             Self::Wavenet(shape) => shape.validate()?,
             Self::Lstm(shape) => shape.validate()?,
-            Self::Spectral(shape) => shape.validate(dimensions)?,
+            Self::Spectral(shape) => shape.validate(recipe)?,
         }
         let count = self.layout(dimensions, 0..self.layers()).len();
         if count > MOST_PARAMETERS {
@@ -174,7 +178,11 @@ impl Architecture {
     pub fn geometry(&self, dimensions: Dimensions) -> Geometry {
         match self {
             Self::Wavenet(_) | Self::Lstm(_) => autoregressive::GEOMETRY,
-            Self::Spectral(_) => spectral::geometry(dimensions),
+            Self::Spectral(_) => {
+                let Dimensions { n_fft, hop, pad, .. } = dimensions;
+                let samples = [MARGIN * hop + pad, (MARGIN - 1) * hop + n_fft - pad];
+                Geometry { samples, columns: [MARGIN; 2], is_padded: true }
+            }
         }
     }
 

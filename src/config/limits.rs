@@ -19,7 +19,7 @@ impl Config {
         self.mel.validate()?;
         self.audio.validate()?;
         self.synth.validate()?;
-        self.model.validate(self.dimensions())?;
+        self.model.validate(&self.mel, self.dimensions())?;
         let (audio, train, synth) = Default::default();
         for Difference { key, left: value, .. } in differences(self, &Self { audio, train, synth, ..self.clone() }) {
             if let Some(reason) = self.model.lacks(&key) {

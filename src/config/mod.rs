@@ -60,7 +60,7 @@ impl Config {
 
 impl Dimensions {
     pub fn of(mel: &MelConfig, audio: &AudioConfig) -> Self {
-        let MelConfig { mels, n_fft, win, hop, pad, .. } = *mel;
-        Self { mels, classes: audio.classes(), n_fft, win, hop, pad }
+        let MelConfig { mels, n_fft, hop, pad, .. } = *mel;
+        Self { mels, classes: audio.classes(), n_fft, hop, pad }
     }
 }

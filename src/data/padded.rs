@@ -51,7 +51,7 @@ mod tests {
         let recipe = MelConfig::named("hifigan").unwrap();
         let inputs = Inputs::find(&["data/demo/synthetic-02.flac".into()], Accept::Audio, None)?;
         let mut corpus = Corpus::read(&inputs, &recipe, &Reading::default())?;
-        let geometry = Architecture::Spectral([0, 1, 1, 1].into())
+        let geometry = Architecture::Spectral(crate::architecture::SpectralConfig::new(0, 1, 1, 1))
             .geometry(crate::architecture::Dimensions::of(&recipe, &AudioConfig::default()));
         let audio = corpus.samples(0, 0..100 * 256)?;
         let config = TrainConfig { segment_frames: 10, batch_size: 20, ..TrainConfig::default() };

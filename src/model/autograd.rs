@@ -5,7 +5,10 @@
 
 use std::collections::HashMap;
 
+use anyhow::Context;
 use candle_core::{DType, Result, Tensor, TensorId, Var};
+
+use super::tensor::{self, Candle};
 
 /// candle's own `relu` has slope 1 at 0, where PyTorch has 0.
 pub fn relu(x: &Tensor) -> Result<Tensor> {
@@ -26,6 +29,20 @@ pub fn add_bias(x: &Tensor, bias: &Tensor) -> Result<Tensor> {
 /// candle's `conv1d` is slow, and its weight gradient is wrong for more than one item.
 pub fn tap_matrix(weight: &Tensor) -> Result<Tensor> {
     weight.transpose(1, 2)?.contiguous()?.flatten_from(1)
+}
+
+/// The gradient of the sum of all values that `objective` makes of these tensors, with respect to each.
+pub fn gradients<const N: usize>(
+    tensors: [&tensor::Tensor<Candle>; N],
+    objective: impl FnOnce([tensor::Tensor<Candle>; N]) -> Vec<tensor::Tensor<Candle>>,
+) -> anyhow::Result<[tensor::Tensor<Candle>; N]> {
+    let leaf = |tensor: &&tensor::Tensor<Candle>| Ok(Var::from_tensor(&tensor.result()?)?.into_inner());
+    let leaves: Vec<Tensor> = tensors.iter().map(leaf).collect::<anyhow::Result<_>>()?;
+    let parts = objective(std::array::from_fn(|index| leaves[index].clone().into()));
+    let sums = parts.iter().map(|part| Ok(part.result()?.sum_all()?)).collect::<anyhow::Result<Vec<_>>>()?;
+    let store = Tensor::stack(&sums, 0)?.sum_all()?.backward()?;
+    let found: Vec<_> = leaves.iter().filter_map(|leaf| store.get(leaf)).map(|grad| grad.detach().into()).collect();
+    found.try_into().ok().context("the objective does not depend on all its inputs")
 }
 
 pub struct Tape {

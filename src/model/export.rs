@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Model;
-use super::spectral::{Plan, Treble, speak_in_onnx};
+use super::spectral::speak_in_onnx;
 use crate::architecture::Architecture;
 use crate::error::usage;
 use crate::onnx::Value;
@@ -11,11 +11,7 @@ use crate::onnx::Value;
 /// From `[batch, 1, mels, frames]` to `[batch, 1, frames, hop]`.
 pub fn onnx_samples<'a>(Model { spec, weights }: &Model, mel: Value<'a>) -> Result<Value<'a>> {
     match spec.model {
-        Architecture::Spectral(shape) => {
-            let (plan, treble) =
-                (Plan::new(shape, &spec.mel, 0..shape.stages), Treble::new(shape.treble_db, &spec.mel));
-            Ok(speak_in_onnx(&plan, weights, treble, spec.mel.pad, mel))
-        }
+        Architecture::Spectral(config) => Ok(speak_in_onnx(config, &spec.mel, weights, mel)),
         Architecture::Wavenet(_) | Architecture::Lstm(_) => {
             let kind = spec.model.kind();
             Err(usage(

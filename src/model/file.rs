@@ -1,12 +1,14 @@
-//! `model.safetensors`: f32 tensors under PyTorch's names, and the config's sections as JSON under the key `melwave`.
+//! Finding, reading and writing `model.safetensors`, for every kind of model.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
+use melwave_core::file::{HEADER_KEY, ModelFile};
+use melwave_core::spectral::SpectralModel;
+use safetensors::Dtype;
 use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 
 use super::checkpoint::{self, CheckpointFile};
@@ -18,9 +20,8 @@ use crate::output;
 use crate::wording::shown;
 
 pub const MODEL_FILE: &str = "model.safetensors";
-/// `Architecture::file_format` says which one a kind has.
-const FORMATS: [u64; 2] = [1, 2];
-const HEADER_KEY: &str = "melwave";
+/// The tensors of a model that are not trained.
+const STATISTICS: [&str; 2] = ["cond.mean", "cond.std"];
 const UNIVERSAL: &str = "universal";
 static UNIVERSAL_FILE: &[u8] = include_bytes!("../../models/universal.safetensors");
 
@@ -28,7 +29,7 @@ impl Spec {
     /// The sections of the config that this kind of model has, but for `[train]`.
     pub fn sections(&self) -> Value {
         // Without them the header has just the keys that every reader of format 2 knows.
-        let usual = json!(SpectralConfig::from([0; 4]));
+        let usual = json!(SpectralConfig::new(0, 0, 0, 0));
         let is_unused = |key: &str, value: &Value| SpectralConfig::FURTHER_KEYS.contains(&key) && *value == usual[key];
         let mut model = json!(self.model);
         model.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, value| !is_unused(key, value)));
@@ -95,8 +96,8 @@ impl Model {
         let (layout, spec) = (self.spec.layout(), &self.spec);
         let trained =
             layout.parameters.iter().map(|own| (own.name.as_str(), own.shape.clone(), &self.weights[own.range()]));
-        let fixed = [("cond.mean", &spec.mel_mean), ("cond.std", &spec.mel_std)];
-        let fixed = fixed.into_iter().filter(|(_, values)| !values.is_empty());
+        let fixed =
+            STATISTICS.into_iter().zip([&spec.mel_mean, &spec.mel_std]).filter(|(_, values)| !values.is_empty());
         let tensors = trained.chain(fixed.map(|(name, values)| (name, vec![values.len()], values.as_slice())));
         let views = tensors
             .map(|(name, shape, values)| Ok((name, TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))?)));
@@ -105,35 +106,18 @@ impl Model {
     }
 
     fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let (_, metadata) = SafeTensors::read_metadata(bytes).context("it is damaged or cut short")?;
-        let keys = metadata.metadata().clone().unwrap_or_default();
-        if keys.contains_key(checkpoint::HEADER_KEY) {
+        if ModelFile::metadata(bytes, checkpoint::HEADER_KEY)?.is_some() {
             return Ok(CheckpointFile::from_bytes(bytes)?.model);
         }
-        let header: Value = serde_json::from_str(keys.get(HEADER_KEY).context("it has no `melwave` header")?)?;
-        let format = &header["format"];
-        ensure!(
-            FORMATS.iter().any(|known| *format == *known),
-            "it has format {format} and this release reads {FORMATS:?}, so it needs a newer melwave"
-        );
-        let config = Config::resolve(&[layer_of(&header)?])?;
-        let tensors = SafeTensors::deserialize(bytes)?;
-        let statistic = |name| match config.statistics_len() {
-            0 => Ok(Vec::new()),
-            len => values(&tensors, name, &[len]),
-        };
-        let (mel_mean, mel_std) = (statistic("cond.mean")?, statistic("cond.std")?);
-        ensure!(mel_std.iter().all(|&std| std > 0.0), "cond.std has values that are not above 0");
-        let spec = Spec::new(&config, (mel_mean, mel_std));
-        let (layout, mut weights) = (spec.layout(), Vec::new());
-        for parameter in &layout.parameters {
-            weights.extend(values(&tensors, &parameter.name, &parameter.shape)?);
+        let file = ModelFile::from_bytes(bytes)?;
+        if file.header["model"]["kind"] == SpectralModel::KIND {
+            return Ok(SpectralModel::from_file(&file)?.into());
         }
-        let is_foreign = |name: &&str| layout.find(name).is_none() && !["cond.mean", "cond.std"].contains(name);
-        if let Some(name) = tensors.names().into_iter().filter(is_foreign).min() {
-            bail!("it has a tensor {name}, which the model in its header does not");
-        }
-        Ok(Self { spec, weights })
+        let config = Config::resolve(&[layer_of(&file.header)?])?;
+        let [mean, std] = STATISTICS.map(|name| file.tensor(name, &[config.statistics_len()]));
+        let spec = Spec::new(&config, (mean?, std?));
+        ensure!(spec.mel_std.iter().all(|&std| std > 0.0), "cond.std has values that are not above 0");
+        Ok(Self { weights: file.weights(&spec.layout(), &STATISTICS)?, spec })
     }
 }
 
@@ -148,15 +132,6 @@ fn read(path: &Path) -> Result<Vec<u8>> {
         _ => bail!("it is not a safetensors file"),
     };
     Ok(bytes)
-}
-
-fn values(tensors: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-    let tensor = tensors.tensor(name).map_err(|_| anyhow!("it has no tensor {name}"))?;
-    ensure!(tensor.dtype() == Dtype::F32, "{name} is {:?}, not F32", tensor.dtype());
-    ensure!(tensor.shape() == shape, "{name} has shape {:?}, where its header implies {shape:?}", tensor.shape());
-    let values: Vec<f32> = bytemuck::pod_collect_to_vec(tensor.data());
-    ensure!(values.iter().all(|value| value.is_finite()), "{name} has values that are not finite");
-    Ok(values)
 }
 
 #[cfg(test)]

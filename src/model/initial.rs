@@ -1,8 +1,8 @@
 //! A model before its first step.
 
 use super::{Layout, Model, Parameter, Spec};
-use crate::architecture::spectral::TAPS;
 use crate::config::Config;
+use melwave_core::spectral::constants::FILTER_TAPS;
 use melwave_kernels::random::Random;
 
 impl Model {
@@ -39,7 +39,7 @@ fn start_near_identity(name: &str, values: &mut [f32]) {
         ["stages", _, "write", _, "weight"] => values.iter_mut().for_each(|value| *value *= 0.05),
         ["stages", _, "write", _, "bias"] => values.fill(0.0),
         ["stages", .., "conv", "weight"] => {
-            for taps in values.chunks_mut(TAPS[0] * TAPS[1]) {
+            for taps in values.chunks_mut(FILTER_TAPS) {
                 taps.iter_mut().for_each(|tap| *tap *= 0.5);
                 taps[taps.len() / 2] += 1.0;
             }

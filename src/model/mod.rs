@@ -8,14 +8,14 @@ mod features;
 mod file;
 mod initial;
 mod lstm;
+mod network;
 mod open;
 #[cfg(feature = "cli")]
 mod score;
 mod settings;
-mod speaker;
 mod spec;
 mod spectral;
-mod stage;
+mod tensor;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -28,10 +28,10 @@ pub use checkpoint::CheckpointFile;
 pub use export::onnx_samples;
 pub use features::{Extractor, Features};
 pub use file::MODEL_FILE;
-pub use open::{Compute, Kernels, Opened, open_speaker, open_stage};
+pub use melwave_core::speaker::{Backlog, Sink, Speaker};
+use network::{CarriedState, Given, Wanted};
+pub use network::{Network, Pass, Training};
+pub use open::{Compute, Kernels, Opened, Sampling, open_network, open_speaker};
 #[cfg(feature = "cli")]
 pub use score::{Score, Scorer, largest_pass, passages};
-pub use speaker::{Backlog, Sampling, Sink, Speaker};
 pub use spec::{Model, Spec};
-use stage::{CarriedState, Given, Wanted};
-pub use stage::{Pass, Stage, Training};

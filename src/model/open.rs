@@ -5,15 +5,20 @@ use anyhow::{Context, Result};
 use super::autoregressive::backbone;
 use super::autoregressive::cpu::CpuContext;
 use super::autoregressive::generate::Generator;
+use super::autoregressive::projection::Projected;
 use super::autoregressive::reference::{Reference, ReferenceStepper};
-use super::spectral::{self, Network, Plan, Projected, SpectralSpeaker, SpectralStage, Treble};
-use super::{Extractor, Layout, Model, Sampling, Speaker, Spec, Stage, Stepper};
+use super::spectral::{self, NetworkEngine};
+use super::{Extractor, Layout, Model, Network, Speaker, Spec, Stepper};
 use crate::architecture::{Architecture, SpectralConfig};
 use crate::device::Device;
 use crate::error::usage;
 use crate::kernels::generate::Format;
+use melwave_core::spectral::cpu::{State, Weights};
+use melwave_core::spectral::{Plan, SpectralSpeaker};
 use melwave_kernels::Isa;
+use melwave_kernels::Pool;
 use melwave_kernels::Precision;
+use melwave_kernels::channel_major::Operands;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kernels {
@@ -31,7 +36,15 @@ pub struct Compute {
     pub precision: Option<Precision>,
 }
 
-/// A stage or a speaker, and how it computes.
+/// How a [`Speaker`] draws its samples, beside the `[synth]` keys.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sampling {
+    pub seed: u64,
+    /// How many pieces an autoregressive model generates at once. `None` leaves it to the device.
+    pub streams: Option<usize>,
+}
+
+/// A network or a speaker, and how it computes.
 pub struct Opened<T: ?Sized> {
     pub stage: Box<T>,
     /// `fused` or `reference`.
@@ -52,19 +65,21 @@ impl<T: ?Sized> Opened<T> {
     }
 }
 
-/// `extractor` is the one on `device`. Without a `precision`, the device's faster one is used.
-pub fn open_stage(
+/// A group of layers to train or score with, so the last one gives the loss. `extractor` is the one on `device`.
+/// Without a `precision`, the device's faster one is used.
+pub fn open_network(
     spec: &Spec,
     layout: &Layout,
     device: &Device,
     extractor: &Extractor,
     kernels: Kernels,
     precision: Option<Precision>,
-) -> Result<Opened<dyn Stage>> {
+) -> Result<Opened<dyn Network>> {
     let compute = Compute { kernels, precision };
     if let Architecture::Spectral(shape) = spec.model {
-        let network = open_network(shape, spec, layout, device, compute)?;
-        return network.map(|network| Ok(Box::new(SpectralStage { network, rumble_gain: shape.rumble_gain }) as _));
+        let plan = &Plan::new(shape, &spec.mel, layout.layers.clone());
+        let fused = |precision| spectral::fused_with_loss(plan, &spec.mel, device, precision);
+        return choose(device, compute, fused, || spectral::reference_with_loss(plan, &spec.mel, device));
     }
     let fused = |precision| match device {
         Device::Cpu(pool) => {
@@ -90,11 +105,7 @@ pub fn open_speaker(
 ) -> Result<Opened<dyn Speaker>> {
     let spec = &model.spec;
     if let Architecture::Spectral(shape) = spec.model {
-        return open_network(shape, spec, &spec.layout(), device, compute)?.map(|mut network| {
-            network.load_weights(&device.upload(&model.weights)?)?;
-            let treble = Treble::new(shape.treble_db, &spec.mel);
-            Ok(Box::new(SpectralSpeaker::new(network, &spec.mel, treble, device, sampling.seed)?) as _)
-        });
+        return open_spectral_speaker(shape, model, device, compute, sampling.seed);
     }
     let stream_bytes = if matches!(device, Device::Cpu(_)) { backbone(spec).stream_bytes() } else { 0 };
     open_stepper(model, device, compute)?.map(|stepper| {
@@ -103,20 +114,32 @@ pub fn open_speaker(
     })
 }
 
-fn open_network(
-    shape: SpectralConfig,
-    spec: &Spec,
-    layout: &Layout,
+fn open_spectral_speaker(
+    config: SpectralConfig,
+    model: &Model,
     device: &Device,
     compute: Compute,
-) -> Result<Opened<dyn Network>> {
-    let plan = Plan::new(shape, &spec.mel, layout.layers.clone());
-    let fused = |precision| match device {
-        Device::Cpu(pool) => Ok(Some(spectral::cpu::open(&plan, pool.clone(), Isa::best(), precision))),
-        #[cfg(feature = "cuda")]
-        Device::Gpu(gpu) => spectral::cuda::open(&plan, gpu, precision),
+    seed: u64,
+) -> Result<Opened<dyn Speaker>> {
+    let recipe = &model.spec.mel;
+    let plan = &Plan::whole(config, recipe);
+    let through = |network: Box<dyn Network>| -> Result<Box<dyn Speaker>> {
+        let engine = NetworkEngine::new(network, &model.weights, device)?;
+        Ok(Box::new(SpectralSpeaker::new(engine, &config, recipe, seed)))
     };
-    choose(device, compute, fused, || Ok(Box::new(spectral::Reference::new(&plan, device)?) as _))
+    let fused = |precision| -> Result<Option<Box<dyn Speaker>>> {
+        match device {
+            Device::Cpu(pool) => {
+                let pool = Pool::from(pool.clone());
+                let weights =
+                    Weights::new(plan.clone(), &model.weights, Operands { isa: Isa::best(), precision }, &pool);
+                Ok(Some(Box::new(SpectralSpeaker::new(State::new(weights.into(), pool), &config, recipe, seed))))
+            }
+            #[cfg(feature = "cuda")]
+            Device::Gpu(_) => spectral::fused(plan, device, precision)?.map(through).transpose(),
+        }
+    };
+    choose(device, compute, fused, || through(spectral::reference(plan, device)?))
 }
 
 pub(super) fn open_stepper(model: &Model, device: &Device, compute: Compute) -> Result<Opened<dyn Stepper>> {

@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use anyhow::Result;
 
 use crate::architecture::Architecture;
-use crate::architecture::spectral::BANDS;
 use crate::data::{Corpus, Span};
 use crate::device::Device;
-use crate::model::{Extractor, Features, Pass, Spec, Stage};
+use crate::model::{Extractor, Features, Network, Pass, Spec};
 use crate::observer::Stopped;
+use melwave_core::spectral::constants::BANDS;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Score {
@@ -111,7 +111,7 @@ fn passages_of(corpus: &Corpus, longest: usize) -> Vec<Span> {
 /// A whole model on one device, with its weights loaded.
 pub struct Scorer<'a> {
     pub spec: &'a Spec,
-    pub stage: &'a mut dyn Stage,
+    pub stage: &'a mut dyn Network,
     pub extractor: &'a mut Extractor,
     pub device: &'a Device,
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use melwave_core::spectral::SpectralModel;
+
 use crate::architecture::{Dimensions, Geometry, Layout};
 use crate::config::{Architecture, AudioConfig, Config, MelConfig, SynthConfig};
 
@@ -57,4 +59,18 @@ pub struct Model {
     pub spec: Spec,
     /// In the order of [`Spec::layout`].
     pub weights: Vec<f32>,
+}
+
+impl From<SpectralModel> for Model {
+    fn from(SpectralModel { config, recipe, weights }: SpectralModel) -> Self {
+        let spec = Spec {
+            model: Architecture::Spectral(config),
+            mel: recipe,
+            audio: AudioConfig::default(),
+            synth: SynthConfig::default(),
+            mel_mean: Vec::new(),
+            mel_std: Vec::new(),
+        };
+        Self { spec, weights }
+    }
 }

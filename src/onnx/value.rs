@@ -49,10 +49,6 @@ impl<'a> Value<'a> {
         self.apply(operator, &[other], &[])
     }
 
-    pub fn sqrt(self) -> Self {
-        self.unary("Sqrt")
-    }
-
     pub fn cast<T: Element>(self) -> Self {
         self.apply("Cast", &[], &[Int("to", T::TYPE)])
     }
@@ -65,15 +61,6 @@ impl<'a> Value<'a> {
     /// A 0 keeps that axis's length, and -1 takes what is left.
     pub fn reshape(self, shape: &[i64]) -> Self {
         self.binary("Reshape", self.list(shape))
-    }
-
-    pub fn concat(parts: &[Self], axis: i64) -> Self {
-        parts[0].apply("Concat", &parts[1..], &[Int("axis", axis)])
-    }
-
-    pub fn gather(self, axis: i64, indices: impl IntoIterator<Item = usize>) -> Self {
-        let indices: Vec<i64> = indices.into_iter().map(|index| index as i64).collect();
-        self.apply("Gather", &[self.list(&indices)], &[Int("axis", axis)])
     }
 
     /// Without so many elements at the start and at the end of an axis.

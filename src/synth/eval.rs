@@ -8,7 +8,7 @@ use super::batch::not_finite;
 use super::quality::{mel_l1, stoi};
 use super::{Usage, Vocoder, Voice, Workers};
 use crate::data::Corpus;
-use crate::model::{Compute, Extractor, Model, Sampling, Score, Scorer, open_stage, passages};
+use crate::model::{Compute, Extractor, Model, Sampling, Score, Scorer, open_network, passages};
 use crate::observer::{Observer, Task};
 
 /// A longer clip is generated and measured in equal parts, so that memory does not grow with it.
@@ -73,7 +73,7 @@ fn score(
     workers.share(&passages(spec, corpus), observer, |worker, own| {
         let (device, observer, Compute { kernels, precision }) = (worker.device, worker.observer, worker.compute);
         let mut extractor = Extractor::new(device, spec)?;
-        let mut stage = worker.adopt(open_stage(spec, &spec.layout(), device, &extractor, kernels, precision)?);
+        let mut stage = worker.adopt(open_network(spec, &spec.layout(), device, &extractor, kernels, precision)?);
         stage.load_weights(&device.upload(&model.weights)?)?;
         Scorer { spec, stage: &mut *stage, extractor: &mut extractor, device }.score(corpus, own, &|frames| {
             progress.advance(frames);

@@ -11,7 +11,7 @@ use crate::device::Device;
 use crate::device::group::Collective;
 use crate::device::machine::free_host_bytes;
 use crate::error::failure;
-use crate::model::{Spec, Stage, largest_pass};
+use crate::model::{Network, Spec, largest_pass};
 use crate::wording::rounded;
 
 const HOST: &str = "host memory";
@@ -54,8 +54,8 @@ impl Need {
         setup: &Setup,
         spec: &Spec,
         workload: Workload,
-        (rank, device, stage): (usize, &Device, &dyn Stage),
-        open_whole: impl FnOnce() -> Result<Box<dyn Stage>>,
+        (rank, device, stage): (usize, &Device, &dyn Network),
+        open_whole: impl FnOnce() -> Result<Box<dyn Network>>,
     ) -> Result<Self> {
         let frames = if spec.geometry().is_padded { setup.config.train.segment_frames } else { workload.longest_item };
         let slots = setup.plan.slots(rank);

@@ -7,10 +7,10 @@ use super::outcome::{LOSS, SQUARED_NORM, TOTALS};
 use crate::device::group::Collective;
 use crate::device::{Buffer, Device};
 use crate::kernels::flat::{Reducer, Terms};
-use crate::model::{Features, Layout, Pass, Stage, Training};
+use crate::model::{Features, Layout, Network, Pass, Training};
 
 pub struct Pipeline {
-    pub stage: Box<dyn Stage>,
+    pub stage: Box<dyn Network>,
     pub carried: Carried,
     pub gradient: Buffer<f32>,
     pub totals: Buffer<f32>,
@@ -30,7 +30,7 @@ struct Lane {
 
 impl Pipeline {
     pub fn new(
-        stage: Box<dyn Stage>,
+        stage: Box<dyn Network>,
         carried: Carried,
         layout: &Layout,
         rank: usize,

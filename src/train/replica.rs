@@ -15,7 +15,7 @@ use crate::data::Corpus;
 use crate::device::group::Collective;
 use crate::device::{Buffer, Device};
 use crate::kernels::flat::{OptimizerState, drain};
-use crate::model::{Compute, Extractor, Features, Model, Score, Scorer, Spec, Training, open_stage, passages};
+use crate::model::{Compute, Extractor, Features, Model, Score, Scorer, Spec, Training, open_network, passages};
 use crate::observer::Stopped;
 
 pub struct Replica<'a> {
@@ -59,7 +59,7 @@ impl<'a> Replica<'a> {
         let (whole, layout) = (spec.layout(), spec.layout_of(plan.layers(rank)));
         let extractor = Extractor::new(&device, spec)?;
         let Compute { kernels, precision } = setup.compute;
-        let open = |layout| open_stage(spec, layout, &device, &extractor, kernels, precision);
+        let open = |layout| open_network(spec, layout, &device, &extractor, kernels, precision);
         let mut opened = open(&layout)?;
         setup.config.training_recipes()[1..].iter().try_for_each(|recipe| opened.stage.add_recipe(recipe))?;
         let mut fallbacks = collective.endpoint.share(&opened.fallback)?;
@@ -135,7 +135,7 @@ impl<'a> Replica<'a> {
     /// The loss of a whole `model` on this device. A stage that has all layers lends its workspace.
     pub fn score(&mut self, model: &Model, corpus: &Corpus, goes_on: &dyn Fn() -> bool) -> Result<Option<f64>> {
         let (Setup { plan, compute, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
-        let open = || open_stage(spec, &spec.layout(), device, extractor, compute.kernels, compute.precision);
+        let open = || open_network(spec, &spec.layout(), device, extractor, compute.kernels, compute.precision);
         let mut whole = plan.is_pipeline().then(open).transpose()?.map(|opened| opened.stage);
         let stage = whole.as_mut().unwrap_or(&mut self.pipeline.stage);
         let weights = self.device.upload(&model.weights)?;

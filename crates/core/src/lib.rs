@@ -2,5 +2,10 @@
 #![forbid(unsafe_code)]
 
 pub mod error;
+pub mod file;
 pub mod layout;
 pub mod mel;
+pub mod speaker;
+pub mod spectral;
+#[doc(hidden)]
+pub mod testing;

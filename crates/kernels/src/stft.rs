@@ -48,6 +48,11 @@ impl Stft {
         ((self.isa.lanes() - 1) * self.hop + self.window.len()).next_multiple_of(MOST_LANES)
     }
 
+    /// How many whole windows fit in so many samples.
+    pub fn frames(&self, samples: usize) -> usize {
+        (samples - self.size) / self.hop + 1
+    }
+
     /// The floats in a spectrum.
     pub fn spectrum_len(&self) -> usize {
         self.size / 2 * 2 * self.isa.lanes()

@@ -1,4 +1,4 @@
-//! The sizes that a stage's memory grows with, for each form's `Stage::bytes`.
+//! The sizes that a stage's memory grows with, for each form's `Network::bytes`.
 
 /// Of one micro-batch.
 #[derive(Clone, Copy)]

@@ -14,9 +14,9 @@ pub use super::stepper::Tensors;
 #[cfg(feature = "cuda")]
 pub use crate::device::cuda::Gpu;
 #[cfg(feature = "cuda")]
-pub use crate::kernels::cuda::{GemmContext, generate::Dense, generate::Network};
+pub use crate::kernels::cuda::{GemmContext, generate::Dense, generate::StepWeights};
 pub use crate::kernels::generate::Format;
-pub use crate::model::{Layout, Model, Spec, Stage};
+pub use crate::model::{Layout, Model, Network, Spec};
 pub use melwave_kernels::Isa;
 pub use melwave_kernels::Precision;
 
@@ -25,16 +25,16 @@ pub trait Backbone: Layers {
     /// What one stream remembers while it generates, in f32.
     fn stream_bytes(&self) -> usize;
 
-    fn cpu_stage(&self, spec: &Spec, layout: &Layout, ctx: CpuContext) -> Box<dyn Stage>;
+    fn cpu_stage(&self, spec: &Spec, layout: &Layout, ctx: CpuContext) -> Box<dyn Network>;
 
     fn cpu_stepper(&self, model: &Model, pool: Arc<ThreadPool>, isa: Isa, format: Format) -> Result<Box<dyn Stepper>>;
 
     /// `None` if the kernels do not support the shape.
     #[cfg(feature = "cuda")]
-    fn cuda_stage(&self, spec: &Spec, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Stage>>>;
+    fn cuda_stage(&self, spec: &Spec, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Network>>>;
 
     /// For the CUDA generation kernels: the layers before the head, and the projection from the conditioner's hidden
     /// layer to their frame edges.
     #[cfg(feature = "cuda")]
-    fn arrange(&self, tensors: &Tensors, gpu: &Gpu) -> Result<(Network, Dense)>;
+    fn arrange(&self, tensors: &Tensors, gpu: &Gpu) -> Result<(StepWeights, Dense)>;
 }

@@ -14,6 +14,7 @@ pub mod forms;
 pub mod generate;
 mod join;
 mod noise;
+pub mod projection;
 pub mod reference;
 mod stepper;
 

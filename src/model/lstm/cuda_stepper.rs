@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use crate::config::LstmConfig;
 use crate::device::cuda::Gpu;
-use crate::kernels::cuda::generate::{Dense, LstmBody, Matrix, Network, Shape};
+use crate::kernels::cuda::generate::{Dense, LstmBody, Matrix, Shape, StepWeights};
 use crate::model::autoregressive::cuda_stepper::network::{PADDING, Tensors, padded, select};
 
 /// The first layer's input is an embedding plus interpolated edges, so its input weights are folded into both.
-pub fn arrange(tensors: &Tensors, config: &LstmConfig, gpu: &Gpu) -> Result<(Network, Dense)> {
+pub fn arrange(tensors: &Tensors, config: &LstmConfig, gpu: &Gpu) -> Result<(StepWeights, Dense)> {
     let LstmConfig { layers, hidden, embed, cond, .. } = *config;
     let (width, head, embedding) = (padded(hidden), padded(config.head), tensors.matrix("embed.weight"));
     let shape = Shape { body: &LstmBody, layers, dilation_cycle: 1, width, skip: 0, head, classes: embedding.rows };
@@ -40,5 +40,5 @@ pub fn arrange(tensors: &Tensors, config: &LstmConfig, gpu: &Gpu) -> Result<(Net
     let folded = multiply(&Matrix::from_fn(cond, embed, |row, at| proj.get(at, row)).values, &no_bias)?;
     let folded = folded.download(0..folded.len())?.wait()?;
     let projection = Matrix::from_fn(4 * width, cond, |row, at| folded[at * 4 * width + row]);
-    Ok((Network { shape, matrices, biases, table }, Dense::new(gpu, &projection, &no_bias)?))
+    Ok((StepWeights { shape, matrices, biases, table }, Dense::new(gpu, &projection, &no_bias)?))
 }

@@ -1,33 +1,111 @@
+use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::Result;
-
-use crate::config::{Config, Layer};
-use crate::device::test_devices;
-use crate::model::testing::relative_error;
-use crate::model::{Compute, Kernels, Model, Sampling, open_speaker};
+use candle_core::{DType, Tensor};
+use melwave_core::spectral::Plan;
+use melwave_core::spectral::constants::MARGIN;
 use melwave_kernels::Precision;
 
-/// `scripts/make_spectral_fixtures.py` wrote the files. The models are also the fixtures of format 2.
+use super::testing::{Check, Example, Group, recipe};
+use super::{fused_with_loss, reference, reference_with_loss};
+use crate::config::{Architecture, Config, Layer};
+use crate::device::{Device, test_devices};
+use crate::model::testing::relative_error;
+use crate::model::{Compute, Kernels, Model, Sampling, open_speaker};
+
+/// `scripts/make_spectral_fixtures.py` wrote them. The models are also the fixtures of format 2.
+const FIXTURES: [&str; 2] = ["spectral", "spectral-whisper"];
+
+/// A model, and what PyTorch computes with it.
+struct Fixture {
+    model: Model,
+    pytorch: HashMap<String, Tensor>,
+}
+
+impl Fixture {
+    fn load(name: &str) -> Result<Self> {
+        let folder = Path::new("tests/fixtures/models");
+        let pytorch = folder.join(format!("{name}-pytorch.safetensors"));
+        Ok(Self {
+            model: Model::load(&folder.join(format!("{name}.safetensors")))?,
+            pytorch: candle_core::safetensors::load(pytorch, &candle_core::Device::Cpu)?,
+        })
+    }
+
+    fn floats(&self, name: &str) -> Vec<f32> {
+        self.pytorch[name].flatten_all().and_then(|tensor| tensor.to_vec1()).unwrap()
+    }
+
+    fn example(&self) -> Result<Example> {
+        Ok(Example {
+            keys: self.pytorch["keys"].to_dtype(DType::U32)?.to_vec1()?,
+            frames: self.pytorch["mel"].dim(1)?,
+            mel: self.floats("mel"),
+            real: self.floats("real"),
+            input: None,
+            recipe: 0,
+        })
+    }
+}
+
 #[test]
 fn a_file_from_pytorch_speaks_as_it_does_there_and_is_saved_unchanged() -> Result<()> {
-    let (folder, scratch) = (Path::new("tests/fixtures/models"), tempfile::tempdir()?);
-    for name in ["spectral", "spectral-whisper"] {
-        let model = Model::load(&folder.join(format!("{name}.safetensors")))?;
-        let file = folder.join(format!("{name}-pytorch.safetensors"));
-        let pytorch = candle_core::safetensors::load(file, &candle_core::Device::Cpu)?;
-        let (mel, expected) = (pytorch["mel"].get(0)?.flatten_all()?.to_vec1()?, pytorch["spoken"].to_vec1()?);
-        for device in test_devices() {
-            let compute = Compute { kernels: Kernels::Auto, precision: Some(Precision::F32) };
-            let mut speaker = open_speaker(&model, &device, compute, Sampling { seed: 7, streams: None })?.stage;
+    let scratch = tempfile::tempdir()?;
+    for name in FIXTURES {
+        let fixture = Fixture::load(name)?;
+        let mel = fixture.pytorch["mel"].get(0)?.flatten_all()?.to_vec1()?;
+        let fused = test_devices().into_iter().map(|device| (device, Kernels::Fused));
+        for (device, kernels) in fused.chain([(Device::cpu(1)?, Kernels::Reference)]) {
+            let compute = Compute { kernels, precision: Some(Precision::F32) };
+            let sampling = Sampling { seed: 7, streams: None };
             let mut clips = vec![Vec::new()];
-            speaker.speak(&[&mel], &mut clips)?;
-            assert!(relative_error(&clips[0], &expected) < 1e-4, "{name}");
+            open_speaker(&fixture.model, &device, compute, sampling)?.stage.speak(&[&mel], &mut clips)?;
+            assert!(relative_error(&clips[0], &fixture.floats("spoken")) < 1e-4, "{name}, {kernels:?}");
         }
-        model.save(&scratch.path().join(name))?;
-        assert_eq!(Model::load(&scratch.path().join(name))?, model);
+        fixture.model.save(&scratch.path().join(name))?;
+        assert_eq!(Model::load(&scratch.path().join(name))?, fixture.model);
     }
     Ok(())
+}
+
+#[test]
+fn each_network_with_its_loss_has_the_losses_and_gradients_of_pytorch() -> Result<()> {
+    for name in FIXTURES {
+        let fixture = Fixture::load(name)?;
+        let Model { spec, weights } = &fixture.model;
+        let Architecture::Spectral(config) = spec.model else { unreachable!("the fixtures are spectral") };
+        let plan = Plan::whole(config, &spec.mel);
+        let example = fixture.example()?;
+        let scored = ((example.frames - 2 * MARGIN) * spec.mel.hop) as f32;
+        let cpu = Device::cpu(1)?;
+        let mut groups = vec![Group::new(reference_with_loss(&plan, &spec.mel, &cpu)?, &plan, &cpu)];
+        for device in test_devices() {
+            let network = fused_with_loss(&plan, &spec.mel, &device, Precision::F32)?.expect("the FFTs fit");
+            groups.push(Group::new(network, &plan, &device));
+        }
+        for (form, mut group) in groups.into_iter().enumerate() {
+            group.load_weights(weights)?;
+            let trained = group.train(&[&example])?;
+            let losses: Vec<f32> = trained.outputs[0].iter().map(|sum| sum / scored).collect();
+            assert!(relative_error(&losses, &fixture.floats("losses")) < 1e-5, "{name}, form {form}: {losses:?}");
+            let to_mean = (2.0 * scored * example.loss_scale()).recip();
+            for tensor in &plan.layout.parameters {
+                let own: Vec<f32> = trained.gradient[tensor.range()].iter().map(|value| value * to_mean).collect();
+                let error = relative_error(&own, &fixture.floats(&tensor.name));
+                assert!(error < 2e-3, "{name}, form {form}, {}: {error:e}", tensor.name);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_references_lanes_add_up_in_every_group_and_wild_frames_stay_finite() -> Result<()> {
+    let cpu = Device::cpu(1)?;
+    let check = || Check::new([1, 2, 1, 3], &recipe(256, 100), &cpu, Precision::F32);
+    check().batches(&[(1, 3)]).cuts(&[1]).run(reference)?;
+    check().speak(&[(1, 1), (2, 7)], reference)
 }
 
 #[test]

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+pub use melwave_core::testing::relative_error;
+
 pub use self::stages::{Check, PASSES};
 pub use self::steppers::check_stepper;
 use super::autoregressive::encoder::identity;
 use super::autoregressive::reference::Reference;
-use super::{Layout, Spec, Stage};
+use super::{Layout, Network, Spec};
 use crate::config::{Architecture, LstmConfig, WavenetConfig};
 use crate::device::{Buffer, Device};
 use crate::features::Item;
@@ -85,7 +87,7 @@ pub fn features(spec: &Spec, frames: &[usize], seed: u64, device: &Device) -> Re
 }
 
 /// The reference as a stage under test, or as one link of a mixed chain.
-pub fn reference(spec: &Spec, layout: &Layout, device: &Device) -> Result<Box<dyn Stage>> {
+pub fn reference(spec: &Spec, layout: &Layout, device: &Device) -> Result<Box<dyn Network>> {
     let identity = device.upload(&identity(spec.audio.classes()))?;
     Ok(Box::new(Reference::new(spec, layout, device, &identity)?))
 }
@@ -136,11 +138,4 @@ pub fn tolerance(precision: Precision) -> f64 {
         Precision::F32 => 1e-4,
         Precision::Bf16 => 3e-2,
     }
-}
-
-/// `‖got - expected‖ / ‖expected‖`; not a number if any value is not.
-pub fn relative_error(got: &[f32], expected: &[f32]) -> f64 {
-    assert_eq!(got.len(), expected.len(), "lengths differ");
-    let difference: f64 = got.iter().zip(expected).map(|(got, expected)| f64::from(got - expected).powi(2)).sum();
-    (difference / expected.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().max(1e-60)).sqrt()
 }

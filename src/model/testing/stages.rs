@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{GUARD, Table, features, reference, relative_error, stale, tolerance};
 use crate::config::Architecture;
 use crate::device::{Buffer, Device};
-use crate::model::{Features, Layout, Model, Pass, Spec, Stage, Training};
+use crate::model::{Features, Layout, Model, Network, Pass, Spec, Training};
 use melwave_kernels::Precision;
 use melwave_kernels::random::Random;
 
@@ -29,7 +29,7 @@ pub struct Check<'a> {
 
 impl Check<'_> {
     /// Prints the error of every tensor, then panics if one is too large.
-    pub fn run(self, mut open: impl FnMut(&Spec, &Layout, &Device) -> Result<Box<dyn Stage>>) -> Result<()> {
+    pub fn run(self, mut open: impl FnMut(&Spec, &Layout, &Device) -> Result<Box<dyn Network>>) -> Result<()> {
         let mut tested = Chain::new(&self.spec, self.cuts, &self.device, &mut open)?;
         let mut trusted = Chain::new(&self.spec, &[], &Device::cpu(1)?, &mut reference)?;
         let (mut table, limit) = (Table::default(), tolerance(self.precision));
@@ -104,12 +104,12 @@ struct Trained {
     gradient: Vec<f32>,
 }
 
-type Open<'a> = &'a mut dyn FnMut(&Spec, &Layout, &Device) -> Result<Box<dyn Stage>>;
+type Open<'a> = &'a mut dyn FnMut(&Spec, &Layout, &Device) -> Result<Box<dyn Network>>;
 
 struct Chain {
     spec: Spec,
     device: Device,
-    stages: Vec<(Layout, Box<dyn Stage>)>,
+    stages: Vec<(Layout, Box<dyn Network>)>,
 }
 
 impl Chain {

@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use crate::config::WavenetConfig;
 use crate::device::cuda::Gpu;
-use crate::kernels::cuda::generate::{Dense, Matrix, Network, Shape, WavenetBody};
+use crate::kernels::cuda::generate::{Dense, Matrix, Shape, StepWeights, WavenetBody};
 use crate::model::autoregressive::cuda_stepper::network::{PADDING, Tensors, padded, select};
 
-pub fn arrange(tensors: &Tensors, config: &WavenetConfig, gpu: &Gpu) -> Result<(Network, Dense)> {
+pub fn arrange(tensors: &Tensors, config: &WavenetConfig, gpu: &Gpu) -> Result<(StepWeights, Dense)> {
     let WavenetConfig { layers, dilation_cycle, residual, cond, .. } = *config;
     let (width, skip, embedding) = (padded(residual), padded(config.skip), tensors.matrix("embed.weight"));
     let shape = Shape { body: &WavenetBody, layers, dilation_cycle, width, skip, head: skip, classes: embedding.rows };
@@ -34,5 +34,5 @@ pub fn arrange(tensors: &Tensors, config: &WavenetConfig, gpu: &Gpu) -> Result<(
     let rows: Vec<usize> = (0..layers).flat_map(|layer| gate_rows(layer * 2 * residual)).collect();
     let projection = select(&tensors.matrix("cond.proj.weight"), &rows, cond);
     let projection = Dense::new(gpu, &projection, &tensors.bias("cond.proj.bias", &rows))?;
-    Ok((Network { shape, matrices, biases, table }, projection))
+    Ok((StepWeights { shape, matrices, biases, table }, projection))
 }

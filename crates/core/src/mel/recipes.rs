@@ -1,5 +1,8 @@
 //! The mels of other toolkits, by name.
 
+use anyhow::{Context, Result};
+use serde_json::{Map, Value, json};
+
 use super::{LogBase, MelConfig, MelNorm, MelScale, PadMode, Window};
 
 pub const RECIPES: [&str; 13] = [
@@ -50,6 +53,23 @@ impl Default for MelConfig {
 }
 
 impl MelConfig {
+    /// From a `[mel]` section as JSON. What it leaves out is its named recipe's, but a window that filled the FFT still does.
+    pub fn from_keys(keys: &Map<String, Value>) -> Result<Self> {
+        let named = match keys.get("recipe") {
+            Some(name) => {
+                name.as_str().and_then(Self::named).with_context(|| format!("the recipe {name} is unknown"))?
+            }
+            None => Self::default(),
+        };
+        let mut all = json!(named);
+        if let Some(n_fft) = keys.get("n_fft").filter(|_| named.win == named.n_fft) {
+            all["win"] = n_fft.clone();
+        }
+        keys.iter().for_each(|(key, value)| all[key] = value.clone());
+        let recipe: Self = serde_json::from_value(all)?;
+        recipe.validate().map(|()| recipe)
+    }
+
     /// One of [`RECIPES`].
     pub fn named(recipe: &str) -> Option<Self> {
         let base = Self { recipe: recipe.into(), ..Self::default() };

@@ -25,7 +25,7 @@ pub trait Body: Sync {
 
 /// Counts of values for one stream.
 pub struct Sizes {
-    /// Of a row of [`Network::table`].
+    /// Of a row of [`StepWeights::table`].
     pub table: usize,
     pub edge: usize,
     pub head_inputs: usize,
@@ -55,7 +55,7 @@ impl Shape {
         self.body.sizes(self)
     }
 
-    /// As [`Body::matrices`], for all of [`Network::matrices`].
+    /// As [`Body::matrices`], for all of [`StepWeights::matrices`].
     pub(super) fn matrices(self) -> Vec<(usize, usize, bool)> {
         let of_head = [(self.head, self.sizes().head_inputs, true), (self.classes, self.head, true)];
         (0..self.layers).flat_map(|layer| self.body.matrices(self, layer)).chain(of_head).collect()
@@ -63,7 +63,7 @@ impl Shape {
 }
 
 /// A model as the kernels multiply it.
-pub struct Network {
+pub struct StepWeights {
     pub shape: Shape,
     /// In the order of use: the layers', then the head's two. The last one's rows are ordered for `Sampler` in `job.cuh`.
     pub matrices: Vec<Matrix>,

@@ -12,7 +12,7 @@ use anyhow::Result;
 
 pub use self::dense::Dense;
 use self::job::{Job, STREAMS};
-pub use self::job::{Network, Shape, WIDTH_UNIT};
+pub use self::job::{Shape, StepWeights, WIDTH_UNIT};
 pub use self::lstm::LstmBody;
 pub use self::matrix::Matrix;
 use self::pipeline::Pipeline;
@@ -61,7 +61,7 @@ pub struct Generator {
 
 impl Generator {
     /// `None` if the network is too wide for the card.
-    pub fn new(gpu: &Gpu, network: Network, precision: Precision) -> Result<Option<Self>> {
+    pub fn new(gpu: &Gpu, network: StepWeights, precision: Precision) -> Result<Option<Self>> {
         let (shape, expected) = (network.shape, network.shape.matrices());
         let sizes = network.matrices.iter().map(|matrix| (matrix.rows, matrix.columns));
         assert!(sizes.eq(expected.iter().map(|&(rows, columns, _)| (rows, columns))));

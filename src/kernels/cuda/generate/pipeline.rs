@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::job::{Job, Network, STREAMS, Shape, WARPS};
+use super::job::{Job, STREAMS, Shape, StepWeights, WARPS};
 use super::matrix::TILE;
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Kernel, Launch, Ptr};
 use melwave_kernels::Precision;
@@ -37,7 +37,7 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// `None` unless the network is in bf16 and its weights fit the card's registers and shared memory.
-    pub fn new(gpu: &Gpu, network: &Network, precision: Precision) -> Result<Option<Self>> {
+    pub fn new(gpu: &Gpu, network: &StepWeights, precision: Precision) -> Result<Option<Self>> {
         let shape = network.shape;
         let (module, name, most) = shape.body.pipeline(shape);
         let is_supported = precision == Precision::Bf16 && shape.sizes().head_inputs.max(shape.head) <= MAX_INPUTS;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::job::{Job, Network, STREAMS, Shape, WARPS};
+use super::job::{Job, STREAMS, Shape, StepWeights, WARPS};
 use super::matrix::{PACKED_CHUNK, TILE};
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Kernel, Launch, Module, Ptr};
 use melwave_kernels::Precision;
@@ -29,7 +29,7 @@ pub struct Streamed {
 
 impl Streamed {
     /// `None` if one sample's activations do not fit in shared memory.
-    pub fn new(gpu: &Gpu, network: &Network, precision: Precision) -> Result<Option<Self>> {
+    pub fn new(gpu: &Gpu, network: &StepWeights, precision: Precision) -> Result<Option<Self>> {
         let fits = |&depth: &usize| shared_bytes(network.shape, precision, depth) <= gpu.shared_memory_limit();
         let Some(depth) = DEPTHS.into_iter().find(fits) else { return Ok(None) };
         let (mut packed, mut starts) = (Vec::new(), [0; WARPS + 1]);

@@ -2,9 +2,7 @@
 #pragma once
 #include "matrix.cuh"
 #include "ptx_approximate.cuh"
-
-// Tokens in a frame.
-constexpr int BANDS = 40;
+#include "spectral_constants.cuh"
 
 template <class T> DEVICE void store_pair(T *at, float2 pair) { store_pair(at, pair.x, pair.y); }
 

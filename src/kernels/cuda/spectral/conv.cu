@@ -1,7 +1,7 @@
 // Each block's depthwise filter over 5 frames and 3 bands. A thread slides along a strip of bands with two channels.
 #include "common.cuh"
 
-constexpr int STRIP = 10, TAPS = 15;
+constexpr int STRIP = 10, TAPS = FILTER_TAPS;
 // A block has 32 channels of this many frames.
 constexpr int BLOCK_FRAMES = 16, THREADS = 16 * BLOCK_FRAMES;
 #define CONV_KERNEL extern "C" __global__ __launch_bounds__(THREADS, 2) void

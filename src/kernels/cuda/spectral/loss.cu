@@ -1,7 +1,6 @@
-// The spectral model's objective and its gradient. `peer/spectral_loss.py` defines it.
+// The spectral model's loss and its gradient. `peer/spectral_loss.py` defines it.
 #include "fft.cuh"
 
-constexpr float COMPRESSION = 0.3f, LEVEL_EPSILON = 1e-6f, BIN_EPSILON = 1e-7f, STEP_EPSILON = 1e-6f, PULSE_EPSILON = 1e-8f;
 constexpr int SUM_THREADS = 1024;
 
 // Every thread gets the sum over the block.
@@ -90,7 +89,7 @@ template <int SIZE> DEVICE void store_error(const Term &term, const Fft<SIZE> &f
 
 // Stores each bin's value plus `pulse_coupling` times the frame's mean. Only the pulse term's size is compiled.
 template <int SIZE, class Load, class Store> DEVICE void couple(const Term &term, const Fft<SIZE> &f, Load load, Store store) {
-    if constexpr (SIZE == 64) {
+    if constexpr (SIZE == PULSE_SIZE) {
         float own[4], sum = 0;
 #pragma unroll
         for (int i = 0; i < 4; i++) sum += own[i] = load(f.lane + i * f.lanes());
@@ -103,7 +102,7 @@ template <int SIZE, class Load, class Store> DEVICE void couple(const Term &term
 // blockIdx.y chooses the signal. `loudness`, if given, is written too: [2, items, bins, pitch].
 FRAME_KERNEL compressed_spectra(const __grid_constant__ Term term, const float *made, const float *real, Scored scored,
                                 const float *gains, float *loudness, int pitch) {
-    with_frame<64, 2048>(term, [&](auto &f) {
+    with_frame<PULSE_SIZE, 2048>(term, [&](auto &f) {
         const int item = unsigned(f.frame) / term.per_item, time = f.frame - item * term.per_item;
         Compressed *spectrum = term.spectra + (size_t(blockIdx.y) * term.count + f.frame) * f.bins();
         const size_t first_row = size_t(blockIdx.y * (term.count / term.per_item) + item) * f.bins();
@@ -156,7 +155,7 @@ FRAME_KERNEL spectrum_errors(const __grid_constant__ Term term) {
 
 // The second spectrum of the pulse term, of each row of `loudness` in `windows` frames.
 FRAME_KERNEL pulse_errors(const __grid_constant__ Term term, const float *loudness, int pitch, int windows) {
-    with_frame<64, 64>(term, [&](auto &f) {
+    with_frame<PULSE_SIZE, PULSE_SIZE>(term, [&](auto &f) {
         float error = 0;
 #pragma unroll 1
         for (int is_made = 0; is_made < 2; is_made++) {
@@ -181,7 +180,7 @@ FRAME_KERNEL pulse_errors(const __grid_constant__ Term term, const float *loudne
 
 // Takes the gradient of each item's and bin's loudness back through the first spectrum of the pulse term.
 FRAME_KERNEL loudness_backward(const __grid_constant__ Term term, Signal of_loudness) {
-    with_frame<64, 64>(term, [&](auto &f) {
+    with_frame<PULSE_SIZE, PULSE_SIZE>(term, [&](auto &f) {
         const int item = f.frame / term.per_item, time = f.frame % term.per_item;
         couple(term, f, [&](int k) { return of_loudness.at<float>(item * f.bins() + k, time); }, [&](int k, float value) {
             const Compressed own = term.spectra[size_t(f.frame) * f.bins() + k];

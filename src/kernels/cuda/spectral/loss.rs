@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use melwave_core::spectral::constants::PULSE_SIZE;
 
 use super::fft::{FftPlan, RawSignal};
 use super::{Address, Fft, Signal, View, grid};
@@ -13,7 +14,7 @@ const SUM_THREADS: usize = 1024;
 /// Of a `Compressed` bin of the made signal and one of the real signal.
 const BIN_FLOATS: usize = 8;
 
-/// One STFT of the objective.
+/// One STFT of the loss.
 pub struct LossTerm<'a> {
     pub window: &'a [f32],
     pub hop: usize,
@@ -21,6 +22,15 @@ pub struct LossTerm<'a> {
     pub weight: f32,
     /// The share of the phase steps.
     pub phase: f32,
+}
+
+/// Two `[items, samples]` signals, and the part of each item that counts.
+pub struct Compared<'a> {
+    pub made: View<'a>,
+    pub real: View<'a>,
+    pub items: usize,
+    pub samples: usize,
+    pub scored: Range<usize>,
 }
 
 #[repr(C)]
@@ -65,14 +75,14 @@ const SPECTRA: usize = 4;
 /// The pulse term's two STFTs follow the others.
 const LOUDNESS: usize = 4;
 const PULSES: usize = 5;
-const PULSE_BINS: usize = 32;
+const PULSE_BINS: usize = PULSE_SIZE / 2;
 
 /// Of a row of loudness, so that each starts at a multiple of 16 bytes.
 fn pitch(frames: usize) -> usize {
     frames.next_multiple_of(4)
 }
 
-pub struct Objective {
+pub struct LossKernels {
     gpu: Gpu,
     resolutions: Vec<Resolution>,
     pulse_coupling: f32,
@@ -82,9 +92,9 @@ pub struct Objective {
     errors: GpuBuffer<f32>,
 }
 
-impl Objective {
-    /// Four spectrum errors, then the pulse term's STFT of the signal and its STFT of each bin's loudness.
-    pub fn new(gpu: &Gpu, terms: [LossTerm; 6], pulse_coupling: f32) -> Result<Self> {
+impl LossKernels {
+    /// `pulses` are the pulse term's STFT of the signal, and its STFT of each bin's loudness.
+    pub fn new(gpu: &Gpu, spectra: [LossTerm; SPECTRA], pulses: [LossTerm; 2], pulse_coupling: f32) -> Result<Self> {
         let resolution = |(index, term): (usize, &LossTerm)| {
             let bins = term.window.len() / 2;
             assert!(bins == if index < SPECTRA { term.bin_weights.len() } else { PULSE_BINS });
@@ -100,7 +110,7 @@ impl Objective {
         };
         Ok(Self {
             gpu: gpu.clone(),
-            resolutions: terms.iter().enumerate().map(resolution).collect::<Result<_>>()?,
+            resolutions: spectra.iter().chain(&pulses).enumerate().map(resolution).collect::<Result<_>>()?,
             pulse_coupling,
             gains: gpu.zeros(0)?,
             spectra: gpu.zeros(0)?,
@@ -133,16 +143,9 @@ impl Objective {
         4 * items * (1 + shared.iter().chain(&gradients).sum::<usize>())
     }
 
-    /// Compares the `scored` part of two `[items, samples]` signals. Writes each item's loss times that part's length to
-    /// `output`, and, if asked, the gradient of their sum times a scale.
-    pub fn run(
-        &mut self,
-        [made, real]: [View; 2],
-        [items, samples]: [usize; 2],
-        scored: Range<usize>,
-        output: View,
-        gradient: Option<(f32, View)>,
-    ) -> Result<()> {
+    /// Writes each item's loss times its scored samples to `output`, and, if asked, the gradient of their sum times a scale.
+    pub fn run(&mut self, compared: Compared, output: View, gradient: Option<(f32, View)>) -> Result<()> {
+        let Compared { made, real, items, samples, scored } = compared;
         let (frames, ([spectra, loudness, errors], gradients)) = (self.frames(scored.len()), self.floats(scored.len()));
         assert!(scored.end <= samples && frames.iter().all(|&count| count > 1), "the items are too short for the loss");
         self.gains.set_len(items)?;

@@ -14,9 +14,10 @@ use std::marker::PhantomData;
 
 use anyhow::Result;
 use bytemuck::Pod;
+use melwave_core::spectral::constants::BANDS;
 
 pub use self::fft::{Fft, Signal};
-pub use self::loss::{LossTerm, Objective};
+pub use self::loss::{Compared, LossKernels, LossTerm};
 pub use self::mlp::{MlpGradients, MlpIndices, MlpSlots, MlpWeights};
 pub use self::stft::{BinRow, Frames, RecipeTables, StageSpectra, Stft};
 pub use self::tokens::{BandWeights, Hidden, NormGradient, Slice, TokenShape, Tokens};
@@ -24,9 +25,6 @@ pub use self::weights::{Order, Packed, PartialSlot, PartialSums, PartialsLayout,
 use super::context::grid;
 use crate::device::cuda::{Argument, Gpu, GpuBuffer, Launch, Module};
 use melwave_kernels::Precision;
-
-/// Tokens in a frame.
-const BANDS: usize = 40;
 
 /// An address on the device; 0 is null.
 type Address = u64;

@@ -2,8 +2,6 @@
 #pragma once
 #include "fft.cuh"
 
-constexpr float MODULUS_EPSILON = 1e-14f;
-
 // Each mel band's weights over the bins, cut into equal segments so that all lanes have a share of the wide bands.
 constexpr int SEGMENT_QUADS = 3;
 struct BandMatrix {

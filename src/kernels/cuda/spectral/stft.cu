@@ -2,9 +2,6 @@
 // A signal stays in windowed frames, which the next kernel overlap-adds as it reads them.
 #include "recipe.cuh"
 
-constexpr float MOMENTUM = 0.8f, ENVELOPE_FLOOR = 1e-5f, READ_EPSILON = 1e-3f, WRITE_EPSILON = 0.1f;
-constexpr int ENVELOPE_ROUNDS = 3;
-
 // From the recipe's mel to the linear one and its envelope.
 FRAME_KERNEL envelope(const __grid_constant__ Frames frames, const float *log_mel) {
     const Recipe &recipe = frames.recipe;
@@ -30,10 +27,10 @@ FRAME_KERNEL envelope(const __grid_constant__ Frames frames, const float *log_me
 
 // As `first_phase` in the model's `transform.rs`.
 DEVICE float2 first_phase(unsigned key, unsigned bin) {
-    unsigned x = key * 4099 + bin;
-    for (int i = 0; i < 2; i++) x = (x ^ x >> 16) * 0x45d9f3b;
+    unsigned x = key * PHASE_STRIDE + bin;
+    for (int i = 0; i < 2; i++) x = (x ^ x >> 16) * PHASE_MULTIPLIER;
     float2 unit;
-    sincosf(((x ^ x >> 16) & 0xffff) * (6.283185307179586f / 65536), &unit.y, &unit.x);
+    sincosf((x ^ x >> 16) % PHASE_STEPS * (6.283185307179586f / PHASE_STEPS), &unit.y, &unit.x);
     return unit;
 }
 
@@ -116,7 +113,7 @@ template <class T> DEVICE void features(const Stage<T> &stage) {
             const float2 root = to_root(z.own);
             const float power = dot(z.own, z.own) + READ_EPSILON;
             T *seen = stage.columns + z.column;
-            store_pair(seen, log2_approximate(z.envelope) * (LN_2 / 3) + 1, log2_approximate(power) * (LN_2 / 2));
+            store_pair(seen, log2_approximate(z.envelope) * (LN_2 / LEVEL_NATS) + 1, log2_approximate(power) * (LN_2 / 2));
             store_pair(seen + 2, root * conjugate(to_root(z.earlier)));
             store_pair(seen + 4, root * conjugate(to_root(z.below)));
         });

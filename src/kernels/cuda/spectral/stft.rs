@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use bytemuck::Pod;
+use melwave_core::spectral::constants::PER_BIN;
 
 use super::fft::{FftPlan, RawSignal};
 use super::{Address, Fft, Launcher, Signal, View};
@@ -106,7 +107,7 @@ impl Stft {
         assert!(
             n_fft.is_multiple_of(8)
                 && tables.synthesis.len() == n_fft
-                && column.iter().all(|&at| at as usize + 6 <= *columns)
+                && column.iter().all(|&at| at as usize + PER_BIN <= *columns)
         );
         let bands: Vec<_> = tables.bands.iter().map(|&[scale, shift, inverse]| [scale, shift, inverse, 0.0]).collect();
         let matrices = [by_band(basis, mels), by_band(spread, mels)];

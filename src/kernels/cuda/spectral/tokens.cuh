@@ -3,7 +3,6 @@
 #pragma once
 #include "warp_gemm.cuh"
 
-constexpr float NORM_EPSILON = 1e-6f;
 // Groups of a result that a warp sums at a time.
 constexpr int TILE = 3;
 

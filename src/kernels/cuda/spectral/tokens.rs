@@ -1,6 +1,7 @@
 //! Launchers for `tokens.cu` and `conv.cu`.
 
 use anyhow::Result;
+use melwave_core::spectral::constants::FILTER_TAPS;
 
 use super::{Address, BANDS, Launcher, PartialSlot, PartialSums, View, grid};
 use crate::device::cuda::{Argument, Launch, Module};
@@ -8,7 +9,6 @@ use melwave_kernels::Precision;
 
 pub(super) static TOKENS: Module = module!("spectral/tokens");
 static CONV: Module = module!("spectral/conv");
-const CONV_TAPS: usize = 15;
 
 /// Eight neighbouring bands, whose bins fill `width` columns each from `first_column` on. Both are multiples of 8.
 #[derive(Clone, Copy)]
@@ -143,7 +143,7 @@ impl Tokens<'_> {
         self.launch_bands("bins_to_tokens", BandLayer { after: [self.rows(of_normalized), 0], ..layer })
     }
 
-    /// The weights are `[15 taps, padded]`.
+    /// The weights are `[FILTER_TAPS, padded]`.
     pub fn conv(&self, weights: View, normalized: View, filtered: View) -> Result<()> {
         self.launch_conv("conv", 4 * self.frames.div_ceil(16), [weights, normalized, filtered], [0; 2])
     }
@@ -156,7 +156,7 @@ impl Tokens<'_> {
         [of_filtered, of_normalized]: [View; 2],
         (sums, slot): (&PartialSums, PartialSlot),
     ) -> Result<()> {
-        let more = [self.rows(normalized), sums.address(slot, CONV_TAPS * self.shape.padded())];
+        let more = [self.rows(normalized), sums.address(slot, FILTER_TAPS * self.shape.padded())];
         self.launch_conv("conv_backward", slot.parts, [weights, of_filtered, of_normalized], more)
     }
 
@@ -208,7 +208,7 @@ impl Tokens<'_> {
     fn launch_conv(&self, name: &str, blocks: usize, views: [View; 3], more: [Address; 2]) -> Result<()> {
         let ([weights, source, target], padded) = (views, self.shape.padded());
         let buffers =
-            [self.on.values(weights, CONV_TAPS * padded), self.rows(source), self.rows(target), more[0], more[1]];
+            [self.on.values(weights, FILTER_TAPS * padded), self.rows(source), self.rows(target), more[0], more[1]];
         assert!(self.frames.is_multiple_of(self.per_item));
         let conv = Conv(buffers, [self.per_item, self.frames, padded].map(|value| value as u32));
         // SAFETY: each view was checked, and the backward has a part for each column of blocks.

@@ -18,7 +18,7 @@ use self::tile::{TALLEST, Tile};
 use self::workers::{Shape, Sums, Worker, Workers};
 use crate::device::Buffer;
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{CarriedState, Given, Layout, Pass, Spec, Stage, Wanted};
+use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 use melwave_kernels::Precision;
 use melwave_kernels::{Element, Isa, Matrix, Pool};
 
@@ -37,22 +37,22 @@ pub struct Sweep<'a, E> {
     pub workers: Workers<'a, E>,
 }
 
-/// The buffers of [`Stage::forward`], on the host. `output` has its length already.
+/// The buffers of [`Network::forward`], on the host. `output` has its length already.
 pub struct Forward<'a> {
     pub input: Option<&'a [f32]>,
     pub state: Option<&'a mut [f32]>,
     pub output: &'a mut [f32],
 }
 
-/// The buffers of [`Stage::backward`], on the host. `earlier` has its length already.
+/// The buffers of [`Network::backward`], on the host. `earlier` has its length already.
 pub struct Backward<'a> {
     pub later: Option<&'a [f32]>,
     pub earlier: Option<&'a mut [f32]>,
     pub gradient: &'a mut [f32],
 }
 
-/// One model's part of a [`Stage`].
-pub trait Network: Send + Sync + 'static {
+/// One model's part of a [`Network`].
+pub trait CpuLayers: Send + Sync + 'static {
     type Element: Element;
     type Tape: Default + Send;
 
@@ -69,8 +69,8 @@ pub trait Network: Send + Sync + 'static {
     fn backward(&mut self, sweep: &mut Sweep<Self::Element>, tape: &mut Self::Tape, buffers: Backward);
 }
 
-pub struct Fused<N: Network> {
-    network: N,
+pub struct Fused<N: CpuLayers> {
+    layers: N,
     /// One for each lane.
     tapes: Vec<N::Tape>,
     isa: Isa,
@@ -85,17 +85,17 @@ pub struct Fused<N: Network> {
     shapes: Vec<Shape>,
 }
 
-impl<N: Network> Fused<N> {
+impl<N: CpuLayers> Fused<N> {
     pub fn boxed(
-        mut network: N,
+        mut layers: N,
         spec: &Spec,
         layout: &Layout,
         CpuContext { pool, isa, .. }: CpuContext,
-    ) -> Box<dyn Stage> {
+    ) -> Box<dyn Network> {
         let workers = (0..pool.current_num_threads()).map(|_| Worker::new(isa)).collect();
         Box::new(Self {
-            shapes: network.weights().iter().map(|matrix| matrix.shape()).collect(),
-            network,
+            shapes: layers.weights().iter().map(|matrix| matrix.shape()).collect(),
+            layers,
             tapes: Vec::new(),
             isa,
             workers,
@@ -110,17 +110,17 @@ impl<N: Network> Fused<N> {
     fn sweep(&mut self, pass: Pass, work: impl FnOnce(&mut N, &mut Sweep<N::Element>, &mut N::Tape) + Send) {
         self.tapes.resize_with(self.tapes.len().max(pass.lane + 1), Default::default);
         let tiles = Tile::cover(&pass.features.items, self.hop);
-        let (network, tape) = (&mut self.network, &mut self.tapes[pass.lane]);
+        let (layers, tape) = (&mut self.layers, &mut self.tapes[pass.lane]);
         self.pool.run(&mut self.workers, |threads| {
             let workers = Workers { isa: self.isa, threads: threads.reborrow(), subtrees: &mut self.subtrees };
-            work(network, &mut Sweep { pass, hop: self.hop, tiles: &tiles, workers }, tape);
+            work(layers, &mut Sweep { pass, hop: self.hop, tiles: &tiles, workers }, tape);
         });
     }
 }
 
-impl<N: Network> Stage for Fused<N> {
+impl<N: CpuLayers> Network for Fused<N> {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
-        let (weights, parts) = (weights.host(), self.network.weights());
+        let (weights, parts) = (weights.host(), self.layers.weights());
         self.pool.run(&mut self.workers, |threads| {
             threads.each(parts, |worker, part| part.load(worker.isa, weights, &mut worker.floats));
         });
@@ -129,18 +129,18 @@ impl<N: Network> Stage for Fused<N> {
 
     fn forward(&mut self, pass: Pass, input: Given, state: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
         let (rows, edges) = (pass.features.rows(), pass.features.edges());
-        output.set_len(if self.is_last { rows } else { self.network.boundary_len(rows, edges) })?;
+        output.set_len(if self.is_last { rows } else { self.layers.boundary_len(rows, edges) })?;
         let (input, state, output) = (input.map(Buffer::host), state.map(Buffer::host_mut), output.host_mut());
-        self.sweep(pass, |network, sweep, tape| network.forward(sweep, tape, Forward { input, state, output }));
+        self.sweep(pass, |layers, sweep, tape| layers.forward(sweep, tape, Forward { input, state, output }));
         Ok(())
     }
 
     fn backward(&mut self, pass: Pass, later: Given, mut earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
         if let Some(grads) = &mut earlier {
-            grads.set_len(self.network.boundary_len(pass.features.rows(), pass.features.edges()))?;
+            grads.set_len(self.layers.boundary_len(pass.features.rows(), pass.features.edges()))?;
         }
         let (later, earlier, gradient) = (later.map(Buffer::host), earlier.map(Buffer::host_mut), gradient.host_mut());
-        self.sweep(pass, |network, sweep, tape| network.backward(sweep, tape, Backward { later, earlier, gradient }));
+        self.sweep(pass, |layers, sweep, tape| layers.backward(sweep, tape, Backward { later, earlier, gradient }));
         Ok(())
     }
 
@@ -154,8 +154,8 @@ impl<N: Network> Stage for Fused<N> {
         // Each thread may hold four partial weight gradients, and one more at every level of the tree that sums them.
         let leaves = 4 * (extent.rows / TALLEST + items).isqrt() + 1;
         let partial_sums = extent.if_training(leaves.min(threads * (4 + leaves.ilog2() as usize)) * 2 * largest);
-        let values = self.network.boundary_len(extent.rows, extent.edges);
+        let values = self.layers.boundary_len(extent.rows, extent.edges);
         let boundary = extent.host_boundary_bytes(values, self.is_first, self.is_last);
-        self.network.bytes(extent) + boundary + packed + threads * worker + partial_sums
+        self.layers.bytes(extent) + boundary + packed + threads * worker + partial_sums
     }
 }

@@ -4,14 +4,14 @@ use anyhow::Result;
 
 use crate::architecture::WINDOW;
 use crate::device::cuda::Gpu;
-use crate::kernels::cuda::generate::{Dense, Matrix, Network, Shape, WIDTH_UNIT};
+use crate::kernels::cuda::generate::{Dense, Matrix, Shape, StepWeights, WIDTH_UNIT};
 pub use crate::model::autoregressive::stepper::Tensors;
 
 /// A row past the end of every matrix, which reads as zeros.
 pub const PADDING: usize = usize::MAX;
 
 /// Appends the head to a model's own layers.
-pub fn add_head(tensors: &Tensors, network: &mut Network) {
+pub fn add_head(tensors: &Tensors, network: &mut StepWeights) {
     let Shape { head, classes, .. } = network.shape;
     let hidden: Vec<usize> = (0..head).collect();
     let of_lane = (classes / 32).max(4);

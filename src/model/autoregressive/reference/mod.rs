@@ -19,7 +19,7 @@ use crate::model::autograd::Tape;
 use crate::model::autoregressive::backbone;
 use crate::model::autoregressive::encoder::identity;
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{CarriedState, Given, Layout, Model, Pass, Spec, Stage, Training, Wanted};
+use crate::model::{CarriedState, Given, Layout, Model, Network, Pass, Spec, Training, Wanted};
 
 pub struct Reference {
     spec: Spec,
@@ -96,7 +96,7 @@ impl Reference {
     }
 }
 
-impl Stage for Reference {
+impl Network for Reference {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
         let flat = weights.to_tensor()?;
         let tensors = self.layout.parameters.iter().map(|parameter| {

@@ -9,7 +9,7 @@ use self::source::{Source, SourceTape};
 use crate::config::LstmConfig;
 use crate::model::autoregressive::cpu::head::{Head, HeadTape};
 use crate::model::autoregressive::cpu::linear::Load;
-use crate::model::autoregressive::cpu::{Backward, Forward, Network, Sweep};
+use crate::model::autoregressive::cpu::{Backward, CpuLayers, Forward, Sweep};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Layout, Spec};
 use melwave_kernels::{Element, Matrix, View, ViewMut, elementwise, padded};
@@ -58,7 +58,7 @@ impl<E: Element> Lstm<E> {
     }
 }
 
-impl<E: Element> Network for Lstm<E> {
+impl<E: Element> CpuLayers for Lstm<E> {
     type Element = E;
     type Tape = Tape<E>;
 

@@ -15,7 +15,7 @@ use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWo
 use crate::model::autoregressive::cuda::head::{Head, HeadWork};
 use crate::model::autoregressive::cuda::linear::{Embedding, StageContext, dense};
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{CarriedState, Given, Layout, Pass, Spec, Stage, Wanted};
+use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 
 struct Lstm {
     stage: StageContext,
@@ -48,7 +48,7 @@ impl Lane {
 }
 
 /// `None` if the layers are too wide for the card.
-pub fn stage(spec: &Spec, shape: LstmConfig, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Stage>>> {
+pub fn stage(spec: &Spec, shape: LstmConfig, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Network>>> {
     let mut plan = WeightPlan::default();
     let Some(layers) = Layers::new(&mut plan, &ctx, shape, layout)? else { return Ok(None) };
     let input_layers = layout.is_first.then(|| {
@@ -68,7 +68,7 @@ pub fn stage(spec: &Spec, shape: LstmConfig, layout: &Layout, ctx: GemmContext) 
     })))
 }
 
-impl Stage for Lstm {
+impl Network for Lstm {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
         self.stage.weights.load(&self.stage.ctx, weights.gpu())
     }

@@ -1,7 +1,9 @@
 //! Sums of weight gradients over all units. The units are dealt into parts by their count alone, each part has sums of
 //! its own, and the parts are added in order: so the bits are the same on any number of threads.
 
-use super::tiling::{Scratch, Threads};
+use melwave_core::spectral::Linear;
+use melwave_core::spectral::cpu::tiling::{Scratch, Threads};
+use melwave_kernels::channel_major::Operands;
 use melwave_kernels::simd::{MOST_LANES, dispatch_f32};
 use melwave_kernels::{Floats, Isa};
 
@@ -13,7 +15,7 @@ const ROWS: usize = 32;
 /// A tensor in the flat gradient, and how the kernels hold its sums: as `[rows, stride]`, or if `transposed` as
 /// `[columns, stride]`.
 #[derive(Clone, Copy)]
-pub struct Tensor {
+pub struct GradientSlot {
     pub offset: usize,
     pub rows: usize,
     pub columns: usize,
@@ -21,9 +23,22 @@ pub struct Tensor {
     pub transposed: bool,
 }
 
-impl Tensor {
-    pub fn bias(offset: usize, len: usize) -> Self {
-        Self { offset, rows: 1, columns: len, stride: len, transposed: false }
+impl GradientSlot {
+    /// The weight and any bias of a layer whose inputs are tokens.
+    pub fn reading_tokens(operands: Operands, layer: Linear) -> impl Iterator<Item = Self> {
+        Self::of_linear(layer, operands.grad_stride(layer.inputs), false)
+    }
+
+    /// The same for a layer whose outputs are tokens. The weight's sums are transposed, so that they too have a column
+    /// for each channel of a token.
+    pub fn writing_tokens(operands: Operands, layer: Linear) -> impl Iterator<Item = Self> {
+        Self::of_linear(layer, operands.grad_stride(layer.outputs), true)
+    }
+
+    fn of_linear(layer: Linear, stride: usize, transposed: bool) -> impl Iterator<Item = Self> {
+        let Linear { weight, bias, outputs, inputs } = layer;
+        let bias = bias.map(|offset| Self { offset, rows: 1, columns: outputs, stride: outputs, transposed: false });
+        std::iter::once(Self { offset: weight, rows: outputs, columns: inputs, stride, transposed }).chain(bias)
     }
 
     /// The floats of its sums.
@@ -48,11 +63,11 @@ impl Gradient<'_> {
     pub fn add<U: Send>(
         &mut self,
         threads: &mut Threads,
-        tensors: &[Tensor],
+        tensors: &[GradientSlot],
         units: impl Iterator<Item = U>,
         work: impl Fn(&mut Scratch, &mut U, &mut [&mut [f32]]) + Sync,
     ) {
-        let (mut units, len): (Vec<U>, usize) = (units.collect(), tensors.iter().map(Tensor::sums_len).sum());
+        let (mut units, len): (Vec<U>, usize) = (units.collect(), tensors.iter().map(GradientSlot::sums_len).sum());
         let per_part = units_per_part(units.len());
         let parts = self.parts.resize(units.len().div_ceil(per_part) * len);
         threads.each(units.chunks_mut(per_part).zip(parts.chunks_exact_mut(len)), |scratch, (units, mut part)| {
@@ -64,7 +79,7 @@ impl Gradient<'_> {
         self.add_parts(threads, tensors, len);
     }
 
-    fn add_parts(&mut self, threads: &mut Threads, tensors: &[Tensor], len: usize) {
+    fn add_parts(&mut self, threads: &mut Threads, tensors: &[GradientSlot], len: usize) {
         let ((totals, others), isa) = (self.parts.split_at_mut(len), self.isa);
         threads.each(totals.chunks_mut(RUN).enumerate(), |_, (run, totals)| {
             dispatch_f32!(isa, |_simd| for part in others.chunks_exact(len) {

@@ -1,54 +1,13 @@
-//! Kernels on the rows of one unit, `[channels, TOKENS]`: bias, RMS norm and the gate.
+//! The backward kernels on the rows of one unit: bias, RMS norm, the gate and the depthwise filter.
 
-use std::f32::consts::LOG2_E;
-
-use crate::model::spectral::plan::NORM_EPSILON;
+use melwave_core::spectral::constants::{FILTER_BANDS, FILTER_TAPS};
+use melwave_core::spectral::cpu::filter::{Around, for_each_source, in_three_tiles, rows_at, shifts};
+use melwave_core::spectral::cpu::tokens::{MOST_BANDS, bands, get, rows, rows_mut, set, sigmoid, split};
 use melwave_kernels::Isa;
-use melwave_kernels::channel_major::TOKENS;
-use melwave_kernels::simd::{Simd, Vector, dispatch_f32};
+use melwave_kernels::simd::{MOST_LANES, Simd, Vector, dispatch_f32};
 
-pub type Row = [f32; TOKENS];
-
-/// The vectors in a row, with the fewest lanes.
-pub const MOST_BANDS: usize = 8;
-
-pub fn rows(values: &[f32]) -> &[Row] {
-    values.as_chunks().0
-}
-
-pub fn rows_mut(values: &mut [f32]) -> &mut [Row] {
-    values.as_chunks_mut().0
-}
-
-/// A unit's channels, and its row of inverse RMS.
-pub fn split(unit: &[f32]) -> (&[Row], &Row) {
-    let (scales, channels) = rows(unit).split_last().expect("a unit has rows");
-    (channels, scales)
-}
-
-/// The vectors in a row.
-#[inline(always)]
-pub fn bands<S: Simd>(_: S) -> usize {
-    TOKENS / S::LANES
-}
-
-#[inline(always)]
-pub fn get<S: Simd>(simd: S, row: &Row, band: usize) -> S::Vector {
-    simd.load(&row[band * S::LANES..])
-}
-
-#[inline(always)]
-pub fn set<S: Simd>(simd: S, row: &mut Row, band: usize, value: S::Vector) {
-    simd.store(&mut row[band * S::LANES..], value);
-}
-
-pub fn add_bias(isa: Isa, bias: &[f32], values: &mut [f32]) {
-    dispatch_f32!(isa, |simd| for (row, &bias) in rows_mut(values).iter_mut().zip(bias) {
-        for band in 0..bands(simd) {
-            set(simd, row, band, get(simd, row, band) + simd.splat(bias));
-        }
-    });
-}
+/// The row stride of the filter's gradient.
+pub const GRAD_STRIDE: usize = MOST_LANES;
 
 pub fn add_bias_grad(isa: Isa, grads: &[f32], sums: &mut [f32]) {
     dispatch_f32!(isa, |simd| for (row, sum) in rows(grads).iter().zip(sums) {
@@ -57,32 +16,6 @@ pub fn add_bias_grad(isa: Isa, grads: &[f32], sums: &mut [f32]) {
             total = total + get(simd, row, band);
         }
         *sum += total.sum_lanes();
-    });
-}
-
-/// Fills a unit's row of inverse RMS. It is zero past the tile's `frames`, which pads the filter's input with zeros.
-pub fn measure_rms(isa: Isa, frames: usize, unit: &mut [f32]) {
-    let (scales, channels) = rows_mut(unit).split_last_mut().expect("a unit has rows");
-    dispatch_f32!(isa, |simd| {
-        let mut squares = [simd.splat(0.0); MOST_BANDS];
-        for row in &*channels {
-            for (band, sum) in squares[..bands(simd)].iter_mut().enumerate() {
-                *sum = get(simd, row, band).mul_add(get(simd, row, band), *sum);
-            }
-        }
-        for (band, sum) in squares[..bands(simd)].iter().enumerate() {
-            let mean = sum.mul_add(simd.splat(1.0 / channels.len() as f32), simd.splat(NORM_EPSILON));
-            set(simd, scales, band, mean.rsqrt().where_positive(simd.first_lanes(frames)));
-        }
-    });
-}
-
-pub fn normalize(isa: Isa, unit: &[f32], out: &mut [f32]) {
-    let (channels, scales) = split(unit);
-    dispatch_f32!(isa, |simd| for (row, out) in channels.iter().zip(rows_mut(out)) {
-        for band in 0..bands(simd) {
-            set(simd, out, band, get(simd, row, band) * get(simd, scales, band));
-        }
     });
 }
 
@@ -108,24 +41,7 @@ pub fn normalize_backward(isa: Isa, unit: &[f32], grads: &[f32], sums: &mut [f32
     });
 }
 
-#[inline(always)]
-fn sigmoid<S: Simd>(simd: S, x: S::Vector) -> S::Vector {
-    (simd.splat(1.0) + simd.exp2(x * simd.splat(-LOG2_E))).recip()
-}
-
-/// SwiGLU. `preacts` has the gates and then the values, without their `bias`; the result replaces the gates.
-pub fn swiglu(isa: Isa, bias: &[f32], preacts: &mut [f32]) {
-    let ((gates, values), bias) = (rows_mut(preacts).split_at_mut(bias.len() / 2), bias.split_at(bias.len() / 2));
-    let rows = gates.iter_mut().zip(&*values).zip(bias.0.iter().zip(bias.1));
-    dispatch_f32!(isa, |simd| for ((gates, values), (&gate_bias, &value_bias)) in rows {
-        for band in 0..bands(simd) {
-            let gate = get(simd, gates, band) + simd.splat(gate_bias);
-            set(simd, gates, band, sigmoid(simd, gate) * (gate * (get(simd, values, band) + simd.splat(value_bias))));
-        }
-    });
-}
-
-/// Replaces `preacts` by their gradients, and the `grads` of [`swiglu`]'s result by that result.
+/// Replaces `preacts` by their gradients, and the `grads` of `swiglu`'s result by that result.
 pub fn swiglu_backward(isa: Isa, bias: &[f32], preacts: &mut [f32], grads: &mut [f32]) {
     let ((gates, values), bias) = (rows_mut(preacts).split_at_mut(bias.len() / 2), bias.split_at(bias.len() / 2));
     let rows = gates.iter_mut().zip(values).zip(rows_mut(grads)).zip(bias.0.iter().zip(bias.1));
@@ -140,4 +56,58 @@ pub fn swiglu_backward(isa: Isa, bias: &[f32], preacts: &mut [f32], grads: &mut 
             set(simd, grads, band, silu * value);
         }
     });
+}
+
+/// From the gradients of the filter's results `around` a `unit`, to those of its normalized values and the weights.
+pub fn filter_backward(
+    isa: Isa,
+    weights: &[f32],
+    around: Around,
+    unit: &[f32],
+    out: &mut [f32],
+    weight_grads: &mut [f32],
+) {
+    let (weights, (inputs, scales)) = (weights.as_chunks::<FILTER_TAPS>().0, split(unit));
+    let units = around.map(|units| units.map(|unit| &rows(unit)[..weights.len()]));
+    let outputs = rows_mut(out).iter_mut().zip(weight_grads.as_chunks_mut::<GRAD_STRIDE>().0);
+    dispatch_f32!(
+        isa,
+        |simd| for (channel, (weights, (out, weight_grads))) in weights.iter().zip(outputs).enumerate() {
+            let (rows, mut sums) = (rows_at(&units, channel), [simd.splat(0.0); MOST_BANDS]);
+            let mut by_tap = [simd.splat(0.0); GRAD_STRIDE];
+            for_each_source!(simd, |source| {
+                let shifts = shifts(simd, in_three_tiles(simd, &rows, source));
+                for step in 0..FILTER_BANDS {
+                    let band = source.wrapping_sub(step);
+                    if band < bands(simd) {
+                        let input = get(simd, &inputs[channel], band) * get(simd, scales, band);
+                        for (shift, grads) in shifts.iter().enumerate() {
+                            let tap = FILTER_TAPS - 1 - (FILTER_BANDS * shift + step);
+                            sums[band] = grads.mul_add(simd.splat(weights[tap]), sums[band]);
+                            by_tap[tap] = grads.mul_add(input, by_tap[tap]);
+                        }
+                        if step == FILTER_BANDS - 1 {
+                            set(simd, out, band, sums[band]);
+                        }
+                    }
+                }
+            });
+            add_lane_sums(simd, &by_tap, weight_grads);
+        }
+    );
+}
+
+/// Adds the sum of each vector's lanes to its place in `sums`, a square at a time.
+#[inline(always)]
+fn add_lane_sums<S: Simd>(simd: S, vectors: &[S::Vector; GRAD_STRIDE], sums: &mut [f32; GRAD_STRIDE]) {
+    for (vectors, sums) in vectors.chunks_exact(S::LANES).zip(sums.chunks_exact_mut(S::LANES)) {
+        let mut square = [simd.splat(0.0); MOST_LANES];
+        square[..S::LANES].copy_from_slice(vectors);
+        simd.transpose(&mut square);
+        let mut total = simd.load(sums);
+        for pair in square[..S::LANES].as_chunks::<2>().0 {
+            total = total + (pair[0] + pair[1]);
+        }
+        simd.store(sums, total);
+    }
 }

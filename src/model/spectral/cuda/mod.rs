@@ -1,52 +1,28 @@
-//! The spectral model on the fused CUDA kernels.
+//! The spectral network on the fused CUDA kernels.
 
-mod pass;
+mod launches;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod weights;
 mod workspace;
 
-use anyhow::Result;
-
-use self::pass::Pass;
-use self::weights::Weights;
-use self::workspace::{Buffers, Saved, Scratch, Sizes};
-use super::network::{MicroBatch, Network, Pieces};
-use super::plan::{BANDS, Plan};
-use super::transform::Transform;
-use crate::device::Buffer;
-use crate::device::cuda::{Gpu, GpuBuffer};
-use crate::kernels::cuda::spectral::{Fft, Launcher, Objective, Stft, TokenShape, Tokens, View};
-use crate::model::{Given, Wanted};
+use anyhow::{Context, Result};
+use melwave_core::spectral::Plan;
+use melwave_core::spectral::constants::{BANDS, MARGIN};
 use melwave_kernels::Precision;
 
-/// `None` if the card's shared memory cannot hold the longest FFT, which takes an `n_fft` of over 6,000.
-pub fn open(plan: &Plan, gpu: &Gpu, precision: Precision) -> Result<Option<Box<dyn Network>>> {
-    if !plan.loss.resolutions.iter().all(|resolution| Fft::fits(gpu, resolution.size)) {
-        return Ok(None);
-    }
-    let (on, shape) = (Launcher { gpu: gpu.clone(), precision }, tables::token_shape(plan));
-    let stages = Stages {
-        stfts: vec![tables::stft(plan, &plan.transform, &shape, &on)?],
-        most_mels: plan.transform.mel_bands.len(),
-        weights: Weights::new(plan, &shape, &on)?,
-        keys: gpu.zeros(0)?,
-        lanes: Vec::new(),
-        scratch: Buffers::default(),
-        plan: plan.clone(),
-        shape,
-        on,
-    };
-    Ok(Some(Box::new(CudaNetwork { stages, objective: tables::objective(plan, gpu)? })))
-}
+use self::launches::Launches;
+use self::weights::Weights;
+use self::workspace::{Buffers, Saved, Scratch, Sizes};
+use super::frames_of;
+use crate::config::MelConfig;
+use crate::device::Buffer;
+use crate::device::cuda::{Gpu, GpuBuffer};
+use crate::kernels::cuda::spectral::{Fft, Launcher, Stft, TokenShape, Tokens, View};
+use crate::model::{CarriedState, Given, Network, Pass, Wanted};
 
-struct CudaNetwork {
-    stages: Stages,
-    objective: Objective,
-}
-
-struct Stages {
+pub struct CudaNetwork {
     plan: Plan,
     shape: TokenShape,
     on: Launcher,
@@ -59,36 +35,54 @@ struct Stages {
     scratch: Buffers<Scratch>,
 }
 
-impl Stages {
-    fn sizes(&self, extent: [usize; 2], trains: bool) -> Sizes {
-        Sizes::new(&self.plan, (&self.shape, self.most_mels), self.on.precision, extent, trains)
+impl CudaNetwork {
+    /// `None` if the card's shared memory cannot hold a frame, which takes an `n_fft` of over 6,000.
+    pub fn new(plan: &Plan, gpu: &Gpu, precision: Precision) -> Result<Option<Self>> {
+        // With its magnitudes and bands, a frame takes less than an FFT of twice the length.
+        if !Fft::fits(gpu, 2 * plan.transform.n_fft) {
+            return Ok(None);
+        }
+        let on = Launcher { gpu: gpu.clone(), precision };
+        let shape = tables::token_shape(plan);
+        Ok(Some(Self {
+            stfts: vec![tables::stft(plan, &plan.transform, &shape, &on)?],
+            most_mels: plan.transform.mel_bands.len(),
+            weights: Weights::new(plan, &shape, &on)?,
+            keys: gpu.zeros(0)?,
+            lanes: Vec::new(),
+            scratch: Buffers::default(),
+            plan: plan.clone(),
+            shape,
+            on,
+        }))
+    }
+
+    /// For so many frames in all.
+    fn sizes(&self, frames: usize, trains: bool) -> Sizes {
+        Sizes::new(&self.plan, &self.shape, self.most_mels, self.on.precision, frames, trains)
     }
 
     /// Sizes the buffers. A lane's contents stay as long as its sizes do.
-    fn prepare(&mut self, pieces: Pieces, lane: usize, trains: bool) -> Result<()> {
-        let sizes = self.sizes(extent(pieces), trains);
-        self.lanes.resize_with(self.lanes.len().max(lane + 1), Buffers::default);
-        self.lanes[lane].resize(&self.on.gpu, &sizes.saved)?;
+    fn prepare(&mut self, pass: Pass) -> Result<()> {
+        let sizes = self.sizes(pass.features.keys.len() * frames_of(pass), pass.training.is_some());
+        self.lanes.resize_with(self.lanes.len().max(pass.lane + 1), Buffers::default);
+        self.lanes[pass.lane].resize(&self.on.gpu, &sizes.saved)?;
         self.scratch.resize(&self.on.gpu, &sizes.scratch)
     }
 
-    fn pass(&self, pieces: Pieces, lane: usize, trains: bool) -> Pass<'_> {
+    fn launches(&self, pass: Pass) -> Launches<'_> {
         let Self { plan, shape, on, weights, scratch, .. } = self;
-        let (stft, saved) = (&self.stfts[pieces.recipe], &self.lanes[lane]);
-        let frames = saved.frames(extent(pieces));
-        let tokens = Tokens { on, shape, frames: frames.count(), per_item: pieces.frames };
-        Pass { plan, stft, weights, saved, scratch, frames, tokens, trains }
+        let saved = &self.lanes[pass.lane];
+        let frames = saved.frames(pass.features.keys.len(), frames_of(pass));
+        let tokens = Tokens { on, shape, frames: frames.count(), per_item: frames.per_item };
+        let stft = &self.stfts[pass.features.recipe];
+        Launches { plan, stft, weights, saved, scratch, frames, tokens, trains: pass.training.is_some() }
     }
 
     /// Of a buffer between two groups.
-    fn boundary_floats(&self, [items, frames]: [usize; 2]) -> usize {
-        items * (frames * BANDS * self.plan.width + self.plan.transform.samples(frames))
+    fn boundary_floats(&self, items: usize, frames: usize) -> usize {
+        items * (frames * BANDS * self.plan.config.width + self.plan.transform.samples(frames))
     }
-}
-
-/// The items, and the frames of each.
-fn extent(pieces: Pieces) -> [usize; 2] {
-    [pieces.keys.len(), pieces.frames]
 }
 
 fn view(buffer: &Buffer<f32>) -> View<'_> {
@@ -97,65 +91,50 @@ fn view(buffer: &Buffer<f32>) -> View<'_> {
 
 impl Network for CudaNetwork {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
-        self.stages.weights.load(&self.stages.plan, view(weights))
+        self.weights.load(&self.plan, view(weights))
     }
 
-    fn add_recipe(&mut self, transform: Transform) -> Result<()> {
-        let Stages { plan, shape, on, stfts, most_mels, .. } = &mut self.stages;
-        stfts.push(tables::stft(plan, &transform, shape, on)?);
-        *most_mels = transform.mel_bands.len().max(*most_mels);
+    fn add_recipe(&mut self, recipe: &MelConfig) -> Result<()> {
+        self.stfts.push(tables::stft(&self.plan, &self.plan.transform_of(recipe), &self.shape, &self.on)?);
+        self.most_mels = self.most_mels.max(recipe.mels);
         Ok(())
     }
 
-    fn forward(&mut self, batch: MicroBatch, input: Given, output: &mut Buffer<f32>) -> Result<()> {
-        let (stages, pieces, trains) = (&mut self.stages, batch.pieces, batch.loss_scale.is_some());
-        stages.prepare(pieces, batch.lane, trains)?;
-        stages.keys.assign(pieces.keys)?;
-        let is_last = stages.plan.layout.is_last;
-        output.set_len(if is_last { pieces.keys.len() } else { stages.boundary_floats(extent(pieces)) })?;
-        let pass = stages.pass(pieces, batch.lane, trains);
-        let (hidden, signal) = pass.forward(view(pieces.mel), &stages.keys, input.map(view))?;
-        if !is_last {
-            return pass.export(hidden, signal, view(output));
-        }
-        let (made, samples) = (pass.scratch.get(Scratch::OtherFrames), pass.samples());
-        pass.overlap_add(signal, made)?;
-        let gradient = batch.loss_scale.map(|scale| (scale, pass.saved.get(Saved::OfSignal)));
-        let scored = stages.plan.loss.scored(samples);
-        self.objective.run([made, view(batch.real)], [pieces.keys.len(), samples], scored, view(output), gradient)
+    fn forward(&mut self, pass: Pass, input: Given, _state: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
+        self.prepare(pass)?;
+        self.keys.assign(&pass.features.keys)?;
+        let items = pass.features.keys.len();
+        let launches = self.launches(pass);
+        let is_last = self.plan.layout.is_last;
+        output.set_len(if is_last {
+            items * launches.samples()
+        } else {
+            self.boundary_floats(items, frames_of(pass))
+        })?;
+        let (hidden, signal) = launches.forward(view(&pass.features.mel), &self.keys, input.map(view))?;
+        if is_last { launches.overlap_add(signal, view(output)) } else { launches.export(hidden, signal, view(output)) }
     }
 
-    fn backward(&mut self, batch: MicroBatch, later: Given, mut earlier: Wanted, flat: &mut Buffer<f32>) -> Result<()> {
-        let stages = &mut self.stages;
-        stages.prepare(batch.pieces, batch.lane, true)?;
-        stages.weights.partials.allocate()?;
+    fn backward(&mut self, pass: Pass, later: Given, mut earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
+        self.prepare(pass)?;
+        self.weights.partials.allocate()?;
         if let Some(buffer) = &mut earlier {
-            buffer.set_len(stages.boundary_floats(extent(batch.pieces)))?;
+            buffer.set_len(self.boundary_floats(pass.features.keys.len(), frames_of(pass)))?;
         }
-        let pass = stages.pass(batch.pieces, batch.lane, true);
-        pass.backward(later.map(view), earlier.as_deref().map(view), view(flat))
-    }
-
-    fn speak(&mut self, pieces: Pieces, signal: &mut Buffer<f32>) -> Result<()> {
-        let stages = &mut self.stages;
-        stages.prepare(pieces, 0, false)?;
-        stages.keys.assign(pieces.keys)?;
-        let pass = stages.pass(pieces, 0, false);
-        signal.set_len(pieces.keys.len() * pass.samples())?;
-        pass.overlap_add(pass.forward(view(pieces.mel), &stages.keys, None)?.1, view(signal))
+        let later = later.context("a backward pass without its output's gradient")?;
+        self.launches(pass).backward(view(later), earlier.as_deref().map(view), view(gradient))
     }
 
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
-        let (Stages { plan, weights, stfts, most_mels, .. }, trains) = (&self.stages, lanes > 0);
-        let Sizes { saved, scratch } = self.stages.sizes([items, frames], trains);
+        let frames = frames + 2 * MARGIN;
+        let trains = lanes > 0;
+        let Sizes { saved, scratch } = self.sizes(items * frames, trains);
         let saved: usize = saved.iter().map(|(_, bytes)| bytes).sum();
         let scratch: usize = scratch.iter().map(|(_, bytes)| bytes).sum();
-        let loss = if plan.layout.is_last { self.objective.bytes(items, frames * plan.transform.hop) } else { 0 };
-        let tables = stfts.len() * (4 * plan.transform.n_fft * 48 + 128 * most_mels);
+        let tables = self.stfts.len() * (4 * self.plan.transform.n_fft * 48 + 128 * self.most_mels);
         // The caller's buffers between groups count too, and their gradients.
-        let boundaries =
-            (usize::from(!plan.layout.is_first) + usize::from(!plan.layout.is_last)) * (1 + usize::from(trains));
-        let lane = saved + 4 * boundaries * self.stages.boundary_floats([items, frames]);
-        lanes.max(1) * lane + scratch + loss + weights.bytes(trains) + tables
+        let neighbours = usize::from(!self.plan.layout.is_first) + usize::from(!self.plan.layout.is_last);
+        let lane = saved + 4 * neighbours * (1 + usize::from(trains)) * self.boundary_floats(items, frames);
+        lanes.max(1) * lane + scratch + self.weights.bytes(trains) + tables
     }
 }

@@ -1,12 +1,10 @@
-//! A plan's recipe and objective, as the kernels take them.
+//! A plan's recipe, as the kernels take them.
 
 use anyhow::Result;
+use melwave_core::spectral::constants::PER_BIN;
+use melwave_core::spectral::{Plan, Transform};
 
-use crate::device::cuda::Gpu;
-use crate::kernels::cuda::spectral::{BinRow, Launcher, LossTerm, Objective, RecipeTables, Slice, Stft, TokenShape};
-use crate::model::spectral::loss::{PULSE_HOPS, PULSE_SIZE, unit_window};
-use crate::model::spectral::plan::{PER_BIN, Plan};
-use crate::model::spectral::transform::Transform;
+use crate::kernels::cuda::spectral::{BinRow, Launcher, RecipeTables, Slice, Stft, TokenShape};
 
 /// The octave of each slice of eight bands.
 pub fn slice_octaves(plan: &Plan) -> [usize; 5] {
@@ -20,7 +18,7 @@ pub fn token_shape(plan: &Plan) -> TokenShape {
         end += 8 * slice.width;
         slice
     });
-    TokenShape { width: plan.width, slices }
+    TokenShape { width: plan.config.width, slices }
 }
 
 pub fn stft(plan: &Plan, transform: &Transform, shape: &TokenShape, on: &Launcher) -> Result<Stft> {
@@ -43,18 +41,4 @@ pub fn stft(plan: &Plan, transform: &Transform, shape: &TokenShape, on: &Launche
         levels: [transform.gain_epsilon, transform.offset, transform.least, transform.most],
     };
     Stft::new(on, &tables)
-}
-
-pub fn objective(plan: &Plan, gpu: &Gpu) -> Result<Objective> {
-    let [a, b, c, d] = plan.loss.resolutions.each_ref().map(|own| LossTerm {
-        window: &own.window,
-        hop: own.hop,
-        bin_weights: &own.bin_weights,
-        weight: own.weight,
-        phase: own.phase,
-    });
-    let window = &unit_window(PULSE_SIZE);
-    let [e, f] =
-        PULSE_HOPS.map(|hop| LossTerm { window, hop, bin_weights: &[], weight: plan.loss.pulse_weight, phase: 0.0 });
-    Objective::new(gpu, [a, b, c, d, e, f], plan.loss.pulse_coupling)
 }

@@ -1,26 +1,18 @@
-//! Every kernel of the spectral model, through the shapes that select it, against the reference.
+//! Every kernel of the spectral network, through the shapes that select it, against the reference.
 
 use anyhow::Result;
+use melwave_core::spectral::{Plan, SpectralConfig};
+use melwave_kernels::Precision::{self, Bf16, F32};
 
 use crate::config::MelConfig;
 use crate::device::Device;
 use crate::device::cuda::Gpu;
-use crate::model::spectral::network::Network;
-use crate::model::spectral::plan::Plan;
+use crate::model::Network;
 use crate::model::spectral::testing::{Check, Example, Group, check_added_recipe, recipe, weights};
-use melwave_kernels::Precision::{self, Bf16, F32};
+use crate::model::spectral::{fused, fused_with_loss};
 
 fn open(precision: Precision) -> impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {
-    move |plan, device| {
-        let Device::Gpu(gpu) = device else { unreachable!("these tests open a GPU") };
-        Ok(super::open(plan, gpu, precision)?.expect("the FFTs fit"))
-    }
-}
-
-/// In a few frames, one quiet bin can rule the loss's gradient, and bf16 rounding then changes all of it. So small
-/// cases take their last group in f32, which has the same kernels for the loss.
-fn open_small(precision: Precision) -> impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {
-    move |plan, device| open(if plan.layout.is_last { F32 } else { precision })(plan, device)
+    move |plan, device| Ok(fused(plan, device, precision)?.expect("the FFTs fit"))
 }
 
 fn check(shape: [usize; 4], mel: &MelConfig, precision: Precision) -> Result<Check> {
@@ -35,8 +27,8 @@ fn named(recipe: &str) -> MelConfig {
 #[test]
 fn tiny_shapes_match_the_reference() -> Result<()> {
     let mel = recipe(256, 128);
-    check([2, 2, 1, 12], &mel, F32)?.with_further_keys().batches(&[(1, 0)]).run(open(F32))?;
-    check([0, 2, 1, 96], &mel, Bf16)?.batches(&[(1, 0)]).cuts(&[1]).run(open_small(Bf16))
+    check([2, 2, 1, 12], &mel, F32)?.with_further_keys().batches(&[(1, 9)]).run(open(F32))?;
+    check([0, 2, 1, 96], &mel, Bf16)?.batches(&[(1, 9)]).cuts(&[1]).run(open(Bf16))
 }
 
 /// Small enough for the emulator. The FFTs have factors of 3, 5 and 7, and the second hop leaves frames unaligned.
@@ -49,25 +41,24 @@ fn tiny_shapes_speak_as_the_reference() -> Result<()> {
 }
 
 fn check_odd(shape: [usize; 4], mel: &MelConfig, batches: &[(usize, usize)]) -> Result<()> {
-    let run = |precision| check(shape, mel, precision)?.batches(batches).cuts(&[1, 2]).run(open_small(precision));
+    let run = |precision| check(shape, mel, precision)?.batches(batches).cuts(&[1, 2]).run(open(precision));
     [F32, Bf16].into_iter().try_for_each(run)
 }
 
 #[test]
 fn odd_items_of_a_power_spectrum_match_the_reference() -> Result<()> {
-    check_odd([1, 3, 2, 20], &named("whisper"), &[(3, 1), (1, 0)])
+    check_odd([1, 3, 2, 20], &named("whisper"), &[(3, 11), (1, 7)])
 }
 
-/// The loss's shortest windows, of 26 and 42 samples, have an odd count of bins.
 #[test]
 fn odd_bins_match_the_reference() -> Result<()> {
-    check_odd([1, 3, 1, 7], &recipe(208, 104), &[(1, 2), (2, 0)])?;
-    check_odd([2, 3, 1, 110], &recipe(336, 99), &[(1, 0)])
+    check_odd([1, 3, 1, 7], &recipe(208, 104), &[(1, 13), (2, 11)])?;
+    check_odd([2, 3, 1, 110], &recipe(336, 99), &[(1, 9)])
 }
 
 #[test]
 fn odd_widths_match_the_reference() -> Result<()> {
-    check_odd([1, 3, 2, 90], &recipe(1024, 256), &[(3, 1), (1, 0)])
+    check_odd([1, 3, 2, 90], &recipe(1024, 256), &[(3, 11), (1, 7)])
 }
 
 #[test]
@@ -85,7 +76,7 @@ fn the_built_in_widths_match_the_reference_on_a_full_card() -> Result<()> {
     let items = Gpu::open(0)?.multiprocessors().div_ceil(8);
     for (blocks, width, precision) in [(2, 96, Bf16), (1, 48, Bf16), (1, 96, F32)] {
         let check = check([1, 2, blocks, width], &named("tacotron2"), precision)?;
-        check.batches(&[(items, 49), (1, 0)]).cuts(&[1]).run(open(precision))?;
+        check.batches(&[(items, 59), (1, 10)]).cuts(&[1]).run(open(precision))?;
     }
     Ok(())
 }
@@ -93,13 +84,13 @@ fn the_built_in_widths_match_the_reference_on_a_full_card() -> Result<()> {
 #[test]
 fn a_step_takes_no_more_memory_than_announced() -> Result<()> {
     let (mel, device) = (recipe(256, 128), Device::Gpu(Gpu::open(0)?));
-    let (plan, example) = (Plan::new([0, 1, 1, 8], &mel, 0..1), Example::new(&mel, 2, 19, 0));
-    let network = open(Bf16)(&plan, &device)?;
-    let announced = network.bytes(2, 19, 1);
+    let (plan, example) = (Plan::whole(SpectralConfig::new(0, 1, 1, 8), &mel), Example::new(&mel, 2, 11, 0));
+    let network = fused_with_loss(&plan, &mel, &device, Bf16)?.expect("the FFTs fit");
+    let announced = network.bytes(2, 11, 1);
     let mut group = Group::new(network, &plan, &device);
-    group.load_weights(&weights(&plan, 0))?;
+    group.load_weights(&weights(&plan.layout, 0))?;
     group.train(&[&example])?;
-    let given = 4 * (example.mel.len() + example.real.len() + plan.weights + 1001);
+    let given = 4 * (example.mel.len() + example.real.len() + plan.layout.len() + 1001);
     let held = device.peak_bytes() - given;
     assert!(held <= announced && announced < held + held / 4, "{held} bytes were held, and {announced} announced");
     Ok(())

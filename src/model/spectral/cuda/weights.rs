@@ -7,9 +7,8 @@ use crate::kernels::cuda::spectral::{
     BandWeights, Launcher, MlpIndices, MlpSlots, MlpWeights, Order, Packed, PartialSlot, PartialSums, PartialsLayout,
     Slot, TokenShape, View,
 };
-use crate::model::spectral::plan::{BANDS, BlockWeights, Linear, PER_BIN, Plan, TAPS};
-
-const FILTER: usize = TAPS[0] * TAPS[1];
+use melwave_core::spectral::constants::{BANDS, FILTER_TAPS, PER_BIN};
+use melwave_core::spectral::{BlockWeights, Linear, Plan};
 
 /// A read or write layer of one slice.
 #[derive(Clone, Copy)]
@@ -53,6 +52,10 @@ fn element(first: usize, rows: usize, columns: usize) -> impl Fn(usize, usize) -
 }
 
 impl Builder<'_> {
+    fn bias(&self, layer: Linear) -> usize {
+        layer.bias.expect("only `down` has no bias") - self.start
+    }
+
     fn band_layer(&mut self, plan: &Plan, layers: [Linear; 4], writes: bool) -> [BandSlots; 5] {
         let (octaves, shape) = (slice_octaves(plan), self.shape);
         let tiles: usize =
@@ -64,7 +67,7 @@ impl Builder<'_> {
             let [rows, columns] = ordered(plan.octaves[octave].bins * PER_BIN, shape.width);
             let [outputs, inputs] = ordered(shape.slices[plan.octaves[octave].first_band / 8].width, shape.padded());
             let weight = element(layers[octave].weight - self.start, rows, columns);
-            let bias = element(layers[octave].bias - self.start, 1, rows);
+            let bias = element(self.bias(layers[octave]), 1, rows);
             let bias = move |output| bias(0, output);
             BandSlots {
                 weight: self.order.gemm(outputs, inputs, weight),
@@ -82,13 +85,13 @@ impl Builder<'_> {
 
     fn block(&mut self, block: &BlockWeights) -> BlockSlots {
         let (width, padded) = (self.shape.width, self.shape.padded());
-        let conv = element(block.conv - self.start, width, FILTER);
+        let conv = element(block.conv - self.start, width, FILTER_TAPS);
         let conv = move |at: usize| conv(at % padded, at / padded);
-        let [up, bias, down] = [block.up.weight, block.up.bias, block.down].map(|index| index - self.start);
-        let mlp = MlpIndices { width, up, bias, down };
+        let [up, down] = [block.up, block.down].map(|layer| layer.weight - self.start);
+        let mlp = MlpIndices { width, up, bias: self.bias(block.up), down };
         BlockSlots {
-            conv: self.order.vector(FILTER * padded, conv),
-            conv_gradient: self.partials.vector(FILTER * padded, (self.resident * 32 / padded).max(1), conv),
+            conv: self.order.vector(FILTER_TAPS * padded, conv),
+            conv_gradient: self.partials.vector(FILTER_TAPS * padded, (self.resident * 32 / padded).max(1), conv),
             mlp: MlpSlots::new(self.on, self.shape, mlp, &mut self.order, &mut self.partials),
         }
     }

@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use crate::device::cuda::{Gpu, GpuBuffer};
 use crate::kernels::cuda::spectral::{Frames, Hidden, StageSpectra, TokenShape, View};
-use crate::model::spectral::plan::{BANDS, Plan};
+use melwave_core::spectral::Plan;
+use melwave_core::spectral::constants::BANDS;
 use melwave_kernels::Precision;
 
 /// What a lane keeps for its backward pass. The numbers are a stage, and a block or the tokens that enter it.
@@ -21,8 +22,6 @@ pub enum Saved {
     Normalized(usize, usize),
     Rms(usize, usize),
     Filtered(usize, usize),
-    /// Of the loss, which the forward pass of the last group computes.
-    OfSignal,
 }
 
 /// What all lanes share. `Of` names a gradient.
@@ -30,7 +29,7 @@ pub enum Saved {
 pub enum Scratch {
     /// The signal between two stages, or its gradient.
     Frames,
-    /// Griffin-Lim's other frames, and later the whole signal.
+    /// Griffin-Lim's other frames.
     OtherFrames,
     /// Griffin-Lim's last round, and later the corrected spectrum's gradient.
     Bins,
@@ -51,16 +50,10 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// Without a backward pass, all stages and blocks work in the memory of the first.
-    pub fn new(
-        plan: &Plan,
-        (shape, mels): (&TokenShape, usize),
-        precision: Precision,
-        [items, frames]: [usize; 2],
-        trains: bool,
-    ) -> Self {
+    /// For `count` frames in all. Without a backward pass, all stages and blocks work in the memory of the first.
+    pub fn new(plan: &Plan, shape: &TokenShape, mels: usize, precision: Precision, count: usize, trains: bool) -> Self {
         use {Saved::*, Scratch::*};
-        let (count, value) = (items * frames, precision.bytes());
+        let value = precision.bytes();
         let (mel, framed) = (4 * count * mels, 4 * count * plan.transform.n_fft);
         let (tokens, columns) = (value * count * BANDS * shape.padded(), value * count * shape.columns());
         let mlp = value * count * BANDS * shape.mlp_scratch(precision, trains);
@@ -76,7 +69,6 @@ impl Sizes {
             saved.extend((0..blocks.max(1)).map(|block| (Filtered(stage, block), tokens)));
         }
         if trains {
-            saved.extend(plan.layout.is_last.then(|| (OfSignal, 4 * items * plan.transform.samples(frames))));
             scratch.extend([(OfTaps, columns), (OfFeatures, columns)]);
             scratch.extend([OfHidden, OfNormalized, OfFiltered].map(|name| (name, tokens)));
         }
@@ -109,7 +101,7 @@ impl<Name: Copy + Eq + std::hash::Hash> Buffers<Name> {
 }
 
 impl Buffers<Saved> {
-    pub fn frames(&self, [items, per_item]: [usize; 2]) -> Frames<'_> {
+    pub fn frames(&self, items: usize, per_item: usize) -> Frames<'_> {
         Frames { items, per_item, mel: self.get(Saved::Mel), envelope: self.get(Saved::Envelope) }
     }
 

@@ -9,7 +9,7 @@ use crate::model::autoregressive::cpu::head::{Head, HeadTape};
 use crate::model::autoregressive::cpu::linear::{Embedding, Load};
 use crate::model::autoregressive::cpu::tile::Tile;
 use crate::model::autoregressive::cpu::workers::Worker;
-use crate::model::autoregressive::cpu::{Backward, Forward, Network, Sweep};
+use crate::model::autoregressive::cpu::{Backward, CpuLayers, Forward, Sweep};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Features, Layout, Spec};
 use melwave_kernels::{Element, Matrix, Start, View, ViewMut, elementwise, padded};
@@ -181,7 +181,7 @@ impl<E: Element> Wavenet<E> {
     }
 }
 
-impl<E: Element> Network for Wavenet<E> {
+impl<E: Element> CpuLayers for Wavenet<E> {
     type Element = E;
     type Tape = Tape<E>;
 

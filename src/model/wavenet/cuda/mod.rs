@@ -19,7 +19,7 @@ use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWo
 use crate::model::autoregressive::cuda::head::{Head, HeadWork};
 use crate::model::autoregressive::cuda::linear::{Embedding, Linear, StageContext};
 use crate::model::autoregressive::extent::Extent;
-use crate::model::{CarriedState, Given, Layout, Pass, Spec, Stage, Wanted};
+use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 
 pub struct Wavenet {
     stage: StageContext,
@@ -82,7 +82,7 @@ impl Wavenet {
     }
 }
 
-impl Stage for Wavenet {
+impl Network for Wavenet {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
         self.stage.weights.load(&self.stage.ctx, weights.gpu())
     }

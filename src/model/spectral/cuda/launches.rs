@@ -1,0 +1,148 @@
+//! The order of the kernels in a forward and a backward pass.
+
+use anyhow::Result;
+
+use super::weights::Weights;
+use super::workspace::Scratch::{self, *};
+use super::workspace::{Buffers, Saved};
+use crate::device::cuda::GpuBuffer;
+use crate::kernels::cuda::spectral::{self as kernels, Hidden, MlpGradients, NormGradient, Signal, Stft, Tokens, View};
+use melwave_core::spectral::Plan;
+
+/// One micro-batch in its lane.
+pub struct Launches<'a> {
+    pub plan: &'a Plan,
+    pub stft: &'a Stft,
+    pub weights: &'a Weights,
+    pub saved: &'a Buffers<Saved>,
+    pub scratch: &'a Buffers<Scratch>,
+    pub frames: kernels::Frames<'a>,
+    pub tokens: Tokens<'a>,
+    pub trains: bool,
+}
+
+impl<'a> Launches<'a> {
+    pub fn samples(&self) -> usize {
+        self.plan.transform.samples(self.frames.per_item)
+    }
+
+    /// Where the signal starts in a buffer between two groups.
+    pub fn token_floats(&self) -> usize {
+        self.tokens.count() * self.plan.config.width
+    }
+
+    pub fn overlap_add(&self, signal: Signal, output: View) -> Result<()> {
+        self.stft.overlap_add(signal, self.frames.items, self.samples(), output)
+    }
+
+    /// Fills a buffer between two groups.
+    pub fn export(&self, hidden: Hidden, signal: Signal, output: View) -> Result<()> {
+        self.tokens.export(hidden, output)?;
+        self.overlap_add(signal, output.after_floats(self.token_floats()))
+    }
+
+    /// Takes such a buffer's tokens, and returns its signal.
+    fn import(&self, input: View<'a>, tokens: View) -> Result<Signal<'a>> {
+        self.tokens.import(input, tokens)?;
+        Ok(Signal::plain(input.after_floats(self.token_floats()), self.samples()))
+    }
+
+    pub fn forward(
+        &self,
+        mel: View,
+        keys: &GpuBuffer<u32>,
+        input: Option<View<'a>>,
+    ) -> Result<(Hidden<'a>, Signal<'a>)> {
+        let Self { plan, stft, weights, saved, scratch, frames, tokens, .. } = *self;
+        let kept = |index: usize| if self.trains { index } else { 0 };
+        stft.envelope(frames, mel)?;
+        let start = if input.is_some() { saved.hidden(0, 0).normalized } else { weights.band() };
+        let mut hidden = Hidden { normalized: start, rms: None };
+        let mut signal = match input {
+            Some(input) => self.import(input, start)?,
+            None => {
+                let buffers = [Frames, OtherFrames].map(|name| scratch.get(name));
+                stft.griffin_lim(frames, plan.config.rounds, keys, scratch.get(Bins), buffers)?
+            }
+        };
+        for stage in 0..plan.stages.len() {
+            let (spectra, features) = (saved.spectra(frames, kept(stage)), scratch.get(Features));
+            stft.relative_spectrum(spectra, signal)?;
+            stft.features(spectra, features)?;
+            let (before, is_shared) = (hidden, stage == 0 && input.is_none());
+            hidden = saved.hidden(kept(stage), 0);
+            tokens.read(weights.forward(stage, &weights.read), features, [before, hidden], is_shared)?;
+            for (index, block) in weights.blocks.iter().enumerate() {
+                let (before, filtered) = (hidden, saved.get(Saved::Filtered(kept(stage), kept(index))));
+                hidden = saved.hidden(kept(stage), kept(index + 1));
+                tokens.conv(weights.conv(stage, block), before.normalized, filtered)?;
+                tokens.mlp(weights.mlp(stage, block), filtered, [before, hidden], scratch.get(Mlp))?;
+            }
+            tokens.write(weights.forward(stage, &weights.write), hidden.normalized, spectra.taps)?;
+            stft.correct(spectra, scratch.get(Frames))?;
+            signal = stft.signal(frames, scratch.get(Frames));
+        }
+        Ok((hidden, signal))
+    }
+
+    pub fn backward(&self, of_output: View<'a>, of_input: Option<View>, gradient: View) -> Result<()> {
+        let Self { plan, stft, scratch, frames, tokens, .. } = *self;
+        let of_hidden = scratch.get(OfHidden);
+        let mut of_signal = match plan.layout.is_last {
+            true => Signal::plain(of_output, self.samples()),
+            false => self.import(of_output, of_hidden)?,
+        };
+        for (stage, own) in plan.stages.iter().enumerate().rev() {
+            let spectra = self.saved.spectra(frames, stage);
+            stft.correct_backward(spectra, of_signal, scratch.get(OfTaps), scratch.get(Bins))?;
+            self.network_backward(stage, !plan.layout.is_last || stage + 1 < plan.stages.len())?;
+            self.weights.partials.add_to(gradient.after_floats(own.range.start))?;
+            // Griffin-Lim takes no gradient.
+            if stage > 0 || of_input.is_some() {
+                stft.relative_backward(spectra, scratch.get(OfFeatures), scratch.get(Bins), scratch.get(Frames))?;
+                of_signal = stft.signal(frames, scratch.get(Frames));
+            }
+        }
+        if let Some(band) = plan.band {
+            tokens.add_frames(of_hidden, gradient.after_floats(band))?;
+        }
+        of_input
+            .map_or(Ok(()), |of_input| self.export(Hidden { normalized: of_hidden, rms: None }, of_signal, of_input))
+    }
+
+    /// From `OfTaps` to `OfFeatures`, through `OfHidden`, which holds the later stages' gradient if `has_later`.
+    fn network_backward(&self, stage: usize, has_later: bool) -> Result<()> {
+        let Self { weights, saved, scratch, tokens, .. } = *self;
+        let [of_taps, of_hidden, of_normalized, of_filtered, features] =
+            [OfTaps, OfHidden, OfNormalized, OfFiltered, Features].map(|name| scratch.get(name));
+        let blocks = weights.blocks.len();
+        let norm = |at: usize| NormGradient {
+            hidden: saved.hidden(stage, at),
+            of_normalized,
+            of_hidden,
+            adds: has_later || at < blocks,
+        };
+        tokens.write_backward(weights.transposed(stage, &weights.write), of_taps, of_normalized)?;
+        for (index, block) in weights.blocks.iter().enumerate().rev() {
+            let (input, filtered) = (saved.hidden(stage, index).normalized, saved.get(Saved::Filtered(stage, index)));
+            let results = MlpGradients { of_filtered, weights: &weights.partials, scratch: scratch.get(Mlp) };
+            tokens.mlp_backward(weights.mlp(stage, block), filtered, norm(index + 1), results)?;
+            let partials = (&weights.partials, block.conv_gradient);
+            tokens.conv_backward(weights.conv(stage, block), input, [of_filtered, of_normalized], partials)?;
+        }
+        tokens.read_backward(weights.transposed(stage, &weights.read), norm(0), scratch.get(OfFeatures))?;
+
+        // Computing the features again costs less than 1% of a step, and keeping them 7% of its memory.
+        self.stft.features(saved.spectra(self.frames, stage), features)?;
+        let last = saved.hidden(stage, blocks).normalized;
+        let of_slice = |slice: usize| {
+            let (read, write) = (weights.read[slice].gradient, weights.write[slice].gradient);
+            [
+                (tokens.of_slice(of_hidden, slice), tokens.bins_of_slice(features, slice), read),
+                (tokens.bins_of_slice(of_taps, slice), tokens.of_slice(last, slice), write),
+            ]
+        };
+        let grads: Vec<_> = (0..weights.read.len()).flat_map(of_slice).collect();
+        tokens.weight_grads(&weights.partials, 8 * tokens.frames, &grads)
+    }
+}

@@ -1,0 +1,120 @@
+//! The spectral model's loss, which `peer/spectral_loss.py` defines: two signals in, a number and a gradient out.
+//! It knows nothing of the network. No term depends on absolute phase, which a mel does not determine.
+
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod reference;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use anyhow::Result;
+use melwave_core::spectral::SpectralConfig;
+use melwave_core::spectral::constants::MARGIN;
+
+pub use self::cpu::CpuLoss;
+#[cfg(feature = "cuda")]
+pub use self::cuda::CudaLoss;
+pub use self::reference::ReferenceLoss;
+use crate::config::MelConfig;
+use crate::device::Buffer;
+
+/// The share of the spectrum, about 700 Hz, above which a bin's weight falls as on the mel scale.
+const KNEE: f64 = 1.0 / 16.0;
+
+/// One back end's form of the [`Terms`]. No call waits for the device.
+pub trait Loss: Send {
+    /// Resizes and overwrites `losses` with each item's loss times the count of its scored samples.
+    fn compare(&mut self, signals: Signals, losses: &mut Buffer<f32>, gradient: Option<Gradient>) -> Result<()>;
+
+    /// At least the bytes that it holds at once for items with so many scored samples.
+    fn bytes(&self, items: usize, scored: usize, trains: bool) -> usize;
+}
+
+/// Each is `[items, samples]`, margins included.
+#[derive(Clone, Copy)]
+pub struct Signals<'a> {
+    pub made: &'a Buffer<f32>,
+    pub real: &'a Buffer<f32>,
+    pub items: usize,
+}
+
+impl Signals<'_> {
+    pub fn samples(self) -> usize {
+        self.real.len() / self.items
+    }
+}
+
+/// Asks for the gradient of `scale` times the sum of the losses.
+pub struct Gradient<'a> {
+    pub scale: f32,
+    /// Resized and overwritten.
+    pub of_made: &'a mut Buffer<f32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub resolutions: [Resolution; 4],
+    /// The pulse term compares the spectrum of each bin's loudness over time, which shows glottal pulses without asking
+    /// where they fall.
+    pub pulse_weight: f32,
+    /// It adds this times the mean loudness of all bins to each one's. Pulses show in that mean only where they fall
+    /// together, as a glottis makes them. The map is its own adjoint.
+    pub pulse_coupling: f32,
+    /// Samples left out at each end of an item.
+    pub cut: usize,
+}
+
+impl Terms {
+    pub fn new(config: &SpectralConfig, recipe: &MelConfig) -> Self {
+        let MelConfig { n_fft, hop, .. } = *recipe;
+        Self {
+            resolutions: [
+                Resolution::new(n_fft / 8, 1.0 / 3.0, 0.0),
+                Resolution::new(n_fft / 2, 1.0 / 3.0, 0.3),
+                Resolution::new(n_fft, 0.5, 0.3),
+                Resolution::new(2 * n_fft, 1.0 / 3.0, 0.3),
+            ],
+            pulse_weight: config.pulse_weight as f32,
+            pulse_coupling: config.pulse_coupling as f32,
+            cut: MARGIN * hop + (n_fft - hop) / 2,
+        }
+    }
+
+    /// The part of an item's `samples` that is compared. It holds two frames of each resolution, and one of pulses.
+    pub fn scored(&self, samples: usize) -> Range<usize> {
+        self.cut..samples - self.cut
+    }
+}
+
+/// Compressed magnitudes, and the phase steps from frame to frame and from bin to bin, of one STFT. Its spectra have
+/// `size / 2` bins, and no padding.
+#[derive(Clone, Debug)]
+pub struct Resolution {
+    pub size: usize,
+    pub hop: usize,
+    pub weight: f32,
+    /// The share of the phase steps; 0 leaves them out.
+    pub phase: f32,
+    /// [`unit_window`] of `size`.
+    pub window: Vec<f32>,
+    /// Their mean is 1.
+    pub bin_weights: Vec<f32>,
+}
+
+impl Resolution {
+    fn new(size: usize, weight: f32, phase: f32) -> Self {
+        let falling: Vec<f64> = (0..size / 2).map(|bin| (KNEE + bin as f64 / (size / 2) as f64).recip()).collect();
+        let mean = falling.iter().sum::<f64>() / falling.len() as f64;
+        let bin_weights = falling.iter().map(|weight| (weight / mean) as f32).collect();
+        Self { size, hop: size / 4, weight, phase, window: unit_window(size), bin_weights }
+    }
+}
+
+/// The periodic Hann window, divided by the square root of its size.
+fn unit_window(size: usize) -> Vec<f32> {
+    let hann = |index: usize| (std::f64::consts::PI * index as f64 / size as f64).sin().powi(2);
+    (0..size).map(|index| (hann(index) / (size as f64).sqrt()) as f32).collect()
+}

@@ -1,0 +1,104 @@
+//! The operations on candle's tensors, in forms whose gradients candle gets right.
+
+use std::sync::Arc;
+
+use candle_core::{self as candle, Error, Result};
+
+use super::{Backend, Op, Tensor};
+
+/// An error takes the place of every result that depends on it, so that formulas need no `?`.
+#[derive(Clone)]
+pub struct Candle(std::result::Result<candle::Tensor, Arc<Error>>);
+
+impl From<candle::Tensor> for Tensor<Candle> {
+    fn from(tensor: candle::Tensor) -> Self {
+        Self(Candle(Ok(tensor)))
+    }
+}
+
+impl Tensor<Candle> {
+    pub fn result(&self) -> anyhow::Result<candle::Tensor> {
+        Ok(self.0.0.clone()?)
+    }
+}
+
+impl Backend for Candle {
+    fn apply(op: Op, inputs: &[&Self]) -> Self {
+        let inputs: std::result::Result<Vec<_>, _> = inputs.iter().map(|input| input.0.clone()).collect();
+        Self(inputs.and_then(|inputs| run(op, &inputs).map_err(Arc::new)))
+    }
+}
+
+fn run(op: Op, inputs: &[candle::Tensor]) -> Result<candle::Tensor> {
+    let x = &inputs[0];
+    match op {
+        Op::Constant { shape, values } => candle::Tensor::from_slice(values, shape, x.device()),
+        Op::Add => x.broadcast_add(&inputs[1]),
+        Op::Sub => x.broadcast_sub(&inputs[1]),
+        Op::Mul => x.broadcast_mul(&inputs[1]),
+        Op::Div => x.broadcast_div(&inputs[1]),
+        Op::AddScalar(number) => x + f64::from(number),
+        Op::MulScalar(number) => x * f64::from(number),
+        Op::Abs => x.abs(),
+        Op::Exp => x.exp(),
+        Op::Log => x.log(),
+        Op::Sqrt => x.sqrt(),
+        Op::Sigmoid => candle_nn::ops::sigmoid(x),
+        // The comparison also replaces NaN.
+        Op::Clamp { least, most } => {
+            x.gt(least)?.where_cond(x, &candle::Tensor::full(least, x.shape(), x.device())?)?.minimum(most)
+        }
+        Op::Mean { axis } => x.mean_keepdim(axis),
+        Op::Reshape(shape) => x.reshape(resolved(shape, x.dims())),
+        Op::Permute(axes) => x.permute(axes)?.contiguous(),
+        Op::Concat { axis } => candle::Tensor::cat(inputs, axis)?.contiguous(),
+        Op::Gather { axis, indices } => {
+            let indices = candle::Tensor::from_iter(indices.iter().map(|&index| index as u32), x.device())?;
+            x.contiguous()?.index_select(&indices, axis)
+        }
+        Op::Trim { axis, ends: [start, end] } => x.narrow(axis, start, x.dim(axis)? - start - end)?.contiguous(),
+        Op::Pad { axis, ends: [start, end] } => x.pad_with_zeros(axis, start, end),
+        Op::MatMul => matmul(x, &inputs[1]),
+        Op::Pointwise => pointwise(x, &inputs[1], inputs.get(2)),
+        Op::Depthwise { .. } => depthwise(x, &inputs[1]),
+    }
+}
+
+fn resolved(shape: &[i64], before: &[usize]) -> Vec<usize> {
+    let known =
+        |(axis, &length): (usize, &i64)| if length == 0 { before[axis] } else { length.unsigned_abs() as usize };
+    let mut lengths: Vec<usize> = shape.iter().enumerate().map(known).collect();
+    if let Some(open) = shape.iter().position(|&length| length == -1) {
+        lengths[open] = before.iter().product::<usize>() / lengths.iter().product::<usize>();
+    }
+    lengths
+}
+
+/// As one product over the whole batch, since broadcasting would copy the matrix for each item.
+fn matmul(matrix: &candle::Tensor, columns: &candle::Tensor) -> Result<candle::Tensor> {
+    let (batch, _, depth, time) = columns.dims4()?;
+    let rows = columns.transpose(2, 3)?.contiguous()?.reshape((batch * time, depth))?;
+    rows.matmul(&matrix.t()?)?.reshape((batch, 1, time, ()))?.transpose(2, 3)?.contiguous()
+}
+
+fn pointwise(x: &candle::Tensor, weight: &candle::Tensor, bias: Option<&candle::Tensor>) -> Result<candle::Tensor> {
+    let (batch, _, rows, time) = x.dims4()?;
+    let mut product = weight.flatten_from(1)?.broadcast_matmul(&x.flatten_from(2)?)?;
+    if let Some(bias) = bias {
+        product = product.broadcast_add(&bias.unsqueeze(1)?)?;
+    }
+    product.reshape((batch, (), rows, time))
+}
+
+/// As shifted products, because candle's convolutions get their gradients wrong.
+fn depthwise(x: &candle::Tensor, filters: &candle::Tensor) -> Result<candle::Tensor> {
+    let (channels, _, height, length) = filters.dims4()?;
+    let (_, _, rows, time) = x.dims4()?;
+    let padded = x.pad_with_zeros(2, height / 2, height / 2)?.pad_with_zeros(3, length / 2, length / 2)?;
+    let taps = filters.reshape((channels, ()))?.t()?.contiguous()?;
+    let term = |tap: usize| {
+        let shifted = padded.narrow(2, tap / length, rows)?.narrow(3, tap % length, time)?;
+        shifted.contiguous()?.broadcast_mul(&taps.get(tap)?.reshape((channels, 1, 1))?)
+    };
+    (1..height * length).try_fold(term(0)?, |sum, tap| sum + term(tap)?)
+}

@@ -1,0 +1,255 @@
+//! The few tensor operations in which a model's readable forward pass is written once. candle runs them, with
+//! gradients, and ONNX writes them down.
+//!
+//! A tensor has four axes, of which the first is the batch and the last is time. Neither length need be known, and
+//! smaller tensors broadcast as in NumPy.
+
+mod candle;
+mod onnx;
+
+use std::ops::{Add, Div, Mul, Sub};
+
+pub use self::candle::Candle;
+
+/// An operation, whose inputs are listed in its comment where there are several.
+pub enum Op<'a> {
+    /// Its input only says where the constant is to live.
+    Constant {
+        shape: &'a [usize],
+        values: &'a [f32],
+    },
+    Add,
+    Sub,
+    Mul,
+    Div,
+    AddScalar(f32),
+    MulScalar(f32),
+    Abs,
+    Exp,
+    Log,
+    Sqrt,
+    Sigmoid,
+    Clamp {
+        least: f32,
+        most: f32,
+    },
+    /// The axis stays, with a length of 1.
+    Mean {
+        axis: usize,
+    },
+    /// A 0 keeps that axis's length, and -1 takes what is left.
+    Reshape(&'a [i64]),
+    Permute(&'a [usize]),
+    Concat {
+        axis: usize,
+    },
+    Gather {
+        axis: usize,
+        indices: &'a [usize],
+    },
+    /// Leaves out so many elements at the start and at the end.
+    Trim {
+        axis: usize,
+        ends: [usize; 2],
+    },
+    /// Adds so many zeros at the start and at the end.
+    Pad {
+        axis: usize,
+        ends: [usize; 2],
+    },
+    /// A `[rows, columns]` matrix, and the `[batch, 1, columns, time]` that it multiplies.
+    MatMul,
+    /// `[batch, inputs, rows, time]`, an `[outputs, inputs, 1, 1]` weight, and maybe an `[outputs]` bias.
+    Pointwise,
+    /// `[batch, channels, rows, time]`, and a centred filter for each channel: `[channels, 1, rows, time]`.
+    Depthwise {
+        shape: [usize; 4],
+    },
+}
+
+/// How an operation is run or written down.
+pub trait Backend: Clone {
+    fn apply(op: Op, inputs: &[&Self]) -> Self;
+}
+
+#[derive(Clone)]
+pub struct Tensor<B>(pub B);
+
+impl<B: Backend> Tensor<B> {
+    fn apply(&self, op: Op, others: &[&Self]) -> Self {
+        let inputs: Vec<&B> = std::iter::once(&self.0).chain(others.iter().map(|other| &other.0)).collect();
+        Self(B::apply(op, &inputs))
+    }
+
+    /// A constant on the same device, or in the same graph.
+    pub fn constant(&self, shape: &[usize], values: &[f32]) -> Self {
+        self.apply(Op::Constant { shape, values }, &[])
+    }
+
+    /// A constant with one value for each index of the last axis but one.
+    pub fn column(&self, values: impl IntoIterator<Item = f32>) -> Self {
+        let values = Vec::from_iter(values);
+        self.constant(&[values.len(), 1], &values)
+    }
+
+    pub fn abs(&self) -> Self {
+        self.apply(Op::Abs, &[])
+    }
+
+    pub fn exp(&self) -> Self {
+        self.apply(Op::Exp, &[])
+    }
+
+    pub fn log(&self) -> Self {
+        self.apply(Op::Log, &[])
+    }
+
+    pub fn sqrt(&self) -> Self {
+        self.apply(Op::Sqrt, &[])
+    }
+
+    /// Of positive values.
+    pub fn powf(&self, exponent: f32) -> Self {
+        (self.log() * exponent).exp()
+    }
+
+    pub fn silu(&self) -> Self {
+        self * self.apply(Op::Sigmoid, &[])
+    }
+
+    pub fn clamp(&self, least: f32, most: f32) -> Self {
+        self.apply(Op::Clamp { least, most }, &[])
+    }
+
+    pub fn mean(&self, axis: usize) -> Self {
+        self.apply(Op::Mean { axis }, &[])
+    }
+
+    pub fn reshape(&self, shape: &[i64]) -> Self {
+        self.apply(Op::Reshape(shape), &[])
+    }
+
+    pub fn permute(&self, axes: &[usize]) -> Self {
+        self.apply(Op::Permute(axes), &[])
+    }
+
+    pub fn concat(parts: &[Self], axis: usize) -> Self {
+        parts[0].apply(Op::Concat { axis }, &Vec::from_iter(&parts[1..]))
+    }
+
+    pub fn gather(&self, axis: usize, indices: impl IntoIterator<Item = usize>) -> Self {
+        self.apply(Op::Gather { axis, indices: &Vec::from_iter(indices) }, &[])
+    }
+
+    pub fn trim(&self, axis: usize, ends: [usize; 2]) -> Self {
+        self.apply(Op::Trim { axis, ends }, &[])
+    }
+
+    pub fn pad(&self, axis: usize, ends: [usize; 2]) -> Self {
+        self.apply(Op::Pad { axis, ends }, &[])
+    }
+
+    /// Each element takes the value of the one before it on `axis`, and the first is 0.
+    pub fn previous(&self, axis: usize) -> Self {
+        self.pad(axis, [1, 0]).trim(axis, [0, 1])
+    }
+
+    pub fn next(&self, axis: usize) -> Self {
+        self.pad(axis, [0, 1]).trim(axis, [1, 0])
+    }
+
+    pub fn matmul(&self, columns: &Self) -> Self {
+        self.apply(Op::MatMul, &[columns])
+    }
+
+    pub fn pointwise(&self, weight: &Self, bias: Option<&Self>) -> Self {
+        self.apply(Op::Pointwise, &Vec::from_iter([weight].into_iter().chain(bias)))
+    }
+
+    pub fn depthwise(&self, filters: &Self, shape: [usize; 4]) -> Self {
+        self.apply(Op::Depthwise { shape }, &[filters])
+    }
+}
+
+/// Each operator, between tensors that are owned or borrowed, and with a number on the right.
+macro_rules! operator {
+    ($name:ident, $method:ident, |$number:ident| $with_number:expr) => {
+        operator!(Tensor<B>, $name, $method, $number, $with_number);
+        operator!(&Tensor<B>, $name, $method, $number, $with_number);
+    };
+    ($left:ty, $name:ident, $method:ident, $number:ident, $with_number:expr) => {
+        impl<B: Backend> $name<&Tensor<B>> for $left {
+            type Output = Tensor<B>;
+
+            fn $method(self, other: &Tensor<B>) -> Tensor<B> {
+                self.apply(Op::$name, &[other])
+            }
+        }
+
+        impl<B: Backend> $name<Tensor<B>> for $left {
+            type Output = Tensor<B>;
+
+            fn $method(self, other: Tensor<B>) -> Tensor<B> {
+                self.apply(Op::$name, &[&other])
+            }
+        }
+
+        impl<B: Backend> $name<f32> for $left {
+            type Output = Tensor<B>;
+
+            fn $method(self, $number: f32) -> Tensor<B> {
+                self.apply($with_number, &[])
+            }
+        }
+    };
+}
+
+operator!(Add, add, |number| Op::AddScalar(number));
+operator!(Sub, sub, |number| Op::AddScalar(-number));
+operator!(Mul, mul, |number| Op::MulScalar(number));
+operator!(Div, div, |number| Op::MulScalar(number.recip()));
+
+#[derive(Clone)]
+pub struct Complex<B> {
+    pub re: Tensor<B>,
+    pub im: Tensor<B>,
+}
+
+impl<B: Backend> Complex<B> {
+    pub fn map(&self, each: impl Fn(&Tensor<B>) -> Tensor<B>) -> Self {
+        Self { re: each(&self.re), im: each(&self.im) }
+    }
+
+    pub fn plus(&self, other: &Self) -> Self {
+        Self { re: &self.re + &other.re, im: &self.im + &other.im }
+    }
+
+    pub fn minus(&self, other: &Self) -> Self {
+        Self { re: &self.re - &other.re, im: &self.im - &other.im }
+    }
+
+    pub fn times(&self, other: &Self) -> Self {
+        Self { re: &self.re * &other.re - &self.im * &other.im, im: &self.re * &other.im + &self.im * &other.re }
+    }
+
+    pub fn times_conjugate(&self, other: &Self) -> Self {
+        Self { re: &self.re * &other.re + &self.im * &other.im, im: &self.im * &other.re - &self.re * &other.im }
+    }
+
+    pub fn scaled(&self, factor: &Tensor<B>) -> Self {
+        self.map(|part| part * factor)
+    }
+
+    pub fn over(&self, divisor: &Tensor<B>) -> Self {
+        self.map(|part| part / divisor)
+    }
+
+    pub fn power(&self) -> Tensor<B> {
+        &self.re * &self.re + &self.im * &self.im
+    }
+
+    /// `epsilon` is added under the square root.
+    pub fn modulus(&self, epsilon: f32) -> Tensor<B> {
+        (self.power() + epsilon).sqrt()
+    }
+}
