@@ -1,65 +1,49 @@
 //! melwave trains neural vocoders, which turn mel spectrograms into speech.
 //!
-//! A program speaks through a [`Vocoder`], which never prints, exits or changes the state of the process.
-//! One that only speaks can turn off the default feature `cli`, which is the command line with its training, plots
-//! and audio decoders.
-
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "speaking needs part of each module"))]
-
-// A module uses only those declared above it.
-
-mod observer;
-
-mod wording;
-
-mod protobuf;
-
-mod onnx;
-
-mod output;
-
-mod mel_array;
+//! A program speaks through a [`Vocoder`], which never prints, exits or changes the state of the process. One that only
+//! speaks a spectral model on a CPU can use the far smaller crate `melwave-core`.
+#![deny(unsafe_code)]
 
 mod architecture;
-
-mod config;
-
-mod device;
-
-mod kernels;
-
-#[cfg(feature = "cli")]
 mod audio;
-
-mod features;
-
-#[cfg(feature = "cli")]
-mod data;
-
-mod model;
-
-mod synth;
-
-#[cfg(feature = "cli")]
-mod report;
-
-#[cfg(feature = "cli")]
-mod train;
-
-#[cfg(feature = "cli")]
-mod inspect;
-
-#[cfg(feature = "cli")]
+#[allow(
+    clippy::disallowed_methods,
+    clippy::exit,
+    clippy::print_stderr,
+    clippy::print_stdout,
+    reason = "it owns the process"
+)]
 mod cli;
+mod config;
+mod data;
+#[allow(unsafe_code, reason = "the driver, NCCL, the allocator and the system")]
+mod device;
+mod eval;
+mod export;
+mod features;
+mod inspect;
+#[allow(unsafe_code, reason = "vector loads and stores")]
+mod kernels;
+mod library;
+mod mel_array;
+mod model;
+mod observer;
+mod onnx;
+mod output;
+mod protobuf;
+mod report;
+mod synth;
+mod train;
+mod voice;
+mod wording;
+mod workers;
 
-#[cfg(feature = "cli")]
 pub use cli::{ALLOCATOR, run};
-#[cfg(feature = "cli")]
 pub use device::heap::Tallied;
+pub use library::{Options, Stream, Vocoder};
 pub use mel_array::MelLayout;
 use melwave_core::error;
 pub use melwave_core::error::{Error, ErrorKind, Interface};
-pub use synth::{Options, Stream, Vocoder};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]

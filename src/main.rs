@@ -1,5 +1,5 @@
 #[cfg(feature = "cuda")]
-#[path = "device/cuda/lazy_toolkit.rs"]
+#[path = "device/lazy_toolkit.rs"]
 mod lazy_toolkit;
 
 #[global_allocator]

@@ -11,7 +11,7 @@ use crate::config::{Config, Layer};
 use crate::data::load_stats;
 use crate::features::doubts;
 use crate::model::{Compute, Kernels, Spec};
-use crate::synth::recipe_layer;
+use crate::voice::recipe_layer;
 use crate::wording::printable;
 use melwave_kernels::Precision;
 

@@ -7,8 +7,9 @@ use super::args::{ComputeArgs, ConfigArgs, OutputArgs};
 use super::console::Console;
 use super::devices::DeviceArgs;
 use super::sampling::MOST_STREAMS;
-use crate::model::{Model, Sampling};
-use crate::synth::{Usage, Vocoder, Voice, Workers};
+use crate::data::Span;
+use crate::model::{Model, time_speech};
+use crate::workers::{Usage, Workers};
 
 /// Time generation, sampling included, on independent streams of a model with random weights
 #[derive(clap::Args)]
@@ -36,9 +37,13 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let config = args.config.resolve(None, &[])?;
     let workers = Workers::open(&args.devices.select()?, args.compute.choice())?;
-    let (voice, streams) = (Voice::Trained(Model::without_statistics(&config).into()), usize::from(args.streams));
-    let vocoder = Vocoder::new(voice, workers, Sampling::default(), true);
-    let (rate, Usage { kernels, precision, .. }) = vocoder.samples_per_second(streams, &Console)?;
+    let model = Model::without_statistics(&config);
+    let streams = usize::from(args.streams);
+    let one_each = vec![Span::plain(0, 0, 0..1); workers.count()];
+    let (rates, Usage { kernels, precision, .. }) = workers.share(&one_each, &Console, |worker, _| {
+        Ok(*worker.adopt(time_speech(&model, worker.device, worker.compute, streams)?))
+    })?;
+    let rate: f64 = rates.iter().sum();
 
     let result =
         json!({ "samples_per_second": rate.round(), "streams": streams, "kernels": kernels, "precision": precision });

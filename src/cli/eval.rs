@@ -12,10 +12,11 @@ use super::input_args::{InputArgs, dataset_recipe};
 use super::sampling::SamplingArgs;
 use crate::data::Corpus;
 use crate::data::inputs::Accept;
+use crate::eval::{Evaluation, Figures, evaluate};
 use crate::model::Model;
-use crate::synth::eval::{Evaluation, Figures, evaluate};
-use crate::synth::{Workers, lacks_recipe};
+use crate::voice::lacks_recipe;
 use crate::wording::{json_path, shown};
+use crate::workers::Workers;
 
 /// Score a model on recordings
 #[derive(clap::Args)]

@@ -6,9 +6,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::args::{ConfigArgs, OutputArgs};
+use crate::export::export;
 use crate::model::Model;
 use crate::output::Guard;
-use crate::synth::{Voice, export, lacks_recipe, recipe_needed};
+use crate::voice::{Voice, lacks_recipe, recipe_needed};
 use crate::wording::{json_path, shown};
 
 /// Write a spectral model as one ONNX file, which takes mels and gives samples

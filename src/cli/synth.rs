@@ -18,8 +18,8 @@ use crate::features::MelBasis;
 use crate::mel_array::{Matrix, MelLayout};
 use crate::model::Model;
 use crate::output::Guard;
-use crate::synth::files::{self, Spoken};
-use crate::synth::{Destination, Vocoder, Voice, lacks_recipe, pipe, recipe_needed};
+use crate::synth::{Destination, Spoken, Synth};
+use crate::voice::{Speakers, Voice, lacks_recipe, recipe_needed};
 use crate::wording::{json_path, shown};
 
 /// Turn mel files, or the mels of recordings, into speech
@@ -105,19 +105,21 @@ pub fn run(args: Args) -> Result<()> {
         use_one_work_queue();
     }
     let workers = voice.workers(&args.devices.select()?, args.compute.choice())?;
-    let vocoder = Vocoder::new(voice, workers, sampling, args.trust_mels);
+    let rate = voice.recipe().rate;
     let mut guard = Guard::default();
     guard.protect(args.config.config.iter().chain([&Model::file_of(&args.model)]));
     guard.protect(&args.recipe);
+    guard.protect(is_piped.then_some("/dev/stdin"));
 
+    let speakers = Speakers::new(voice, workers, sampling);
+    let synth = Synth { speakers, destination: &destination, guard, trust_mels: args.trust_mels };
     let Spoken { paths, samples, elapsed, skipped, usage } = if let Some(inputs) = &inputs {
         let reading = Reading { layout: args.mels.layout, ..args.input.reading() };
-        files::speak(&vocoder, (&args.inputs, inputs), &reading, &destination, guard)?
+        synth.files(&args.inputs, inputs, &reading)?
     } else {
-        guard.protect(["/dev/stdin"]);
-        pipe::speak(&vocoder, std::io::stdin(), &destination, &guard, &Console)?
+        synth.pipe(std::io::stdin(), &Console)?
     };
-    let (seconds, elapsed) = (samples as f64 / f64::from(vocoder.rate()), elapsed.as_secs_f64());
+    let (seconds, elapsed) = (samples as f64 / f64::from(rate), elapsed.as_secs_f64());
     let speed = format!("{seconds:.1} s of speech in {elapsed:.1} s, {:.1} times real time", seconds / elapsed);
     if destination.is_stdout() {
         note(speed);

@@ -8,7 +8,7 @@ use candle_core::Tensor;
 
 use super::Device;
 #[cfg(feature = "cuda")]
-use super::cuda::{Download, GpuBuffer};
+use melwave_cuda::device::{Download, GpuBuffer};
 
 pub enum Buffer<T: Pod> {
     Host(Vec<T>),
@@ -88,6 +88,14 @@ impl<T: Pod> Buffer<T> {
         }
     }
 
+    #[cfg(feature = "cuda")]
+    pub fn into_gpu(self) -> GpuBuffer<T> {
+        match self {
+            Self::Gpu(buffer) => buffer,
+            Self::Host(_) => unreachable!("a CUDA kernel was given host memory"),
+        }
+    }
+
     /// The memory of a buffer that a GPU device made.
     #[cfg(feature = "cuda")]
     pub fn gpu(&self) -> &GpuBuffer<T> {
@@ -99,7 +107,10 @@ impl<T: Pod> Buffer<T> {
 }
 
 #[cfg(feature = "cuda")]
-pub trait TensorElement: Pod + candle_core::WithDType + candle_core::cuda::CudaDType + super::cuda::DeviceRepr {}
+pub trait TensorElement:
+    Pod + candle_core::WithDType + candle_core::cuda::CudaDType + melwave_cuda::device::DeviceRepr
+{
+}
 #[cfg(not(feature = "cuda"))]
 pub trait TensorElement: Pod + candle_core::WithDType {}
 impl TensorElement for f32 {}

@@ -41,6 +41,6 @@ impl<T> Drop for Guest<T> {
 
 fn keeping_context<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(feature = "cuda")]
-    let _restored = super::cuda::SavedContext::of_this_thread();
+    let _restored = melwave_cuda::device::SavedContext::of_this_thread();
     work()
 }

@@ -1,9 +1,6 @@
 //! Devices, the memory on them, and the ways they meet.
 
 mod buffer;
-#[cfg(feature = "cuda")]
-pub mod cuda;
-#[cfg(feature = "cli")]
 pub mod environment;
 pub mod group;
 mod guest;
@@ -33,7 +30,7 @@ pub use selection::Selection;
 pub enum Device {
     Cpu(Arc<ThreadPool>),
     #[cfg(feature = "cuda")]
-    Gpu(cuda::Gpu),
+    Gpu(melwave_cuda::device::Gpu),
 }
 
 impl Device {
@@ -46,7 +43,7 @@ impl Device {
         Ok(match self {
             Self::Cpu(_) => self.clone(),
             #[cfg(feature = "cuda")]
-            Self::Gpu(gpu) => Self::Gpu(cuda::Gpu::open(gpu.ordinal())?),
+            Self::Gpu(gpu) => Self::Gpu(melwave_cuda::device::Gpu::open(gpu.ordinal())?),
         })
     }
 
@@ -80,6 +77,6 @@ pub fn test_devices() -> Vec<Device> {
     vec![
         Device::cpu(2).unwrap(),
         #[cfg(feature = "cuda")]
-        Device::Gpu(cuda::Gpu::open(0).unwrap()),
+        Device::Gpu(melwave_cuda::device::Gpu::open(0).unwrap()),
     ]
 }

@@ -11,7 +11,7 @@ use super::{Analyzer, MelBasis};
 use crate::config::MelConfig;
 use crate::device::{Buffer, Device};
 #[cfg(feature = "cuda")]
-use crate::kernels::cuda::features::GpuMels;
+use melwave_cuda::kernels::features::GpuMels;
 
 /// What one thread takes at a time.
 const TASK_COLUMNS: usize = 16;
@@ -42,7 +42,7 @@ impl MelExtractor {
                 Backend::Cpu(pool.clone(), Box::new(Analyzer::with_basis(mel, resident, Isa::best())))
             }
             #[cfg(feature = "cuda")]
-            Device::Gpu(gpu) => Backend::Gpu(Box::new(GpuMels::new(gpu, mel, &basis.bands, weights)?)),
+            Device::Gpu(gpu) => Backend::Gpu(Box::new(GpuMels::new(gpu, mel, &basis.bands, weights.into_gpu())?)),
         };
         Ok(Self { mels: mel.mels, backend })
     }

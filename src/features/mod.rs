@@ -3,7 +3,6 @@
 mod batch;
 mod doubts;
 mod extractor;
-#[cfg(feature = "cli")]
 pub mod identify;
 mod mu_law;
 mod quantizer;

@@ -12,7 +12,7 @@ pub fn add(target: &mut Buffer<f32>, source: &Buffer<f32>) -> Result<()> {
     match target {
         Buffer::Host(target) => target.iter_mut().zip(source.host()).for_each(|(sum, value)| *sum += value),
         #[cfg(feature = "cuda")]
-        Buffer::Gpu(target) => super::cuda::flat::add(target, source.gpu())?,
+        Buffer::Gpu(target) => melwave_cuda::kernels::flat::add(target, source.gpu())?,
     }
     Ok(())
 }
@@ -25,7 +25,7 @@ pub fn drain(totals: &mut Buffer<f32>, others: &mut Buffer<f32>) -> Result<Pendi
             Ok(Pending::Ready(totals.iter_mut().map(std::mem::take).collect()))
         }
         #[cfg(feature = "cuda")]
-        Buffer::Gpu(totals) => super::cuda::flat::drain(totals, others.gpu()).map(Pending::Gpu),
+        Buffer::Gpu(totals) => melwave_cuda::kernels::flat::drain(totals, others.gpu()).map(Pending::Gpu),
     }
 }
 
@@ -40,7 +40,7 @@ pub enum Terms {
 #[derive(Default)]
 pub struct Reducer {
     #[cfg(feature = "cuda")]
-    scratch: Option<crate::device::cuda::GpuBuffer<f64>>,
+    scratch: Option<melwave_cuda::device::GpuBuffer<f64>>,
 }
 
 impl Reducer {
@@ -55,7 +55,7 @@ impl Reducer {
         match target {
             Buffer::Host(target) => target[index] += host_sum(&source.host()[range], terms),
             #[cfg(feature = "cuda")]
-            Buffer::Gpu(target) => super::cuda::flat::accumulate(
+            Buffer::Gpu(target) => melwave_cuda::kernels::flat::accumulate(
                 &mut self.scratch,
                 terms == Terms::Squares,
                 (source.gpu(), range),
@@ -113,7 +113,7 @@ impl AdamW {
             #[cfg(feature = "cuda")]
             Buffer::Gpu(gradient) => {
                 let state = [&state.weights, &state.first_moment, &state.second_moment, &state.ema].map(Buffer::gpu);
-                super::cuda::flat::adamw(bytemuck::cast_ref(self), state, gradient, squared_norm.gpu())?
+                melwave_cuda::kernels::flat::adamw(bytemuck::cast_ref(self), state, gradient, squared_norm.gpu())?
             }
         }
         Ok(())

@@ -2,15 +2,14 @@
 
 mod autograd;
 mod autoregressive;
+mod bench;
 mod checkpoint;
-mod export;
 mod features;
 mod file;
 mod initial;
 mod lstm;
 mod network;
 mod open;
-#[cfg(feature = "cli")]
 mod score;
 mod settings;
 mod spec;
@@ -24,14 +23,14 @@ mod wavenet;
 
 pub use crate::architecture::{Layout, Parameter};
 pub use autoregressive::{Chunk, Stepper};
+pub use bench::time_speech;
 pub use checkpoint::CheckpointFile;
-pub use export::onnx_samples;
 pub use features::{Extractor, Features};
 pub use file::MODEL_FILE;
-pub use melwave_core::speaker::{Backlog, Sink, Speaker};
+pub use melwave_core::speaker::{Backlog, Frames, Sink, Speaker};
 use network::{CarriedState, Given, Wanted};
 pub use network::{Network, Pass, Training};
 pub use open::{Compute, Kernels, Opened, Sampling, open_network, open_speaker};
-#[cfg(feature = "cli")]
 pub use score::{Score, Scorer, largest_pass, passages};
 pub use spec::{Model, Spec};
+pub use spectral::speak_in_onnx;

@@ -1,5 +1,7 @@
 //! Choosing the kernels for a model on a device.
 
+use std::sync::OnceLock;
+
 use anyhow::{Context, Result};
 
 use super::autoregressive::backbone;
@@ -13,8 +15,7 @@ use crate::architecture::{Architecture, SpectralConfig};
 use crate::device::Device;
 use crate::error::usage;
 use crate::kernels::generate::Format;
-use melwave_core::spectral::cpu::{State, Weights};
-use melwave_core::spectral::{Plan, SpectralSpeaker};
+use melwave_core::spectral::{PackedModel, Plan, SpectralSpeaker};
 use melwave_kernels::Isa;
 use melwave_kernels::Pool;
 use melwave_kernels::Precision;
@@ -46,7 +47,7 @@ pub struct Sampling {
 
 /// A network or a speaker, and how it computes.
 pub struct Opened<T: ?Sized> {
-    pub stage: Box<T>,
+    pub value: Box<T>,
     /// `fused` or `reference`.
     pub kernels: &'static str,
     pub precision: Precision,
@@ -55,9 +56,9 @@ pub struct Opened<T: ?Sized> {
 }
 
 impl<T: ?Sized> Opened<T> {
-    fn map<U: ?Sized>(self, wrap: impl FnOnce(Box<T>) -> Result<Box<U>>) -> Result<Opened<U>> {
+    pub(super) fn map<U: ?Sized>(self, wrap: impl FnOnce(Box<T>) -> Result<Box<U>>) -> Result<Opened<U>> {
         Ok(Opened {
-            stage: wrap(self.stage)?,
+            value: wrap(self.value)?,
             kernels: self.kernels,
             precision: self.precision,
             fallback: self.fallback,
@@ -88,7 +89,7 @@ pub fn open_network(
         }
         #[cfg(feature = "cuda")]
         Device::Gpu(gpu) => {
-            backbone(spec).cuda_stage(spec, layout, crate::kernels::cuda::GemmContext::new(gpu, precision))
+            backbone(spec).cuda_stage(spec, layout, melwave_cuda::kernels::GemmContext::new(gpu, precision))
         }
     };
     choose(device, compute, fused, || {
@@ -97,21 +98,31 @@ pub fn open_network(
     })
 }
 
+/// The fused CPU kernels leave a spectral model's weights in `packed`, for further speakers with the same `compute`.
 pub fn open_speaker(
     model: &Model,
     device: &Device,
     compute: Compute,
     sampling: Sampling,
+    packed: &OnceLock<PackedModel>,
 ) -> Result<Opened<dyn Speaker>> {
     let spec = &model.spec;
-    if let Architecture::Spectral(shape) = spec.model {
-        return open_spectral_speaker(shape, model, device, compute, sampling.seed);
+    match spec.model {
+        Architecture::Spectral(config) => open_spectral_speaker(config, model, device, compute, sampling.seed, packed),
+        _ => open_generator(model, device, compute, sampling)?
+            .map(|generator| Ok(Projected::around(generator, &spec.mel, spec.synth.projections))),
     }
-    let stream_bytes = if matches!(device, Device::Cpu(_)) { backbone(spec).stream_bytes() } else { 0 };
-    open_stepper(model, device, compute)?.map(|stepper| {
-        let generator = Box::new(Generator::new(model, stepper, stream_bytes, sampling)?);
-        Ok(Projected::around(generator, &spec.mel, spec.synth.projections))
-    })
+}
+
+pub(super) fn open_generator(
+    model: &Model,
+    device: &Device,
+    compute: Compute,
+    sampling: Sampling,
+) -> Result<Opened<Generator>> {
+    let stream_bytes = if matches!(device, Device::Cpu(_)) { backbone(&model.spec).stream_bytes() } else { 0 };
+    open_stepper(model, device, compute)?
+        .map(|stepper| Generator::new(model, stepper, stream_bytes, sampling).map(Box::new))
 }
 
 fn open_spectral_speaker(
@@ -120,9 +131,10 @@ fn open_spectral_speaker(
     device: &Device,
     compute: Compute,
     seed: u64,
+    packed: &OnceLock<PackedModel>,
 ) -> Result<Opened<dyn Speaker>> {
     let recipe = &model.spec.mel;
-    let plan = &Plan::whole(config, recipe);
+    let plan = || Plan::whole(config, recipe);
     let through = |network: Box<dyn Network>| -> Result<Box<dyn Speaker>> {
         let engine = NetworkEngine::new(network, &model.weights, device)?;
         Ok(Box::new(SpectralSpeaker::new(engine, &config, recipe, seed)))
@@ -131,15 +143,15 @@ fn open_spectral_speaker(
         match device {
             Device::Cpu(pool) => {
                 let pool = Pool::from(pool.clone());
-                let weights =
-                    Weights::new(plan.clone(), &model.weights, Operands { isa: Isa::best(), precision }, &pool);
-                Ok(Some(Box::new(SpectralSpeaker::new(State::new(weights.into(), pool), &config, recipe, seed))))
+                let operands = Operands { isa: Isa::best(), precision };
+                let packed = packed.get_or_init(|| PackedModel::new(config, recipe, &model.weights, operands, &pool));
+                Ok(Some(packed.speaker(pool, seed)))
             }
             #[cfg(feature = "cuda")]
-            Device::Gpu(_) => spectral::fused(plan, device, precision)?.map(through).transpose(),
+            Device::Gpu(_) => spectral::fused(&plan(), device, precision)?.map(through).transpose(),
         }
     };
-    choose(device, compute, fused, || through(spectral::reference(plan, device)?))
+    choose(device, compute, fused, || through(spectral::reference(&plan(), device)?))
 }
 
 pub(super) fn open_stepper(model: &Model, device: &Device, compute: Compute) -> Result<Opened<dyn Stepper>> {
@@ -163,8 +175,8 @@ fn choose<T: ?Sized>(
     let precision = asked.unwrap_or_else(|| preferred_precision(device));
     let fallback = if kernels == Kernels::Reference {
         (asked == Some(Precision::Bf16)).then(|| "the reference kernels compute in f32, not bf16".to_string())
-    } else if let Some(stage) = fused(precision)? {
-        return Ok(Opened { stage, kernels: "fused", precision, fallback: None });
+    } else if let Some(value) = fused(precision)? {
+        return Ok(Opened { value, kernels: "fused", precision, fallback: None });
     } else {
         let cause =
             format!("the fused kernels do not support this model's shape in {} on this device", precision.name());
@@ -173,7 +185,7 @@ fn choose<T: ?Sized>(
         }
         Some(format!("{cause}, so the far slower reference kernels run"))
     };
-    Ok(Opened { stage: reference()?, kernels: "reference", precision: Precision::F32, fallback })
+    Ok(Opened { value: reference()?, kernels: "reference", precision: Precision::F32, fallback })
 }
 
 fn preferred_precision(device: &Device) -> Precision {

@@ -44,7 +44,7 @@ impl Spec {
     /// The named recipes that a model which reads no mel bands can speak.
     pub fn fitting_recipes(&self) -> impl Iterator<Item = MelConfig> {
         let named = RECIPES.into_iter().filter_map(MelConfig::named);
-        named.filter(|recipe| recipe.n_fft == self.mel.n_fft && recipe.hop == self.mel.hop)
+        named.filter(|recipe| matches!(self.model, Architecture::Spectral(config) if config.fits(&self.mel, recipe)))
     }
 }
 

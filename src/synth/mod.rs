@@ -1,33 +1,128 @@
-//! From mels to speech. Every command and program speaks through one [`Vocoder`].
+//! `synth`: mel files and recordings in, WAV files out. Every refusal comes before the first is written.
 
-mod array;
-mod batch;
-#[cfg(feature = "cli")]
 mod destination;
-#[cfg(feature = "cli")]
-pub mod eval;
-mod export;
-#[cfg(feature = "cli")]
-pub mod files;
-mod griffin_lim;
-#[cfg(feature = "cli")]
-pub mod pipe;
-#[cfg(feature = "cli")]
-mod quality;
-#[cfg(all(test, feature = "cli"))]
-mod real_mels;
-mod recipe;
-mod room;
-mod stream;
-mod vocoder;
-mod voice;
-mod workers;
+mod pipe;
 
-#[cfg(feature = "cli")]
-pub use destination::Destination;
-pub use export::export;
-pub use recipe::{lacks_recipe, recipe_layer, recipe_needed};
-pub use stream::Stream;
-pub use vocoder::{Options, Vocoder};
-pub use voice::Voice;
-pub use workers::{Usage, Workers};
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use melwave_core::mel::ScaleCheck;
+use rayon::prelude::*;
+
+pub use self::destination::Destination;
+use self::destination::{Clipping, SoundFile};
+use crate::audio::MOST_WAV_SAMPLES;
+use crate::data::inputs::{Inputs, Kind, Skipped, check_names};
+use crate::data::mel_file::MelReader;
+use crate::data::{Corpus, Reading, SpooledMels};
+use crate::error::{failure, usage};
+use crate::model::Frames;
+use crate::output::Guard;
+use crate::voice::{Speakers, Writer};
+use crate::wording::shown;
+use crate::workers::Usage;
+
+pub struct Spoken {
+    pub paths: Vec<PathBuf>,
+    pub samples: usize,
+    pub elapsed: Duration,
+    pub skipped: Vec<Skipped>,
+    pub usage: Option<Usage>,
+}
+
+pub struct Synth<'a> {
+    pub speakers: Speakers,
+    pub destination: &'a Destination<'a>,
+    /// It knows the command's inputs other than the clips.
+    pub guard: Guard,
+    pub trust_mels: bool,
+}
+
+impl Synth<'_> {
+    /// `named` are the paths that `inputs` were found from.
+    pub fn files(mut self, named: &[PathBuf], inputs: &Inputs, reading: &Reading) -> Result<Spoken> {
+        let recipe = self.speakers.voice.recipe();
+        let destination = self.destination;
+        destination.is_one_file()?;
+        let corpus = Corpus::read(inputs, recipe, reading)?;
+        let named: HashSet<&Path> = named.iter().map(PathBuf::as_path).collect();
+        // An older output may be lying where this one's would be.
+        if let Some(Skipped { path, reason }) = corpus.skipped.iter().find(|skipped| named.contains(&*skipped.path)) {
+            return Err(failure(format!("cannot speak {}: {reason}", shown(path)), "mend it, or leave it out"));
+        }
+        let files: Vec<_> = inputs.files.iter().filter(|file| file.kind == Kind::Mel).collect();
+        let clips = corpus.clips.iter().map(|clip| (clip.name.as_path(), clip.path()));
+        let sources: Vec<_> =
+            clips.chain(files.iter().map(|file| (file.name.as_path(), file.path.as_path()))).collect();
+        if sources.is_empty() {
+            return Err(usage("none of the inputs can be used", "see the warnings above"));
+        }
+        self.guard.protect(inputs.paths());
+        let paths = destination.paths(&sources.iter().map(|(name, _)| *name).collect::<Vec<_>>(), &self.guard)?;
+        check_names(sources)?;
+
+        let given = self.read_mels(&Vec::from_iter(files.iter().map(|file| file.path.as_path())), reading)?;
+        let recorded = corpus.spool_mels()?;
+        let mels = (0..corpus.clips.len()).map(|clip| recorded.get(clip));
+        let clips: Vec<Frames> = mels.chain((0..files.len()).map(|file| given.get(file))).map(Frames::from).collect();
+
+        let clipping = &Clipping::default();
+        let mut writers = Vec::new();
+        for (path, clip) in paths.iter().zip(&clips) {
+            let samples = clip.mel.len() / recipe.mels * recipe.hop;
+            if samples > MOST_WAV_SAMPLES && !destination.raw {
+                return Err(failure(format!("{} would pass the 4 GB of a WAV file", shown(path)), "cut the mel"));
+            }
+            writers.push(ClipFile { destination, path, rate: recipe.rate, samples, open: None, clipping });
+        }
+        // Generating may take long, so a place that cannot be written to should show first. A pipe opens only once.
+        if !destination.is_stdout() && (paths[0].is_file() || !paths[0].exists()) {
+            destination.start(&paths[0], recipe.rate, Some(0))?;
+        }
+        let began = Instant::now();
+        let usage = self.speakers.speak_all(&clips, &mut writers, reading.observer)?;
+        clipping.report(reading.observer);
+        let samples = writers.into_iter().map(|writer| writer.samples).sum();
+        let usage = self.speakers.voice.model().map(|_| usage);
+        Ok(Spoken { samples, elapsed: began.elapsed(), paths, skipped: corpus.skipped, usage })
+    }
+
+    fn read_mels(&self, paths: &[&Path], reading: &Reading) -> Result<SpooledMels> {
+        let recipe = self.speakers.voice.recipe();
+        let check = (!self.trust_mels).then(|| ScaleCheck::new(recipe));
+        let reader = MelReader::new(paths, recipe.mels, reading.layout);
+        let read = |path: &&Path| {
+            reading.observer.go_on()?;
+            let mel = reader.read(path)?;
+            check.iter().try_for_each(|check| check.whole(&mel, &shown(path)))?;
+            Ok(mel)
+        };
+        let batches = paths.chunks(rayon::current_num_threads());
+        SpooledMels::collect(batches.flat_map(|paths| paths.par_iter().map(read).collect::<Vec<_>>()))
+    }
+}
+
+/// A clip's file, which is open only from its first samples to its last.
+struct ClipFile<'a> {
+    destination: &'a Destination<'a>,
+    path: &'a Path,
+    rate: u32,
+    samples: usize,
+    open: Option<SoundFile>,
+    clipping: &'a Clipping,
+}
+
+impl Writer for ClipFile<'_> {
+    fn write(&mut self, samples: &[f32]) -> Result<()> {
+        let start = || self.destination.start(self.path, self.rate, Some(self.samples));
+        let mut file = self.open.take().map_or_else(start, Ok)?;
+        file.write(samples)?;
+        if file.written == self.samples {
+            return file.finish(self.clipping);
+        }
+        self.open = Some(file);
+        Ok(())
+    }
+}

@@ -61,13 +61,13 @@ impl<'a> Replica<'a> {
         let Compute { kernels, precision } = setup.compute;
         let open = |layout| open_network(spec, layout, &device, &extractor, kernels, precision);
         let mut opened = open(&layout)?;
-        setup.config.training_recipes()[1..].iter().try_for_each(|recipe| opened.stage.add_recipe(recipe))?;
+        setup.config.training_recipes()[1..].iter().try_for_each(|recipe| opened.value.add_recipe(recipe))?;
         let mut fallbacks = collective.endpoint.share(&opened.fallback)?;
         fallbacks.dedup();
         if rank == setup.group.primary {
             fallbacks.iter().flatten().for_each(|fallback| setup.observer.warn(fallback));
         }
-        let need = Need::new(setup, spec, workload, (rank, &device, &*opened.stage), || Ok(open(&whole)?.stage))?;
+        let need = Need::new(setup, spec, workload, (rank, &device, &*opened.value), || Ok(open(&whole)?.value))?;
         let estimated_bytes = need.check(setup, spec, &device, &collective)?;
 
         let own = |values: &[f32]| device.upload(&layout.take(&whole, values));
@@ -77,11 +77,11 @@ impl<'a> Replica<'a> {
             second_moment: own(&state.second_moment)?,
             ema: own(&state.ema)?,
         };
-        opened.stage.load_weights(&optimizer.weights)?;
+        opened.value.load_weights(&optimizer.weights)?;
         let carried = Carried::scatter(&state.carried, setup.config, plan, rank, &device)?;
         let (kernels, precision) = (opened.kernels.into(), opened.precision.name().into());
         Ok(Self {
-            pipeline: Pipeline::new(opened.stage, carried, &layout, rank, plan.lanes(), &device)?,
+            pipeline: Pipeline::new(opened.value, carried, &layout, rank, plan.lanes(), &device)?,
             micro_batches: Vec::new(),
             samples: 0,
             account: Account { kernels, precision, estimated_bytes, ..Account::default() },
@@ -136,7 +136,7 @@ impl<'a> Replica<'a> {
     pub fn score(&mut self, model: &Model, corpus: &Corpus, goes_on: &dyn Fn() -> bool) -> Result<Option<f64>> {
         let (Setup { plan, compute, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
         let open = || open_network(spec, &spec.layout(), device, extractor, compute.kernels, compute.precision);
-        let mut whole = plan.is_pipeline().then(open).transpose()?.map(|opened| opened.stage);
+        let mut whole = plan.is_pipeline().then(open).transpose()?.map(|opened| opened.value);
         let stage = whole.as_mut().unwrap_or(&mut self.pipeline.stage);
         let weights = self.device.upload(&model.weights)?;
         stage.load_weights(&weights)?;

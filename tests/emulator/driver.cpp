@@ -68,7 +68,7 @@ CUresult copy(CUdeviceptr target, CUdeviceptr source, size_t bytes) {
     return OK;
 }
 
-// The name of the source whose build gave this fatbin, found among cargo's build outputs.
+// The arguments of `compile` for the source whose build gave this fatbin, found among cargo's build outputs.
 std::string source_of(const char *image) {
     struct Header {
         uint32_t magic;
@@ -86,7 +86,9 @@ std::string source_of(const char *image) {
                 if (file.path().extension() != ".fatbin" || file.file_size() != wanted.size()) continue;
                 std::ostringstream content;
                 content << std::ifstream(file.path()).rdbuf();
-                if (content.str() == wanted) return file.path().lexically_relative(build.path() / "out").replace_extension();
+                if (content.str() != wanted) continue;
+                fs::path out = fs::absolute(build.path() / "out");
+                return "'" + out.string() + "' " + fs::absolute(file.path()).lexically_relative(out).replace_extension().string();
             }
         }
     }

@@ -116,6 +116,10 @@ fn remedy_in(interface: Interface, error: &anyhow::Error) -> Option<String> {
 #[doc(hidden)]
 impl From<anyhow::Error> for Error {
     fn from(inner: anyhow::Error) -> Self {
+        let inner = match inner.downcast::<Self>() {
+            Ok(error) => return error,
+            Err(inner) => inner,
+        };
         let is_usage = inner.downcast_ref::<Problem>().is_some_and(|problem| problem.exit_status == 2);
         let otherwise = if inner.is::<Stopped>() { ErrorKind::Stopped } else { ErrorKind::Failed };
         Self::new(if is_usage { ErrorKind::Usage } else { otherwise }, inner)

@@ -1,6 +1,24 @@
 //! The seam for speech: mel frames in, samples out, on one device.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
+
+use crate::error::failure;
+use crate::mel::{MelConfig, Silence};
+
+/// A clip, or a stream's next frames.
+#[derive(Clone, Copy, Default)]
+pub struct Frames<'a> {
+    /// `[frames, mels]`, finite.
+    pub mel: &'a [f32],
+}
+
+impl<'a> From<&'a [f32]> for Frames<'a> {
+    fn from(mel: &'a [f32]) -> Self {
+        Self { mel }
+    }
+}
 
 /// Where the samples of several clips go.
 pub trait Sink {
@@ -23,14 +41,14 @@ impl Sink for Vec<Vec<f32>> {
     }
 }
 
-/// Mels are `[frames, mels]` and finite, and each frame gives `hop` samples. Memory does not grow with a clip's length.
+/// Each frame gives `hop` samples. Memory does not grow with a clip's length.
 pub trait Speaker: Send {
     /// Whole clips of at least one frame, as quickly as the device makes them. No stream is under way.
-    fn speak(&mut self, mels: &[&[f32]], sink: &mut dyn Sink) -> Result<()>;
+    fn speak(&mut self, clips: &[Frames], sink: &mut dyn Sink) -> Result<()>;
 
     /// Takes the next frames of one stream, maybe none, and returns the samples that are ready. With `is_last` those
     /// are all the rest, and the next call begins another stream.
-    fn push(&mut self, mel: &[f32], is_last: bool) -> Result<Vec<f32>>;
+    fn push(&mut self, frames: Frames, is_last: bool) -> Result<Vec<f32>>;
 
     /// The most frames that [`Self::push`] waits for before it returns a frame's samples.
     fn lookahead(&self) -> usize;
@@ -39,9 +57,6 @@ pub trait Speaker: Send {
     fn side_by_side(&self) -> usize {
         1
     }
-
-    /// Times the work that [`Self::speak`] repeats, on so many independent streams, for a few seconds at most.
-    fn samples_per_second(&mut self, streams: usize) -> Result<f64>;
 }
 
 /// The frames of a stream that are still needed.
@@ -66,4 +81,82 @@ impl Backlog {
         self.mel.drain(..(first - self.first) * mels);
         self.first = first;
     }
+}
+
+/// Any speaker, with what every kind gets around it: it hears no padding and no wild values, its samples are finite,
+/// and silent frames are silent.
+pub struct Guarded {
+    speaker: Box<dyn Speaker>,
+    silence: Silence,
+    mels: usize,
+    hop: usize,
+    /// Of the stream: the frames whose samples are still to come and one before them, and the samples so far.
+    backlog: Backlog,
+    samples_done: usize,
+}
+
+impl Guarded {
+    pub fn new(speaker: Box<dyn Speaker>, recipe: &MelConfig) -> Self {
+        let MelConfig { mels, hop, .. } = *recipe;
+        Self { speaker, silence: Silence::new(recipe), mels, hop, backlog: Backlog::default(), samples_done: 0 }
+    }
+}
+
+impl Speaker for Guarded {
+    fn speak(&mut self, clips: &[Frames], sink: &mut dyn Sink) -> Result<()> {
+        let mels: Vec<Cow<[f32]>> = clips.iter().map(|clip| self.silence.tamed(clip.mel)).collect();
+        let tamed: Vec<Frames> = mels.iter().map(|mel| Frames { mel }).collect();
+        self.speaker.speak(&tamed, &mut Muting { silence: &self.silence, clips, written: vec![0; clips.len()], sink })
+    }
+
+    fn push(&mut self, frames: Frames, is_last: bool) -> Result<Vec<f32>> {
+        let mut samples = finite(self.speaker.push(Frames { mel: &self.silence.tamed(frames.mel) }, is_last)?)?;
+        self.backlog.mel.extend_from_slice(frames.mel);
+        self.silence.mute(&self.backlog.mel, self.samples_done - self.backlog.first * self.hop, &mut samples);
+        self.samples_done += samples.len();
+        self.backlog.done = self.samples_done / self.hop;
+        self.backlog.trim(1, self.mels);
+        if is_last {
+            self.backlog = Backlog::default();
+            self.samples_done = 0;
+        }
+        Ok(samples)
+    }
+
+    fn lookahead(&self) -> usize {
+        self.speaker.lookahead()
+    }
+
+    fn side_by_side(&self) -> usize {
+        self.speaker.side_by_side()
+    }
+}
+
+struct Muting<'a> {
+    silence: &'a Silence,
+    clips: &'a [Frames<'a>],
+    /// Samples of each clip.
+    written: Vec<usize>,
+    sink: &'a mut dyn Sink,
+}
+
+impl Sink for Muting<'_> {
+    fn write(&mut self, clip: usize, samples: &[f32]) -> Result<()> {
+        let mut samples = finite(samples.to_vec())?;
+        self.silence.mute(self.clips[clip].mel, self.written[clip], &mut samples);
+        self.written[clip] += samples.len();
+        self.sink.write(clip, &samples)
+    }
+
+    fn advance(&mut self, frames: usize) -> Result<()> {
+        self.sink.advance(frames)
+    }
+}
+
+fn finite(samples: Vec<f32>) -> Result<Vec<f32>> {
+    if samples.iter().fold(true, |all, sample| all & sample.is_finite()) { Ok(samples) } else { Err(not_finite()) }
+}
+
+pub fn not_finite() -> anyhow::Error {
+    failure("the model's predictions are not finite", "its training diverged; use an earlier checkpoint")
 }

@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 use libloading::Library;
 
 use super::card::{Card, NoGpu};
-use crate::device::cuda::{DriverError, driver, sys};
+use melwave_cuda::device::{DriverError, driver, sys};
 
 pub fn visible() -> Result<Vec<Card>, NoGpu> {
     let none = |reason: String| {

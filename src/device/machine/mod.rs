@@ -43,7 +43,7 @@ impl Machine for ThisMachine {
 
     #[cfg(feature = "cuda")]
     fn open(&self, card: &Card) -> Result<Device> {
-        Ok(Device::Gpu(super::cuda::Gpu::open(card.ordinal)?))
+        Ok(Device::Gpu(melwave_cuda::device::Gpu::open(card.ordinal)?))
     }
 
     #[cfg(not(feature = "cuda"))]

@@ -9,9 +9,9 @@ use rayon::prelude::*;
 use super::noise::Noise;
 use crate::device::{Buffer, Device};
 use crate::features::{Batch, Quantizer};
-#[cfg(feature = "cuda")]
-use crate::kernels::cuda::features::GpuClasses;
 use crate::model::Spec;
+#[cfg(feature = "cuda")]
+use melwave_cuda::kernels::features::GpuClasses;
 
 /// What one thread takes at a time.
 const TASK_SAMPLES: usize = 8192;
@@ -40,7 +40,9 @@ impl Encoder {
         let backend = match device {
             Device::Cpu(pool) => Backend::Cpu(pool.clone(), Quantizer::new(&spec.audio)),
             #[cfg(feature = "cuda")]
-            Device::Gpu(gpu) => Backend::Gpu(Box::new(GpuClasses::new(gpu, &spec.audio)?)),
+            Device::Gpu(gpu) => {
+                Backend::Gpu(Box::new(GpuClasses::new(gpu, spec.audio.classes(), spec.audio.preemphasis)?))
+            }
         };
         let classes = spec.audio.classes();
         Ok(Self { identity: upload(&identity(classes))?, classes, hop: spec.mel.hop, backend })

@@ -11,12 +11,12 @@ use super::reference::Layers;
 pub use super::stepper::Stepper;
 #[cfg(feature = "cuda")]
 pub use super::stepper::Tensors;
-#[cfg(feature = "cuda")]
-pub use crate::device::cuda::Gpu;
-#[cfg(feature = "cuda")]
-pub use crate::kernels::cuda::{GemmContext, generate::Dense, generate::StepWeights};
 pub use crate::kernels::generate::Format;
 pub use crate::model::{Layout, Model, Network, Spec};
+#[cfg(feature = "cuda")]
+pub use melwave_cuda::device::Gpu;
+#[cfg(feature = "cuda")]
+pub use melwave_cuda::kernels::{GemmContext, generate::Dense, generate::StepWeights};
 pub use melwave_kernels::Isa;
 pub use melwave_kernels::Precision;
 

@@ -11,7 +11,7 @@ use crate::architecture::CONTEXT;
 use crate::device::machine::free_host_bytes;
 use crate::error::failure;
 use crate::features::MuLaw;
-use crate::model::{Backlog, Chunk, Model, Sampling, Sink, Speaker, Spec, Stepper};
+use crate::model::{Backlog, Chunk, Frames, Model, Sampling, Sink, Speaker, Spec, Stepper};
 use melwave_kernels::random::Random;
 
 /// A piece starts this early, so that the voice has built up from silence when its own samples begin.
@@ -53,7 +53,8 @@ struct Stream<'a> {
 
 impl Speaker for Generator {
     /// Without a count of streams, it takes as many as keep the device busy, if there is enough to say.
-    fn speak(&mut self, mels: &[&[f32]], sink: &mut dyn Sink) -> Result<()> {
+    fn speak(&mut self, clips: &[Frames], sink: &mut dyn Sink) -> Result<()> {
+        let mels = &Vec::from_iter(clips.iter().map(|clip| clip.mel));
         let piece = self.spec.mel.frames_in(PIECE_SECONDS) * self.spec.mel.mels;
         let pieces: usize = mels.iter().map(|mel| mel.len().div_ceil(piece)).sum();
         match self.sampling.streams.unwrap_or_else(|| self.stepper.preferred_streams().min(pieces)) {
@@ -66,7 +67,7 @@ impl Speaker for Generator {
         }
     }
 
-    fn push(&mut self, mel: &[f32], is_last: bool) -> Result<Vec<f32>> {
+    fn push(&mut self, Frames { mel, .. }: Frames, is_last: bool) -> Result<Vec<f32>> {
         let (mels, mut backlog, mut samples) = (self.spec.mel.mels, std::mem::take(&mut self.backlog), Vec::new());
         backlog.mel.extend_from_slice(mel);
         let ready = backlog.end(mels).saturating_sub(if is_last { 0 } else { self.lookahead() });
@@ -90,9 +91,22 @@ impl Speaker for Generator {
     fn lookahead(&self) -> usize {
         CONTEXT + 1
     }
+}
 
-    /// The median over calls.
-    fn samples_per_second(&mut self, streams: usize) -> Result<f64> {
+impl Generator {
+    pub fn new(model: &Model, stepper: Box<dyn Stepper>, stream_bytes: usize, sampling: Sampling) -> Result<Self> {
+        // A sampled class does not show that its logits were NaN, so the cause is ruled out beforehand.
+        let factors = model.weights.iter().copied().chain(model.spec.mel_std.iter().map(|std| std.recip()));
+        if let Some(weight) = factors.into_iter().find(|weight| weight.abs() > LARGEST_WEIGHT) {
+            let cause = format!("the model has a weight of {weight:.1e}, so its predictions would overflow");
+            return Err(failure(cause, "its training diverged; use an earlier checkpoint"));
+        }
+        let (spec, backlog) = (model.spec.clone(), Backlog::default());
+        Ok(Self { spec, stepper, stream_bytes, sampling, backlog, last_sample: 0.0 })
+    }
+
+    /// Over so many independent streams: the median over calls.
+    pub fn samples_per_second(&mut self, streams: usize) -> Result<f64> {
         let mut random = Random::new("bench", &[]);
         let mel: Vec<f32> = (0..4096 * self.spec.mel.mels).map(|_| random.normal()).collect();
         let mut running = self.start((0..streams).map(|stream| (mel.as_slice(), stream)))?;
@@ -108,19 +122,6 @@ impl Speaker for Generator {
         let mut rates = rates.split_off(usize::from(rates.len() > 1));
         rates.sort_by(f64::total_cmp);
         Ok(rates[rates.len() / 2])
-    }
-}
-
-impl Generator {
-    pub fn new(model: &Model, stepper: Box<dyn Stepper>, stream_bytes: usize, sampling: Sampling) -> Result<Self> {
-        // A sampled class does not show that its logits were NaN, so the cause is ruled out beforehand.
-        let factors = model.weights.iter().copied().chain(model.spec.mel_std.iter().map(|std| std.recip()));
-        if let Some(weight) = factors.into_iter().find(|weight| weight.abs() > LARGEST_WEIGHT) {
-            let cause = format!("the model has a weight of {weight:.1e}, so its predictions would overflow");
-            return Err(failure(cause, "its training diverged; use an earlier checkpoint"));
-        }
-        let (spec, backlog) = (model.spec.clone(), Backlog::default());
-        Ok(Self { spec, stepper, stream_bytes, sampling, backlog, last_sample: 0.0 })
     }
 
     fn unbroken(&mut self, clip: usize, mel: &[f32], sink: &mut dyn Sink) -> Result<()> {

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 
 use crate::config::MelConfig;
-use crate::model::{Sink, Speaker};
+use crate::model::{Frames, Sink, Speaker};
 use melwave_core::spectral::constants::MODULUS_EPSILON;
 use melwave_core::spectral::{MelBand, Transform};
 
@@ -17,10 +17,10 @@ pub struct Projected {
     projector: Projector,
 }
 
-/// Projects the samples of `mels` on their way to `sink`.
+/// Projects the samples of `clips` on their way to `sink`.
 struct Passage<'a> {
     projector: &'a mut Projector,
-    mels: &'a [&'a [f32]],
+    clips: &'a [Frames<'a>],
     sink: &'a mut dyn Sink,
     /// The samples of the current clip so far.
     done: usize,
@@ -33,27 +33,23 @@ impl Projected {
 }
 
 impl Speaker for Projected {
-    fn speak(&mut self, mels: &[&[f32]], sink: &mut dyn Sink) -> Result<()> {
-        self.speaker.speak(mels, &mut Passage { projector: &mut self.projector, mels, sink, done: 0 })
+    fn speak(&mut self, clips: &[Frames], sink: &mut dyn Sink) -> Result<()> {
+        self.speaker.speak(clips, &mut Passage { projector: &mut self.projector, clips, sink, done: 0 })
     }
 
-    fn push(&mut self, mel: &[f32], is_last: bool) -> Result<Vec<f32>> {
-        Ok(self.projector.push(mel, &self.speaker.push(mel, is_last)?, is_last))
+    fn push(&mut self, frames: Frames, is_last: bool) -> Result<Vec<f32>> {
+        Ok(self.projector.push(frames.mel, &self.speaker.push(frames, is_last)?, is_last))
     }
 
     fn lookahead(&self) -> usize {
         let Projector { correction: Correction { transform, .. }, pad, rounds } = &self.projector;
         self.speaker.lookahead() + rounds.len() * transform.n_fft.max(*pad).div_ceil(transform.hop)
     }
-
-    fn samples_per_second(&mut self, streams: usize) -> Result<f64> {
-        self.speaker.samples_per_second(streams)
-    }
 }
 
 impl Sink for Passage<'_> {
     fn write(&mut self, clip: usize, samples: &[f32]) -> Result<()> {
-        let (Transform { hop, mel_bands, .. }, mel) = (&self.projector.correction.transform, self.mels[clip]);
+        let (Transform { hop, mel_bands, .. }, mel) = (&self.projector.correction.transform, self.clips[clip].mel);
         let [start, end] = [self.done, self.done + samples.len()].map(|at| at / hop * mel_bands.len());
         self.done = if end == mel.len() { 0 } else { self.done + samples.len() };
         let ready = self.projector.push(&mel[start..end], samples, end == mel.len());

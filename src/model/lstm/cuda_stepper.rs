@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use crate::config::LstmConfig;
-use crate::device::cuda::Gpu;
-use crate::kernels::cuda::generate::{Dense, LstmBody, Matrix, Shape, StepWeights};
 use crate::model::autoregressive::cuda_stepper::network::{PADDING, Tensors, padded, select};
+use melwave_cuda::device::Gpu;
+use melwave_cuda::kernels::generate::{Dense, LstmBody, Matrix, Shape, StepWeights};
 
 /// The first layer's input is an embedding plus interpolated edges, so its input weights are folded into both.
 pub fn arrange(tensors: &Tensors, config: &LstmConfig, gpu: &Gpu) -> Result<(StepWeights, Dense)> {

@@ -28,7 +28,7 @@ use melwave_kernels::{Isa, Precision};
 use self::cpu::CpuNetwork;
 pub(super) use self::engine::NetworkEngine;
 use self::loss::{CpuLoss, Loss, ReferenceLoss, Terms};
-pub(super) use self::onnx::speak_in_onnx;
+pub use self::onnx::speak_in_onnx;
 use self::reference::ReferenceNetwork;
 use self::scored::Scored;
 use super::{Network, Pass};

@@ -60,7 +60,9 @@ fn a_file_from_pytorch_speaks_as_it_does_there_and_is_saved_unchanged() -> Resul
             let compute = Compute { kernels, precision: Some(Precision::F32) };
             let sampling = Sampling { seed: 7, streams: None };
             let mut clips = vec![Vec::new()];
-            open_speaker(&fixture.model, &device, compute, sampling)?.stage.speak(&[&mel], &mut clips)?;
+            open_speaker(&fixture.model, &device, compute, sampling, &Default::default())?
+                .value
+                .speak(&[mel[..].into()], &mut clips)?;
             assert!(relative_error(&clips[0], &fixture.floats("spoken")) < 1e-4, "{name}, {kernels:?}");
         }
         fixture.model.save(&scratch.path().join(name))?;

@@ -95,10 +95,10 @@ pub fn reference(spec: &Spec, layout: &Layout, device: &Device) -> Result<Box<dy
 /// A [`Check`] of the fused kernels on the first GPU.
 #[cfg(feature = "cuda")]
 pub fn check_on_gpu(spec: Spec, precision: Precision, cuts: &[usize], passes: &[&[usize]]) -> Result<()> {
-    let gpu = crate::device::cuda::Gpu::open(0)?;
+    let gpu = melwave_cuda::device::Gpu::open(0)?;
     let check = Check { spec, device: Device::Gpu(gpu.clone()), precision, cuts, passes };
     check.run(|spec, layout, _| {
-        let ctx = crate::kernels::cuda::GemmContext::new(&gpu, precision);
+        let ctx = melwave_cuda::kernels::GemmContext::new(&gpu, precision);
         Ok(super::autoregressive::backbone(spec).cuda_stage(spec, layout, ctx)?.expect("the card is too small"))
     })
 }

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 
 use crate::architecture::CONTEXT;
-use crate::device::cuda::Gpu;
 use crate::model::autoregressive::cuda_stepper::stepper;
 use crate::model::testing::{check_stepper, lstm, wavenet};
 use crate::model::{Chunk, Layout, Model, Spec};
+use melwave_cuda::device::Gpu;
 use melwave_kernels::Precision::{self, Bf16, F32};
 use melwave_kernels::random::Random;
 

@@ -126,7 +126,7 @@ fn the_stepper_follows_the_full_pass() -> Result<()> {
     for device in test_devices() {
         for model in small_models().map(|spec| Model::initial(spec, 0)) {
             let compute = Compute { kernels: Kernels::Reference, precision: None };
-            let mut stepper = open_stepper(&model, &device, compute)?.stage;
+            let mut stepper = open_stepper(&model, &device, compute)?.value;
             testing::check_stepper(&model, &mut *stepper, Precision::F32, &[3, 1])?;
         }
     }

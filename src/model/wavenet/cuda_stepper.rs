@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use crate::config::WavenetConfig;
-use crate::device::cuda::Gpu;
-use crate::kernels::cuda::generate::{Dense, Matrix, Shape, StepWeights, WavenetBody};
 use crate::model::autoregressive::cuda_stepper::network::{PADDING, Tensors, padded, select};
+use melwave_cuda::device::Gpu;
+use melwave_cuda::kernels::generate::{Dense, Matrix, Shape, StepWeights, WavenetBody};
 
 pub fn arrange(tensors: &Tensors, config: &WavenetConfig, gpu: &Gpu) -> Result<(StepWeights, Dense)> {
     let WavenetConfig { layers, dilation_cycle, residual, cond, .. } = *config;

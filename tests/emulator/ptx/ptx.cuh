@@ -1,4 +1,4 @@
-// Stands in for src/kernels/cuda/ptx.cuh, which says what each function does.
+// Stands in for crates/cuda/src/kernels/ptx.cuh, which says what each function does.
 #pragma once
 #include <cuda_bf16.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-// Stands in for src/kernels/cuda/ptx_relaxed.cuh, which says what each function does.
+// Stands in for crates/cuda/src/kernels/ptx_relaxed.cuh, which says what each function does.
 #pragma once
 #include "ptx.cuh"
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Octave;
 use super::constants::{BANDS, FILTER_BANDS, FILTER_FRAMES, PER_BIN};
-use crate::error::{refusal, within};
+use crate::error::{refusal, usage, within};
 use crate::layout::Layout;
 use crate::mel::MelConfig;
 
@@ -70,6 +70,25 @@ impl SpectralConfig {
         require(2 * hop <= win, "mel.hop", hop, &format!("at most {}, half of mel.win,", win / 2))?;
         require(hop >= 32 && 8 * hop >= n_fft, "mel.hop", hop, "at least 32 and an eighth of mel.n_fft")?;
         require(pad <= n_fft, "mel.pad", pad, &format!("at most {n_fft} (mel.n_fft)"))
+    }
+
+    /// Refuses a `recipe` that weights trained under `own` cannot speak.
+    pub fn require_fit(&self, own: &MelConfig, recipe: &MelConfig) -> Result<()> {
+        recipe.validate()?;
+        if !self.fits(own, recipe) {
+            let [own, given] =
+                [own, recipe].map(|recipe| format!("an FFT of {} and a hop of {}", recipe.n_fft, recipe.hop));
+            return Err(usage(
+                format!("the model speaks mels with {own}, not {given}"),
+                "use a model that was trained for them",
+            ));
+        }
+        self.validate(recipe)
+    }
+
+    /// Whether the frames of `recipe` are those that weights trained under `own` need.
+    pub fn fits(&self, own: &MelConfig, recipe: &MelConfig) -> bool {
+        own.n_fft == recipe.n_fft && own.hop == recipe.hop
     }
 
     /// The tensors of a contiguous group of stages.

@@ -8,7 +8,11 @@ mod speaker;
 mod transform;
 mod treble;
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
+use melwave_kernels::Pool;
+use melwave_kernels::channel_major::Operands;
 
 pub use self::config::SpectralConfig;
 pub use self::plan::{BlockWeights, Linear, Octave, Plan, StageWeights};
@@ -17,6 +21,7 @@ pub use self::transform::{Bin, MelBand, Transform, first_phase};
 pub use self::treble::Treble;
 use crate::file::ModelFile;
 use crate::mel::MelConfig;
+use crate::speaker::Speaker;
 
 /// A trained spectral model, and the recipe that it is to speak.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,5 +44,23 @@ impl SpectralModel {
         config.validate(&recipe)?;
         let weights = file.weights(&config.layout(recipe.n_fft, 0..config.stages), &[])?;
         Ok(Self { config, recipe, weights })
+    }
+}
+
+/// A model under one recipe, as the CPU kernels take it. Any number of speakers share it.
+pub struct PackedModel {
+    config: SpectralConfig,
+    recipe: MelConfig,
+    weights: Arc<cpu::Weights>,
+}
+
+impl PackedModel {
+    pub fn new(config: SpectralConfig, recipe: &MelConfig, weights: &[f32], operands: Operands, pool: &Pool) -> Self {
+        let weights = cpu::Weights::new(Plan::whole(config, recipe), weights, operands, pool).into();
+        Self { config, recipe: recipe.clone(), weights }
+    }
+
+    pub fn speaker(&self, pool: Pool, seed: u64) -> Box<dyn Speaker> {
+        Box::new(SpectralSpeaker::new(cpu::State::new(self.weights.clone(), pool), &self.config, &self.recipe, seed))
     }
 }

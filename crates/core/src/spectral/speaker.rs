@@ -4,14 +4,13 @@
 //! meet. In bf16 rounding gives each its own waveform, so one frame is cross-faded.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::constants::MARGIN;
 use super::{SpectralConfig, Treble};
 use crate::mel::MelConfig;
-use crate::speaker::{Backlog, Sink, Speaker};
+use crate::speaker::{Backlog, Frames, Sink, Speaker};
 
 /// Frames of context each way, where four windows of the FFT overlap.
 const CONTEXT: usize = 32;
@@ -24,10 +23,6 @@ const LOOKAHEAD: usize = 24;
 const GUESSED: usize = 2;
 /// A stream computes `CONTEXT` of its past frames again, and more where they fill the CPU kernels' last tile.
 const TILE: usize = 16;
-
-/// Ten seconds of the default recipe.
-const BENCH_FRAMES: usize = 861;
-const BENCH_TIME: Duration = Duration::from_secs(3);
 
 /// Equally long runs of mel frames. Each is computed as if nothing lay beyond its ends.
 #[derive(Clone, Copy)]
@@ -164,9 +159,9 @@ impl<E: Engine> SpectralSpeaker<E> {
 }
 
 impl<E: Engine> Speaker for SpectralSpeaker<E> {
-    fn speak(&mut self, mels: &[&[f32]], sink: &mut dyn Sink) -> Result<()> {
+    fn speak(&mut self, clips: &[Frames], sink: &mut dyn Sink) -> Result<()> {
         let (context, mut windows) = (self.context(), Vec::new());
-        for (clip, mel) in mels.iter().enumerate() {
+        for (clip, Frames { mel }) in clips.iter().enumerate() {
             let frames = mel.len() / self.recipe.mels;
             windows.extend((0..frames).step_by(OWN_FRAMES).map(|start| {
                 let own = start..frames.min(start + OWN_FRAMES);
@@ -186,9 +181,9 @@ impl<E: Engine> Speaker for SpectralSpeaker<E> {
         in_flight.map_or(Ok(()), |(last, signals)| self.deliver(last, signals, sink))
     }
 
-    fn push(&mut self, mel: &[f32], is_last: bool) -> Result<Vec<f32>> {
+    fn push(&mut self, frames: Frames, is_last: bool) -> Result<Vec<f32>> {
         let (mels, mut samples) = (self.recipe.mels, vec![Vec::new()]);
-        for part in mel.chunks(OWN_FRAMES * mels) {
+        for part in frames.mel.chunks(OWN_FRAMES * mels) {
             self.stream.mel.extend_from_slice(part);
             let end = self.stream.end(mels);
             if end > self.stream.done + LOOKAHEAD {
@@ -208,23 +203,6 @@ impl<E: Engine> Speaker for SpectralSpeaker<E> {
 
     fn side_by_side(&self) -> usize {
         self.engine.side_by_side()
-    }
-
-    /// The median over calls of the network, each with as many of the clips as `speak` gives it, after one to warm up.
-    fn samples_per_second(&mut self, streams: usize) -> Result<f64> {
-        let energy = |at: usize| 0.02 * (1.5 + (at as f32 * 0.37).sin());
-        let mels = self.recipe.mels;
-        let mel: Vec<f32> = (0..BENCH_FRAMES * mels).map(|at| self.recipe.value(at % mels, energy(at))).collect();
-        let clips = vec![&mel[..]; streams.min(self.engine.call_frames() / (BENCH_FRAMES + 2 * MARGIN))];
-        self.speak(&clips[..1], &mut vec![Vec::new()])?;
-        let (began, mut times) = (Instant::now(), Vec::new());
-        while times.is_empty() || began.elapsed() < BENCH_TIME {
-            let started = Instant::now();
-            self.speak(&clips, &mut vec![Vec::new(); clips.len()])?;
-            times.push(started.elapsed());
-        }
-        times.sort_unstable();
-        Ok((clips.len() * BENCH_FRAMES * self.recipe.hop) as f64 / times[times.len() / 2].as_secs_f64())
     }
 }
 
@@ -249,7 +227,7 @@ mod tests {
 
     fn spoken(speaker: &mut dyn Speaker, mels: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
         let mut clips = vec![Vec::new(); mels.len()];
-        speaker.speak(mels, &mut clips).map(|()| clips)
+        speaker.speak(&Vec::from_iter(mels.iter().map(|&mel| mel.into())), &mut clips).map(|()| clips)
     }
 
     #[test]
@@ -275,15 +253,15 @@ mod tests {
         for frames in [1, 7, 100] {
             let (mut samples, mut pushed) = (Vec::new(), 0);
             for part in mel.chunks(frames * config.mels) {
-                samples.extend(speaker.push(part, false)?);
+                samples.extend(speaker.push(part.into(), false)?);
                 pushed += part.len() / config.mels;
                 assert!(samples.len() / config.hop + LOOKAHEAD >= pushed);
                 assert!(speaker.stream.mel.len() <= (CONTEXT + TILE + LOOKAHEAD) * config.mels);
             }
-            samples.extend(speaker.push(&[], true)?);
+            samples.extend(speaker.push(Frames::default(), true)?);
             assert!(relative_error(&samples, &whole) < 1e-3, "pieces of {frames}");
         }
-        assert!(speaker.push(&[], true)?.is_empty());
+        assert!(speaker.push(Frames::default(), true)?.is_empty());
         Ok(())
     }
 

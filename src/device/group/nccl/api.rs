@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use libloading::Library;
 
-use crate::device::cuda::sys::{CUdeviceptr, CUstream};
 use crate::error::failure;
+use melwave_cuda::device::sys::{CUdeviceptr, CUstream};
 
 const FILE_NAME: &str = "libnccl.so.2";
 pub const FLOAT32: c_int = 7;

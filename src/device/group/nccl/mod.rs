@@ -17,8 +17,8 @@ pub use settings::user_sets_any;
 
 use super::Endpoint;
 use crate::device::Pending;
-use crate::device::cuda::sys::CUstream;
-use crate::device::cuda::{Event, Gpu, GpuBuffer};
+use melwave_cuda::device::sys::CUstream;
+use melwave_cuda::device::{Event, Gpu, GpuBuffer};
 
 /// NCCL's search of the topology recurses deeply. Its manual asks for 8 MiB, which is to remain beside the
 /// thread-local data that shares a thread's stack.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::device::Buffer;
-use crate::kernels::cuda::{GemmContext, Matrix, RowMajor};
+use melwave_cuda::kernels::{GemmContext, Matrix, RowMajor};
 
 /// The rows and the width of each matrix.
 #[derive(Clone, Copy)]

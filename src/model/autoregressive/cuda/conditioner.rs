@@ -4,13 +4,13 @@ use anyhow::Result;
 
 use super::linear::{Linear, StageContext};
 use crate::architecture::WINDOW;
-use crate::device::cuda::GpuBuffer;
-use crate::kernels::cuda::{
+use crate::model::autoregressive::extent::Extent;
+use crate::model::{Features, Layout, Spec};
+use melwave_cuda::device::GpuBuffer;
+use melwave_cuda::kernels::{
     Activation, BiasSlot, Epilogue, GemmContext, GradientSlot, Matrix, MatrixBuffer, MatrixSlot, Moments, RowIndex,
     RowMajor, WeightMap, WeightPlan, padded_rows,
 };
-use crate::model::autoregressive::extent::Extent;
-use crate::model::{Features, Layout, Spec};
 
 /// A batch has few edges, so further splits would mostly be empty.
 const MAX_SPLITS: usize = 10;
@@ -63,7 +63,7 @@ pub struct ConditionerWork {
 impl ConditionerWork {
     pub fn new(ctx: &GemmContext, hop: usize) -> Result<Self> {
         Ok(Self {
-            row_index: RowIndex::new(&ctx.gpu, hop)?,
+            row_index: RowIndex::new(&ctx.gpu, hop, WINDOW)?,
             windows: ctx.matrix_buffer()?,
             hidden: ctx.matrix_buffer()?,
             edges: ctx.gpu.zeros(0)?,

@@ -4,12 +4,12 @@ use anyhow::Result;
 
 use super::linear::{Linear, StageContext, dense};
 use crate::device::Buffer;
-use crate::device::cuda::GpuBuffer;
-use crate::kernels::cuda::{
-    Activation, Epilogue, GemmContext, Loss, Matrix, MatrixBuffer, ReluMask, WeightPlan, padded_rows,
-};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Layout, Pass};
+use melwave_cuda::device::GpuBuffer;
+use melwave_cuda::kernels::{
+    Activation, Epilogue, GemmContext, Loss, Matrix, MatrixBuffer, ReluMask, WeightPlan, padded_rows,
+};
 
 pub struct Head {
     hidden: Linear,

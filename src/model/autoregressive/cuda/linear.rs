@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::kernels::cuda::{
+use crate::model::{Features, Layout};
+use melwave_cuda::kernels::{
     Activation, BiasSlot, Epilogue, GemmContext, GradientSlot, Matrix, MatrixSlot, WeightMap, WeightPlan, Weights,
 };
-use crate::model::{Features, Layout};
 
 /// The tensor `name.weight`, and `name.bias` if the layout has it, as they are.
 pub fn dense(layout: &Layout, name: &str) -> WeightMap<'static> {

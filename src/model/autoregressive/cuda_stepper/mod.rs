@@ -7,9 +7,9 @@ use anyhow::Result;
 use self::network::Tensors;
 use super::{Chunk, Stepper, backbone};
 use crate::architecture::CONTEXT;
-use crate::device::cuda::{Gpu, GpuBuffer};
-use crate::kernels::cuda::generate::{Dense, Generator, Request};
 use crate::model::{Model, Spec};
+use melwave_cuda::device::{Gpu, GpuBuffer};
+use melwave_cuda::kernels::generate::{Dense, Generator, Request};
 use melwave_kernels::Precision;
 
 struct CudaStepper {

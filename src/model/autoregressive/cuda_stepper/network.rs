@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use crate::architecture::WINDOW;
-use crate::device::cuda::Gpu;
-use crate::kernels::cuda::generate::{Dense, Matrix, Shape, StepWeights, WIDTH_UNIT};
 pub use crate::model::autoregressive::stepper::Tensors;
+use melwave_cuda::device::Gpu;
+use melwave_cuda::kernels::generate::{Dense, Matrix, Shape, StepWeights, WIDTH_UNIT};
 
 /// A row past the end of every matrix, which reads as zeros.
 pub const PADDING: usize = usize::MAX;

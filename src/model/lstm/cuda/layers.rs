@@ -3,15 +3,15 @@
 use anyhow::Result;
 
 use crate::config::LstmConfig;
-use crate::device::cuda::GpuBuffer;
-use crate::kernels::cuda::recurrence::{Dropout, Layer, Packing, Recurrence, State};
-use crate::kernels::cuda::{
-    BiasSlot, Epilogue, GemmContext, GradientSlot, Matrix, MatrixBuffer, MatrixSlot, Moments, WeightMap, WeightPlan,
-    padded_rows, padded_width,
-};
 use crate::model::autoregressive::cuda::linear::StageContext;
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Layout, Pass};
+use melwave_cuda::device::GpuBuffer;
+use melwave_cuda::kernels::recurrence::{Dropout, Layer, Packing, Recurrence, State};
+use melwave_cuda::kernels::{
+    BiasSlot, Epilogue, GemmContext, GradientSlot, Matrix, MatrixBuffer, MatrixSlot, Moments, WeightMap, WeightPlan,
+    padded_rows, padded_width,
+};
 
 struct LayerSlots {
     /// The layer's index in the whole model.

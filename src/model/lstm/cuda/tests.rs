@@ -3,8 +3,8 @@
 
 use anyhow::Result;
 
-use crate::device::cuda::Gpu;
 use crate::model::testing::{check_on_gpu as check, lstm};
+use melwave_cuda::device::Gpu;
 use melwave_kernels::Precision::{Bf16, F32};
 use melwave_kernels::random::Random;
 

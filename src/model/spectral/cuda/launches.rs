@@ -5,9 +5,11 @@ use anyhow::Result;
 use super::weights::Weights;
 use super::workspace::Scratch::{self, *};
 use super::workspace::{Buffers, Saved};
-use crate::device::cuda::GpuBuffer;
-use crate::kernels::cuda::spectral::{self as kernels, Hidden, MlpGradients, NormGradient, Signal, Stft, Tokens, View};
 use melwave_core::spectral::Plan;
+use melwave_cuda::device::GpuBuffer;
+use melwave_cuda::kernels::spectral::{
+    self as kernels, Hidden, MlpGradients, NormGradient, Signal, Stft, Tokens, View,
+};
 
 /// One micro-batch in its lane.
 pub struct Launches<'a> {

@@ -18,9 +18,9 @@ use self::workspace::{Buffers, Saved, Scratch, Sizes};
 use super::frames_of;
 use crate::config::MelConfig;
 use crate::device::Buffer;
-use crate::device::cuda::{Gpu, GpuBuffer};
-use crate::kernels::cuda::spectral::{Fft, Launcher, Stft, TokenShape, Tokens, View};
 use crate::model::{CarriedState, Given, Network, Pass, Wanted};
+use melwave_cuda::device::{Gpu, GpuBuffer};
+use melwave_cuda::kernels::spectral::{Fft, Launcher, Stft, TokenShape, Tokens, View};
 
 pub struct CudaNetwork {
     plan: Plan,

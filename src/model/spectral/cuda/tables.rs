@@ -4,7 +4,7 @@ use anyhow::Result;
 use melwave_core::spectral::constants::PER_BIN;
 use melwave_core::spectral::{Plan, Transform};
 
-use crate::kernels::cuda::spectral::{BinRow, Launcher, RecipeTables, Slice, Stft, TokenShape};
+use melwave_cuda::kernels::spectral::{BinRow, Launcher, RecipeTables, Slice, Stft, TokenShape};
 
 /// The octave of each slice of eight bands.
 pub fn slice_octaves(plan: &Plan) -> [usize; 5] {

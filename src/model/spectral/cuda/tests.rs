@@ -6,10 +6,10 @@ use melwave_kernels::Precision::{self, Bf16, F32};
 
 use crate::config::MelConfig;
 use crate::device::Device;
-use crate::device::cuda::Gpu;
 use crate::model::Network;
 use crate::model::spectral::testing::{Check, Example, Group, check_added_recipe, recipe, weights};
 use crate::model::spectral::{fused, fused_with_loss};
+use melwave_cuda::device::Gpu;
 
 fn open(precision: Precision) -> impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {
     move |plan, device| Ok(fused(plan, device, precision)?.expect("the FFTs fit"))

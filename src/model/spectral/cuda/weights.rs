@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::tables::slice_octaves;
-use crate::kernels::cuda::spectral::{
+use melwave_core::spectral::constants::{BANDS, FILTER_TAPS, PER_BIN};
+use melwave_core::spectral::{BlockWeights, Linear, Plan};
+use melwave_cuda::kernels::spectral::{
     BandWeights, Launcher, MlpIndices, MlpSlots, MlpWeights, Order, Packed, PartialSlot, PartialSums, PartialsLayout,
     Slot, TokenShape, View,
 };
-use melwave_core::spectral::constants::{BANDS, FILTER_TAPS, PER_BIN};
-use melwave_core::spectral::{BlockWeights, Linear, Plan};
 
 /// A read or write layer of one slice.
 #[derive(Clone, Copy)]

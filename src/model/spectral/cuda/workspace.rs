@@ -5,10 +5,10 @@ use std::collections::hash_map::Entry;
 
 use anyhow::Result;
 
-use crate::device::cuda::{Gpu, GpuBuffer};
-use crate::kernels::cuda::spectral::{Frames, Hidden, StageSpectra, TokenShape, View};
 use melwave_core::spectral::Plan;
 use melwave_core::spectral::constants::BANDS;
+use melwave_cuda::device::{Gpu, GpuBuffer};
+use melwave_cuda::kernels::spectral::{Frames, Hidden, StageSpectra, TokenShape, View};
 use melwave_kernels::Precision;
 
 /// What a lane keeps for its backward pass. The numbers are a stage, and a block or the tokens that enter it.

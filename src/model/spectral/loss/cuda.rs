@@ -5,8 +5,8 @@ use melwave_core::spectral::constants::{LOUDNESS_HOP, PULSE_HOP, PULSE_SIZE};
 
 use super::{Gradient, Loss, Signals, Terms, unit_window};
 use crate::device::Buffer;
-use crate::device::cuda::Gpu;
-use crate::kernels::cuda::spectral::{Compared, Fft, LossKernels, LossTerm};
+use melwave_cuda::device::Gpu;
+use melwave_cuda::kernels::spectral::{Compared, Fft, LossKernels, LossTerm};
 
 pub struct CudaLoss {
     terms: Terms,

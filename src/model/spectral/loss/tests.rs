@@ -94,8 +94,8 @@ fn the_count_of_threads_changes_no_bit() -> Result<()> {
 #[cfg(feature = "cuda")]
 mod cuda {
     use super::*;
-    use crate::device::cuda::Gpu;
     use crate::model::spectral::loss::CudaLoss;
+    use melwave_cuda::device::Gpu;
 
     fn check_on_gpu(case: Case) -> Result<()> {
         let gpu = Gpu::open(0)?;

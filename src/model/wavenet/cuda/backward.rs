@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use super::layers::{Activations, Layers};
-use crate::kernels::cuda::wavenet::{
+use crate::model::autoregressive::cuda::linear::StageContext;
+use melwave_cuda::kernels::wavenet::{
     ActivationGradients, LayerGradients, LayerKernels, ReadyFlags, SplitGradient, TILE_ROWS,
 };
-use crate::kernels::cuda::{Epilogue, GemmContext, Input, Matrix, MatrixBuffer, Moments, RowMajor};
-use crate::model::autoregressive::cuda::linear::StageContext;
+use melwave_cuda::kernels::{Epilogue, GemmContext, Input, Matrix, MatrixBuffer, Moments, RowMajor};
 
 /// Where the backward needs the saved z, the skip GEMM writes z's gradient to scratch, for this many layers at a time.
 const LAYERS_AT_ONCE: usize = 8;

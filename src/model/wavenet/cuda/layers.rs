@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use super::weight_maps::WeightMaps;
-use crate::kernels::cuda::wavenet::{Layer, LayerKernels};
-use crate::kernels::cuda::{BiasSlot, Edges, Epilogue, GemmContext, GradientSlot, Matrix, MatrixSlot, WeightPlan};
 use crate::model::autoregressive::cuda::conditioner::ConditionerWork;
 use crate::model::autoregressive::cuda::linear::StageContext;
+use melwave_cuda::kernels::wavenet::{Layer, LayerKernels};
+use melwave_cuda::kernels::{BiasSlot, Edges, Epilogue, GemmContext, GradientSlot, Matrix, MatrixSlot, WeightPlan};
 
 pub struct LayerSlots {
     pub dilation: usize,

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::device::cuda::Gpu;
-use crate::kernels::cuda::GemmContext;
-use crate::kernels::cuda::wavenet::LayerKernels;
 use crate::model::testing::{check_on_gpu as check, wavenet};
+use melwave_cuda::device::Gpu;
+use melwave_cuda::kernels::GemmContext;
+use melwave_cuda::kernels::wavenet::LayerKernels;
 use melwave_kernels::Precision::{Bf16, F32};
 use melwave_kernels::random::Random;
 

@@ -1,10 +1,10 @@
 //! Where the WaveNet's matrices lie in the flat buffer, once each layer is padded and its gate interleaved.
 
 use crate::config::WavenetConfig;
-use crate::kernels::cuda::wavenet::gate_row;
-use crate::kernels::cuda::{WeightMap, padded_width};
 use crate::model::Layout;
 use crate::model::autoregressive::cuda::linear::dense;
+use melwave_cuda::kernels::wavenet::gate_row;
+use melwave_cuda::kernels::{WeightMap, padded_width};
 
 #[derive(Clone, Copy)]
 pub struct WeightMaps<'a> {

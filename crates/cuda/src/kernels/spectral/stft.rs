@@ -1,0 +1,285 @@
+//! Launchers for `stft.cu`.
+
+use anyhow::Result;
+use bytemuck::Pod;
+use melwave_core::spectral::constants::PER_BIN;
+
+use super::fft::{FftPlan, RawSignal};
+use super::{Address, Fft, Launcher, Signal, View};
+use crate::device::{Argument, GpuBuffer, Launch, Module};
+
+static MODULE: Module = module!("spectral/stft");
+/// Bins in a segment of a `BandMatrix`.
+const SEGMENT: usize = 12;
+
+/// A bin as a weighted sum of two mel bands.
+#[derive(Clone, Copy)]
+pub struct BinRow {
+    pub bands: [usize; 2],
+    pub weights: [f32; 2],
+}
+
+/// `Recipe` in `recipe.cuh`, on the host.
+pub struct RecipeTables<'a> {
+    pub hop: usize,
+    pub window: &'a [f32],
+    pub synthesis: &'a [f32],
+    pub basis: Vec<BinRow>,
+    pub spread: Vec<BinRow>,
+    pub advance: Vec<[f32; 2]>,
+    /// The scale and shift of each band's logarithm, and one over the sum of its basis.
+    pub bands: Vec<[f32; 3]>,
+    /// Where each bin's six numbers lie among a frame's `columns`.
+    pub column: Vec<u32>,
+    pub columns: usize,
+    pub squared: bool,
+    /// `gain_epsilon`, `offset`, `least` and `most`.
+    pub levels: [f32; 4],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Recipe {
+    fft: FftPlan,
+    tables: [Address; 13],
+    columns: u32,
+    mels: u32,
+    hop: u32,
+    squared: u32,
+    segments: [u32; 2],
+    levels: [f32; 4],
+}
+
+/// Items of equally many frames, with their linear mel and envelope.
+#[derive(Clone, Copy)]
+pub struct Frames<'a> {
+    pub items: usize,
+    pub per_item: usize,
+    pub mel: View<'a>,
+    pub envelope: View<'a>,
+}
+
+impl Frames<'_> {
+    pub fn count(&self) -> usize {
+        self.items * self.per_item
+    }
+}
+
+/// `Frames` in `recipe.cuh`.
+#[repr(C)]
+struct RawFrames(Recipe, [Address; 2], [u32; 2]);
+
+impl Argument for RawFrames {}
+
+/// What a stage keeps of its spectra for the backward pass.
+#[derive(Clone, Copy)]
+pub struct StageSpectra<'a> {
+    pub frames: Frames<'a>,
+    pub relative: View<'a>,
+    pub ratios: View<'a>,
+    pub taps: View<'a>,
+}
+
+#[repr(C)]
+struct Stage<'a> {
+    frames: RawFrames,
+    saved: [Address; 3],
+    columns: Address,
+    gradient: Address,
+    signal: RawSignal<'a>,
+    output: Address,
+}
+
+impl Argument for Stage<'_> {}
+
+pub struct Stft {
+    on: Launcher,
+    fft: Fft,
+    recipe: Recipe,
+    _tables: Vec<GpuBuffer<u32>>,
+}
+
+impl Stft {
+    pub fn new(on: &Launcher, tables: &RecipeTables) -> Result<Self> {
+        let RecipeTables { basis, spread, advance, column, columns, .. } = tables;
+        let (n_fft, mels) = (tables.window.len(), tables.bands.len());
+        assert!([basis.len(), spread.len(), advance.len(), column.len()].iter().all(|bins| 2 * bins == n_fft));
+        assert!(
+            n_fft.is_multiple_of(8)
+                && tables.synthesis.len() == n_fft
+                && column.iter().all(|&at| at as usize + PER_BIN <= *columns)
+        );
+        let bands: Vec<_> = tables.bands.iter().map(|&[scale, shift, inverse]| [scale, shift, inverse, 0.0]).collect();
+        let matrices = [by_band(basis, mels), by_band(spread, mels)];
+        let segments = matrices.each_ref().map(|[first_quads, ..]| first_quads.len() as u32);
+        let others = [
+            by_bin(basis),
+            by_bin(spread),
+            words(&bands),
+            words(advance),
+            words(column),
+            words(tables.window),
+            words(tables.synthesis),
+        ];
+        let uploads =
+            matrices.iter().flatten().chain(&others).map(|table| on.gpu.upload(table)).collect::<Result<Vec<_>>>()?;
+        let fft = Fft::new(&on.gpu, n_fft, n_fft / 2 + 2 * mels + segments[0].max(segments[1]) as usize)?;
+        let recipe = Recipe {
+            fft: fft.plan,
+            tables: std::array::from_fn(|index| uploads[index].ptr().0),
+            columns: *columns as u32,
+            mels: mels as u32,
+            hop: tables.hop as u32,
+            squared: tables.squared.into(),
+            segments,
+            levels: tables.levels,
+        };
+        Ok(Self { on: on.clone(), fft, recipe, _tables: uploads })
+    }
+
+    /// The signal whose windowed frames are in `buffer`.
+    pub fn signal<'a>(&self, frames: Frames, buffer: View<'a>) -> Signal<'a> {
+        Signal::framed(buffer, frames.per_item, self.fft.size(), self.recipe.hop as usize)
+    }
+
+    /// Writes the linear mel and the envelope of `frames`.
+    pub fn envelope(&self, frames: Frames, log_mel: View) -> Result<()> {
+        // SAFETY: each view was checked.
+        unsafe { self.launch("envelope", frames, &[&self.per_band(frames, log_mel)]) }
+    }
+
+    /// The rounds write to the two `buffers` in turn. `last` is scratch memory.
+    pub fn griffin_lim<'a>(
+        &self,
+        frames: Frames,
+        rounds: usize,
+        keys: &GpuBuffer<u32>,
+        last: View,
+        buffers: [View<'a>; 2],
+    ) -> Result<Signal<'a>> {
+        let (keys, last) = (View::from(keys).floats(frames.items), self.per_sample(frames, last));
+        for round in 0..=rounds {
+            let projections: u32 = if round == rounds { 1 } else { 2 };
+            let signal = self.signal(frames, buffers[(round + 1) % 2]).raw(frames.items);
+            let output = self.per_sample(frames, buffers[round % 2]);
+            let arguments: [&dyn Argument; 6] = [&(round as u32), &projections, &keys, &signal, &last, &output];
+            // SAFETY: each view was checked.
+            unsafe { self.launch("griffin_lim", frames, &arguments) }?;
+        }
+        Ok(self.signal(frames, buffers[rounds % 2]))
+    }
+
+    /// Writes the stage's `relative` and `ratios`.
+    pub fn relative_spectrum(&self, stage: StageSpectra, signal: Signal) -> Result<()> {
+        let frames = stage.frames;
+        let (relative, ratios) = (self.per_sample(frames, stage.relative), self.per_band(frames, stage.ratios));
+        // SAFETY: each view was checked.
+        unsafe { self.launch("relative_spectrum", frames, &[&signal.raw(frames.items), &relative, &ratios]) }
+    }
+
+    pub fn features(&self, stage: StageSpectra, features: View) -> Result<()> {
+        self.launch_stage("features", stage, features, [None; 2], None)
+    }
+
+    pub fn correct(&self, stage: StageSpectra, output: View) -> Result<()> {
+        self.launch_stage("correct", stage, stage.taps, [None, Some(output)], None)
+    }
+
+    /// Writes the gradients of the taps and of the corrected spectrum.
+    pub fn correct_backward(&self, stage: StageSpectra, of_output: Signal, of_taps: View, of_bins: View) -> Result<()> {
+        self.launch_stage("correct_backward", stage, of_taps, [Some(of_bins), None], Some(of_output))
+    }
+
+    /// Writes the frames of the gradient of the stage's input signal.
+    pub fn relative_backward(&self, stage: StageSpectra, of_features: View, of_bins: View, output: View) -> Result<()> {
+        self.launch_stage("relative_spectrum_backward", stage, of_features, [Some(of_bins), Some(output)], None)
+    }
+
+    /// Writes `[items, samples]`.
+    pub fn overlap_add(&self, signal: Signal, items: usize, samples: usize, output: View) -> Result<()> {
+        let (count, kernel) = (items * samples, self.on.gpu.kernel(&MODULE, "overlap_add")?);
+        let arguments: [&dyn Argument; 4] =
+            [&signal.raw(items), &(items as u32), &(samples as u32), &output.floats(count)];
+        // SAFETY: each view was checked.
+        unsafe { kernel.launch(Launch::elementwise(count), &arguments) }
+    }
+
+    fn per_sample(&self, frames: Frames, view: View) -> Address {
+        view.floats(frames.count() * self.fft.size())
+    }
+
+    fn per_band(&self, frames: Frames, view: View) -> Address {
+        view.floats(frames.count() * self.recipe.mels as usize)
+    }
+
+    fn raw(&self, frames: Frames) -> RawFrames {
+        let buffers = [self.per_band(frames, frames.mel), frames.envelope.floats(frames.count() * self.fft.size() / 2)];
+        RawFrames(self.recipe, buffers, [frames.per_item as u32, frames.count() as u32])
+    }
+
+    /// # Safety
+    /// `more` must match the kernel's parameters after the frames, and cover all the memory that it touches.
+    unsafe fn launch(&self, name: &str, frames: Frames, more: &[&dyn Argument]) -> Result<()> {
+        let (raw, launch) = (self.raw(frames), self.fft.launch(frames.count(), 1));
+        // SAFETY: the caller's promise.
+        unsafe { self.on.gpu.kernel(&MODULE, name)?.launch(launch, &[&[&raw as &dyn Argument], more].concat()) }
+    }
+
+    fn launch_stage(
+        &self,
+        name: &str,
+        stage: StageSpectra,
+        columns: View,
+        gradient_and_output: [Option<View>; 2],
+        signal: Option<Signal>,
+    ) -> Result<()> {
+        let frames = stage.frames;
+        let per_column = |view| self.on.values(view, frames.count() * self.recipe.columns as usize);
+        let [gradient, output] = gradient_and_output.map(|view| view.map_or(0, |view| self.per_sample(frames, view)));
+        let argument = Stage {
+            frames: self.raw(frames),
+            saved: [
+                self.per_sample(frames, stage.relative),
+                self.per_band(frames, stage.ratios),
+                per_column(stage.taps),
+            ],
+            columns: per_column(columns),
+            gradient,
+            signal: signal.unwrap_or(self.signal(frames, stage.relative)).raw(frames.items),
+            output,
+        };
+        // SAFETY: each view was checked, and the callers give each kernel those that it uses.
+        unsafe { self.on.launch(&MODULE, name, self.fft.launch(frames.count(), 1), &argument) }
+    }
+}
+
+fn words<T: Pod>(values: &[T]) -> Vec<u32> {
+    bytemuck::pod_collect_to_vec(values)
+}
+
+fn by_bin(rows: &[BinRow]) -> Vec<u32> {
+    rows.iter().flat_map(|row| [row.bands.map(|band| band as u32), row.weights.map(f32::to_bits)]).flatten().collect()
+}
+
+/// The three tables of a `BandMatrix`.
+fn by_band(rows: &[BinRow], mels: usize) -> [Vec<u32>; 3] {
+    let mut of_bands = vec![Vec::<(usize, [f32; SEGMENT])>::new(); mels];
+    for (bin, row) in rows.iter().enumerate() {
+        for (band, weight) in row.bands.into_iter().zip(row.weights).filter(|&(_, weight)| weight != 0.0) {
+            let segments = &mut of_bands[band];
+            if segments.last().is_none_or(|(first, _)| bin >= first + SEGMENT) {
+                segments.push(((bin / 4 * 4).min(rows.len() - SEGMENT), [0.0; SEGMENT]));
+            }
+            let (first, weights) = segments.last_mut().expect("one was just added");
+            weights[bin - *first] = weight;
+        }
+    }
+    let segments = || of_bands.iter().flatten();
+    let quad = |quad: usize| segments().flat_map(move |(_, weights)| &weights[4 * quad..][..4]);
+    let first_segment = |band: usize| of_bands[..band].iter().map(Vec::len).sum::<usize>() as u32;
+    [
+        segments().map(|(first, _)| *first as u32 / 4).collect(),
+        (0..SEGMENT / 4).flat_map(quad).map(|weight| weight.to_bits()).collect(),
+        (0..=mels).map(first_segment).collect(),
+    ]
+}

@@ -1,0 +1,217 @@
+//! Launchers for `tokens.cu` and `conv.cu`.
+
+use anyhow::Result;
+use melwave_core::spectral::constants::FILTER_TAPS;
+
+use super::{Address, BANDS, Launcher, PartialSlot, PartialSums, View, grid};
+use crate::device::{Argument, Launch, Module};
+use melwave_kernels::Precision;
+
+pub(super) static TOKENS: Module = module!("spectral/tokens");
+static CONV: Module = module!("spectral/conv");
+
+/// Eight neighbouring bands, whose bins fill `width` columns each from `first_column` on. Both are multiples of 8.
+#[derive(Clone, Copy)]
+pub struct Slice {
+    pub first_column: usize,
+    pub width: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct TokenShape {
+    pub width: usize,
+    pub slices: [Slice; 5],
+}
+
+impl TokenShape {
+    /// Of a token's row in memory.
+    pub fn padded(&self) -> usize {
+        self.width.next_multiple_of(32)
+    }
+
+    /// The MLP's gated values, padded likewise.
+    pub(super) fn gates(&self) -> usize {
+        (2 * self.width).next_multiple_of(32)
+    }
+
+    /// Whether the kernels that are compiled for 96 channels apply.
+    pub(super) fn is_96(&self, precision: Precision) -> bool {
+        (precision, self.padded(), self.gates()) == (Precision::Bf16, 96, 192)
+    }
+
+    /// The values for each token that the MLP passes through memory.
+    pub fn mlp_scratch(&self, precision: Precision, trains: bool) -> usize {
+        let matrices = if trains { 3 } else { usize::from(self.padded() > 96) };
+        if self.is_96(precision) { 0 } else { matrices * self.gates() }
+    }
+
+    /// Of a frame's features or taps.
+    pub fn columns(&self) -> usize {
+        self.slices.iter().map(|slice| slice.first_column + 8 * slice.width).max().unwrap_or(0)
+    }
+}
+
+/// Tokens after their RMS norm. No `rms` stands for 1.
+#[derive(Clone, Copy)]
+pub struct Hidden<'a> {
+    pub normalized: View<'a>,
+    pub rms: Option<View<'a>>,
+}
+
+/// `of_hidden` becomes the gradient of `hidden`: what it held, if `adds`, plus `of_normalized` through the norm.
+#[derive(Clone, Copy)]
+pub struct NormGradient<'a> {
+    pub hidden: Hidden<'a>,
+    pub of_normalized: View<'a>,
+    pub of_hidden: View<'a>,
+    pub adds: bool,
+}
+
+/// For each slice, a matrix in `Order::gemm` and perhaps a bias.
+pub type BandWeights<'a> = [(View<'a>, Option<View<'a>>); 5];
+
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct RawNormGradient([Address; 2], Address, Address, u32);
+
+#[repr(C)]
+struct RawSlice(Address, Address, u32, u32);
+
+#[repr(C)]
+struct BandLayer {
+    shape: [u32; 4],
+    slices: [RawSlice; 5],
+    bins: Address,
+    before: [Address; 2],
+    after: [Address; 2],
+    norm: RawNormGradient,
+    columns: u32,
+    is_shared: u32,
+}
+
+#[repr(C)]
+struct Conv([Address; 5], [u32; 3]);
+
+impl Argument for BandLayer {}
+impl Argument for Conv {}
+
+/// The tokens of `frames` frames, in items of `per_item`.
+#[derive(Clone, Copy)]
+pub struct Tokens<'a> {
+    pub on: &'a Launcher,
+    pub shape: &'a TokenShape,
+    pub frames: usize,
+    pub per_item: usize,
+}
+
+impl Tokens<'_> {
+    pub fn count(&self) -> usize {
+        self.frames * BANDS
+    }
+
+    /// `after = norm(before + features × weights)`. If `is_shared`, `before` is one frame that stands for all.
+    pub fn read(
+        &self,
+        weights: BandWeights,
+        features: View,
+        [before, after]: [Hidden; 2],
+        is_shared: bool,
+    ) -> Result<()> {
+        assert!(
+            after.rms.is_some() && !(is_shared && before.rms.is_some()) && weights.iter().all(|own| own.1.is_some())
+        );
+        let before = Self { frames: if is_shared { 1 } else { self.frames }, ..*self }.hidden(before);
+        let layer = self.band_layer(weights, features, false);
+        self.launch_bands(
+            "bins_to_tokens",
+            BandLayer { before, after: self.hidden(after), is_shared: is_shared.into(), ..layer },
+        )
+    }
+
+    pub fn read_backward(&self, transposed: BandWeights, norm: NormGradient, of_features: View) -> Result<()> {
+        let layer = self.band_layer(transposed, of_features, true);
+        self.launch_bands("tokens_to_bins", BandLayer { norm: self.norm_gradient(norm), ..layer })
+    }
+
+    pub fn write(&self, weights: BandWeights, normalized: View, taps: View) -> Result<()> {
+        let layer = self.band_layer(weights, taps, true);
+        self.launch_bands("tokens_to_bins", BandLayer { before: [self.rows(normalized), 0], ..layer })
+    }
+
+    pub fn write_backward(&self, transposed: BandWeights, of_taps: View, of_normalized: View) -> Result<()> {
+        let layer = self.band_layer(transposed, of_taps, false);
+        self.launch_bands("bins_to_tokens", BandLayer { after: [self.rows(of_normalized), 0], ..layer })
+    }
+
+    /// The weights are `[FILTER_TAPS, padded]`.
+    pub fn conv(&self, weights: View, normalized: View, filtered: View) -> Result<()> {
+        self.launch_conv("conv", 4 * self.frames.div_ceil(16), [weights, normalized, filtered], [0; 2])
+    }
+
+    /// Writes `of_normalized`, and the parts of the weights' gradient.
+    pub fn conv_backward(
+        &self,
+        weights: View,
+        normalized: View,
+        [of_filtered, of_normalized]: [View; 2],
+        (sums, slot): (&PartialSums, PartialSlot),
+    ) -> Result<()> {
+        let more = [self.rows(normalized), sums.address(slot, FILTER_TAPS * self.shape.padded())];
+        self.launch_conv("conv_backward", slot.parts, [weights, of_filtered, of_normalized], more)
+    }
+
+    pub(super) fn rows(&self, view: View) -> Address {
+        self.on.values(view, self.count() * self.shape.padded())
+    }
+
+    pub(super) fn hidden(&self, hidden: Hidden) -> [Address; 2] {
+        [self.rows(hidden.normalized), hidden.rms.map_or(0, |rms| rms.floats(self.count()))]
+    }
+
+    pub(super) fn norm_gradient(&self, norm: NormGradient) -> RawNormGradient {
+        let [of_normalized, of_hidden] = [norm.of_normalized, norm.of_hidden].map(|view| self.rows(view));
+        RawNormGradient(self.hidden(norm.hidden), of_normalized, of_hidden, norm.adds.into())
+    }
+
+    pub(super) fn raw_shape(&self) -> [u32; 4] {
+        [self.frames, self.shape.width, self.shape.padded() / 32, self.shape.gates() / 32].map(|value| value as u32)
+    }
+
+    fn band_layer(&self, weights: BandWeights, bins: View, makes_bins: bool) -> BandLayer {
+        let slice = |index: usize| {
+            let (Slice { first_column, width }, (matrix, bias)) = (self.shape.slices[index], weights[index]);
+            let (side, padded) = (width.next_multiple_of(32), self.shape.padded());
+            let bias = bias.map_or(0, |bias| self.on.values(bias, if makes_bins { side } else { padded }));
+            RawSlice(self.on.values(matrix, side * padded), bias, first_column as u32, width as u32)
+        };
+        BandLayer {
+            shape: self.raw_shape(),
+            slices: std::array::from_fn(slice),
+            bins: self.on.values(bins, self.frames * self.shape.columns()),
+            before: [0; 2],
+            after: [0; 2],
+            norm: RawNormGradient::default(),
+            columns: self.shape.columns() as u32,
+            is_shared: 0,
+        }
+    }
+
+    fn launch_bands(&self, name: &str, layer: BandLayer) -> Result<()> {
+        let (launch, widest) = (grid(self.frames.div_ceil(16), 5, 256), self.shape.slices.map(|slice| slice.width));
+        let shared_bytes = 2 * 96 * widest.into_iter().fold(0, usize::max).next_multiple_of(32);
+        let is_96 = self.shape.is_96(self.on.precision) && shared_bytes <= self.on.gpu.shared_memory_limit();
+        let (suffix, launch) = if is_96 { ("_96", Launch { shared_bytes, ..launch }) } else { ("", launch) };
+        // SAFETY: each view was checked, and the callers give each kernel those that it uses.
+        unsafe { self.on.launch(&TOKENS, &format!("{name}{suffix}"), launch, &layer) }
+    }
+
+    fn launch_conv(&self, name: &str, blocks: usize, views: [View; 3], more: [Address; 2]) -> Result<()> {
+        let ([weights, source, target], padded) = (views, self.shape.padded());
+        let buffers =
+            [self.on.values(weights, FILTER_TAPS * padded), self.rows(source), self.rows(target), more[0], more[1]];
+        assert!(self.frames.is_multiple_of(self.per_item));
+        let conv = Conv(buffers, [self.per_item, self.frames, padded].map(|value| value as u32));
+        // SAFETY: each view was checked, and the backward has a part for each column of blocks.
+        unsafe { self.on.launch(&CONV, name, grid(blocks, padded / 32, 256), &conv) }
+    }
+}

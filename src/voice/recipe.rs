@@ -1,0 +1,65 @@
+//! How a caller says by which recipe its mels were made, and when it has to.
+
+use std::path::Path;
+
+use anyhow::Result;
+use toml::Table;
+
+use crate::config::{Layer, MelConfig, RECIPES, suggestion};
+use crate::data::load_stats;
+use crate::error::usage;
+use crate::model::Model;
+use crate::wording::shown;
+
+/// The keys that a recipe's name stands for, or the `[mel]` section of a TOML file.
+pub fn recipe_layer(recipe: &str) -> Result<Layer> {
+    let path = Path::new(recipe);
+    if RECIPES.contains(&recipe) {
+        return Ok(Layer {
+            origin: "the recipe".into(),
+            keys: Table::from_iter([("mel.recipe".into(), recipe.into())]),
+        });
+    }
+    if !path.exists() {
+        let cause = format!("the recipe {} is unknown, and is no file either", shown(path));
+        return Err(usage(cause, suggestion(recipe, &RECIPES)));
+    }
+    let mut layer = Layer::from_file(path)?;
+    // A run's config has other sections too. A key outside any section stays, to be reported.
+    layer.keys.retain(|key, _| key.starts_with("mel.") || !key.contains('.'));
+    if layer.section("mel").next().is_none() {
+        let remedy = "put its keys under a line [mel], as `melwave inspect MEL --audio CLIP` prints them";
+        return Err(usage(format!("the recipe {} has no [mel] section", shown(path)), remedy));
+    }
+    load_stats(layer, Some(path))
+}
+
+/// `KEY=VALUE` texts for keys of `[mel]`.
+pub fn keys_layer(keys: &[String]) -> Result<Layer> {
+    if let Some(text) = keys.iter().find(|text| !text.contains('=')) {
+        return Err(usage(format!("the mel key {text:?} has no value"), "write it as in --set mel.fmax=7600"));
+    }
+    let in_full: Vec<String> =
+        keys.iter().map(|text| format!("mel.{}", text.trim().trim_start_matches("mel."))).collect();
+    load_stats(Layer { origin: "the recipe".into(), ..Layer::from_assignments(&in_full)? }, None)
+}
+
+/// Whether `model` is a built-in voice, and `layers` leave open which mels it will get. Their values cannot show the
+/// rate or the bands' edges, and a wrong guess comes out at another pitch.
+pub fn lacks_recipe(model: &Path, layers: &[Layer]) -> bool {
+    Model::is_built_in(model) && layers.iter().all(|layer| layer.section("mel").next().is_none())
+}
+
+/// The error for that. It lists the recipes that fit the voice, and a mel's `shape` if one is at hand.
+pub fn recipe_needed(voice: &Model, shape: Option<[usize; 2]>) -> anyhow::Error {
+    let fits = |recipe: &MelConfig| shape.is_none_or(|shape| shape.contains(&recipe.mels));
+    let names: Vec<String> = voice.spec.fitting_recipes().filter(fits).map(|recipe| recipe.recipe).collect();
+    let by_name = match names.first() {
+        Some(first) => format!("name the one that made them, as in --recipe {first} (these fit: {})", names.join(", ")),
+        None => "no named one has as many bands".into(),
+    };
+    usage(
+        "a built-in voice needs the recipe of its mels, since their values cannot show it",
+        format!("{by_name}; `melwave inspect MEL --audio CLIP > mel.toml` finds any other, for --recipe mel.toml"),
+    )
+}
