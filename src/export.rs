@@ -39,7 +39,8 @@ fn to_onnx(voice: &Voice) -> Result<Vec<u8>> {
             "export a spectral model, or speak this one through melwave's library or a pipe",
         ));
     };
-    let (recipe, graph) = (voice.recipe(), Graph::default());
+    let recipe = voice.recipe();
+    let graph = Graph::default();
     let mel = Value::input(&graph);
     let speak = |mel| speak_in_onnx(config, recipe, &model.weights, mel);
     with_silence(recipe, mel.binary("Unsqueeze", mel.list(&[1])), speak).reshape(&[0, -1]);

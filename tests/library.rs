@@ -47,12 +47,16 @@ fn two_vocoders_speak_on_two_threads_and_print_nothing() {
 fn a_stream_in_pieces_of_any_size_is_the_whole_clip_and_keeps_its_lookahead() {
     for (model, frames) in MODELS.into_iter().zip([40, 40, 560]) {
         let vocoder = open(model, 1);
-        let (mel, hop, mels) = (mel(&vocoder, frames), vocoder.hop(), vocoder.mels());
+        let mel = mel(&vocoder, frames);
+        let hop = vocoder.hop();
+        let mels = vocoder.mels();
         let whole = vocoder.speak(&mel).unwrap();
         assert_eq!(whole.len(), mel.len() / mels * hop);
         assert!(whole[whole.len() - 2 * hop..].iter().all(|&sample| sample == 0.0), "{model}");
         for size in [1, 7, 100] {
-            let (mut stream, mut samples, mut pushed) = (vocoder.stream().unwrap(), Vec::new(), 0);
+            let mut stream = vocoder.stream().unwrap();
+            let mut samples = Vec::new();
+            let mut pushed = 0;
             for piece in mel.chunks(size * mels) {
                 samples.extend(stream.push(piece).unwrap());
                 pushed += piece.len() / mels;
@@ -73,7 +77,8 @@ fn errors_have_a_kind_a_cause_and_a_remedy() {
     assert_eq!(Vocoder::open("Cargo.toml").err().unwrap().kind(), ErrorKind::Failed);
 
     let vocoder = Vocoder::open("griffin-lim").unwrap();
-    let (good, mut stream) = (mel(&vocoder, 30), vocoder.stream().unwrap());
+    let good = mel(&vocoder, 30);
+    let mut stream = vocoder.stream().unwrap();
     let decibels: Vec<f32> = good.iter().map(|value| value * 8.686).collect();
     for (bad, cause) in [(&good[1..], "80 mel bands"), (&[f32::NAN; 80], "NaN"), (&decibels, "another scale")] {
         for error in [vocoder.speak(bad).unwrap_err(), stream.push(bad).unwrap_err()] {

@@ -37,7 +37,8 @@ impl LstmConfig {
             layout.push("embed.weight", &[dimensions.classes, self.embed]);
         }
         for layer in layout.layers.clone() {
-            let (gates, inputs) = (4 * self.hidden, if layer == 0 { self.embed } else { self.hidden });
+            let gates = 4 * self.hidden;
+            let inputs = if layer == 0 { self.embed } else { self.hidden };
             layout.push(&format!("lstm.weight_ih_l{layer}"), &[gates, inputs]);
             layout.push(&format!("lstm.weight_hh_l{layer}"), &[gates, self.hidden]);
             layout.push(&format!("lstm.bias_ih_l{layer}"), &[gates]);

@@ -39,7 +39,9 @@ impl WavenetConfig {
 
     /// Each group of layers has its own rows of `cond.proj` and its own columns of `skip.weight`.
     pub(super) fn push_tensors(&self, layout: &mut Layout, dimensions: Dimensions) {
-        let (residual, first, count) = (self.residual, layout.layers.start, layout.layers.len());
+        let residual = self.residual;
+        let first = layout.layers.start;
+        let count = layout.layers.len();
         push_conditioner(layout, self.cond, dimensions);
         layout.push_cut("cond.proj.weight", &[count * 2 * residual, self.cond], (0, first * 2 * residual));
         layout.push_cut("cond.proj.bias", &[count * 2 * residual], (0, first * 2 * residual));

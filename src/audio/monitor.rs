@@ -124,7 +124,8 @@ impl Monitor {
             self.at_full_scale += samples.iter().filter(|sample| sample.abs() >= FULL_SCALE).count() as u64;
             self.out_of_scale += samples.iter().filter(|sample| sample.abs() > OVERSHOOT).count() as u64;
         }
-        let (channels, frames) = (self.channels, samples.len() / self.channels);
+        let channels = self.channels;
+        let frames = samples.len() / self.channels;
         self.frames += frames as u64;
         if channels > 1 {
             self.channel_energy += energy(samples);
@@ -144,7 +145,9 @@ impl Monitor {
             LazyLock::new(|| RealFftPlanner::new().plan_fft_forward(WINDOW));
         static TAPER: LazyLock<[f32; WINDOW]> =
             LazyLock::new(|| std::array::from_fn(|n| (std::f32::consts::PI * n as f32 / WINDOW as f32).sin().powi(4)));
-        let (taper, mut spectrum, mut scratch) = (&*TAPER, FFT.make_output_vec(), FFT.make_scratch_vec());
+        let taper = &*TAPER;
+        let mut spectrum = FFT.make_output_vec();
+        let mut scratch = FFT.make_scratch_vec();
         for window in samples.chunks(WINDOW_EVERY).filter_map(<[f32]>::last_chunk::<WINDOW>) {
             let mut tapered: [f32; WINDOW] = std::array::from_fn(|n| window[n] * taper[n]);
             FFT.process_with_scratch(&mut tapered, &mut spectrum, &mut scratch).expect("buffers have the plan's sizes");
@@ -154,7 +157,8 @@ impl Monitor {
 
     /// What the whole recording needs. Fails if it is wrong in a way that has no certain remedy.
     pub fn needed_repair(&self) -> Result<Repair, Unreadable> {
-        let (values, peak) = (self.frames * self.channels as u64, self.peak);
+        let values = self.frames * self.channels as u64;
+        let peak = self.peak;
         let share = |count: u64| count as f64 / values as f64;
         if share(self.bad_values) > TOLERATED_SHARE_OF_BAD_VALUES {
             return unreadable(format!("{} of {values} samples are NaN, infinite or out of range", self.bad_values));

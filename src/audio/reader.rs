@@ -61,7 +61,10 @@ fn read_once(
     }
     let mut monitor = Monitor::new(&format, rate, repair);
     let mut resampler = (rate != format.rate).then(|| Resampler::new(format.rate, rate));
-    let (mut decoded, mut block, mut samples, mut ended) = (Vec::new(), Vec::new(), 0, false);
+    let mut decoded = Vec::new();
+    let mut block = Vec::new();
+    let mut samples = 0;
+    let mut ended = false;
     while !ended {
         decoded.clear();
         block.clear();
@@ -87,7 +90,9 @@ fn read_once(
     if monitor.frames == 0 {
         return Err(Unreadable(decoder.damage().unwrap_or("the file holds no samples".into())).into());
     }
-    let (frames, peak, findings) = (monitor.frames, monitor.peak, monitor.findings(decoder.damage()));
+    let frames = monitor.frames;
+    let peak = monitor.peak;
+    let findings = monitor.findings(decoder.damage());
     Ok((Recording { format, frames, samples, peak, findings }, monitor.needed_repair()?))
 }
 

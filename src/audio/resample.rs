@@ -24,14 +24,16 @@ fn greatest_common_divisor(a: usize, b: usize) -> usize {
 impl Resampler {
     /// Both rates are above zero.
     pub fn new(from: u32, to: u32) -> Self {
-        let (rate_in, rate_out) = (from as usize, to as usize);
+        let rate_in = from as usize;
+        let rate_out = to as usize;
         let common = greatest_common_divisor(rate_in, rate_out);
         // The delay is half a chunk, which is a whole number of samples on both sides for an even number of periods.
         let periods = FILTER_LENGTH.div_ceil(rate_in.min(rate_out) / common).next_multiple_of(2);
         let chunk = periods * (rate_in / common);
         let engine = Fft::new_custom(rate_in, rate_out, chunk, 1, 1, WindowFunction::BlackmanHarris2, FixedSync::Both)
             .expect("sample rates are above zero");
-        let (chunk, delay) = (vec![0.0; engine.fft_size_out()], engine.output_delay());
+        let chunk = vec![0.0; engine.fft_size_out()];
+        let delay = engine.output_delay();
         Self { engine, waiting: Vec::new(), chunk, delay, taken: 0, given: 0 }
     }
 
@@ -39,7 +41,8 @@ impl Resampler {
     pub fn push(&mut self, input: &[f32], output: &mut Vec<f32>) {
         self.taken += input.len() as u64;
         self.waiting.extend_from_slice(input);
-        let (size_in, size_out) = (self.engine.fft_size_in(), self.chunk.len());
+        let size_in = self.engine.fft_size_in();
+        let size_out = self.chunk.len();
         for input in self.waiting.chunks_exact(size_in) {
             let input = InterleavedSlice::new(input, 1, size_in).expect("a whole chunk");
             let mut chunk = InterleavedSlice::new_mut(&mut self.chunk, 1, size_out).expect("a whole chunk");
@@ -67,7 +70,8 @@ pub fn resample(samples: &[f32], from: u32, to: u32) -> Vec<f32> {
     if from == to {
         return samples.to_vec();
     }
-    let (mut resampler, mut output) = (Resampler::new(from, to), Vec::new());
+    let mut resampler = Resampler::new(from, to);
+    let mut output = Vec::new();
     for block in samples.chunks(1 << 16) {
         resampler.push(block, &mut output);
     }
@@ -108,7 +112,8 @@ mod tests {
         for (from, to) in PAIRS {
             for share in [0.03, 0.5, 0.95] {
                 let hertz = share * f64::from(from.min(to)) / 2.0;
-                let (got, expected) = (resample(&tone(hertz, from), from, to), tone(hertz, to));
+                let got = resample(&tone(hertz, from), from, to);
+                let expected = tone(hertz, to);
                 let error = largest_in_the_middle(got.iter().zip(&expected).map(|(a, b)| a - b));
                 assert!(error < 1e-4, "{hertz} Hz from {from} to {to}: {error}");
             }
@@ -132,7 +137,8 @@ mod tests {
         for (from, to) in PAIRS {
             for length in [0, 1, 2, 777, 9_000] {
                 let samples: Vec<f32> = (0..length).map(|_| random.normal()).collect();
-                let (mut resampler, mut pieces) = (Resampler::new(from, to), Vec::new());
+                let mut resampler = Resampler::new(from, to);
+                let mut pieces = Vec::new();
                 samples.chunks(1 + random.below(3_000)).for_each(|block| resampler.push(block, &mut pieces));
                 resampler.finish(&mut pieces);
                 assert_eq!(pieces.len(), (length * to as usize).div_ceil(from as usize));

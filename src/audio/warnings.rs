@@ -29,7 +29,8 @@ fn name_and_remedy(fault: Fault) -> (&'static str, &'static str) {
 
 /// The first few of `lines`, and a count of the others, which are `what`.
 pub fn abridged(mut lines: impl ExactSizeIterator<Item = String>, what: &str) -> Vec<String> {
-    let (total, mut shown) = (lines.len(), Vec::from_iter(lines.by_ref().take(MOST_LINES)));
+    let total = lines.len();
+    let mut shown = Vec::from_iter(lines.by_ref().take(MOST_LINES));
     shown.extend((total > MOST_LINES).then(|| format!("{} more {what}, {total} in all", total - MOST_LINES)));
     shown
 }

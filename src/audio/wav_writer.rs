@@ -16,8 +16,10 @@ pub const MOST_WAV_SAMPLES: usize = (u32::MAX as usize - HEADER_BYTES) / 2;
 
 pub fn wav_header(rate: u32, samples: usize) -> Result<Vec<u8>> {
     ensure!(samples <= MOST_WAV_SAMPLES, "{samples} samples would pass the 4 GB of a WAV file");
-    let (word, bytes) = (u32::to_le_bytes, 2 * samples as u32);
-    let (pcm_in_one_channel, two_bytes_of_16_bits) = ([1, 0, 1, 0], [2, 0, 16, 0]);
+    let word = u32::to_le_bytes;
+    let bytes = 2 * samples as u32;
+    let pcm_in_one_channel = [1, 0, 1, 0];
+    let two_bytes_of_16_bits = [2, 0, 16, 0];
     let riff = [*b"RIFF", word(HEADER_BYTES as u32 - 8 + bytes), *b"WAVE"];
     let format = [*b"fmt ", word(16), pcm_in_one_channel, word(rate), word(rate.wrapping_mul(2)), two_bytes_of_16_bits];
     Ok([riff.as_flattened(), format.as_flattened(), TAG, b"data", &word(bytes)].concat())
@@ -41,7 +43,8 @@ pub fn write_wav(path: &Path, rate: u32, samples: &[f32]) -> Result<()> {
 /// Whether melwave wrote this regular file. The whole header must fit, since editors carry tags over to what they save.
 pub fn is_generated(path: &Path) -> bool {
     let fits = || {
-        let (mut file, mut found) = (File::open(path).ok()?, [0; HEADER_BYTES]);
+        let mut file = File::open(path).ok()?;
+        let mut found = [0; HEADER_BYTES];
         file.read_exact(&mut found).ok()?;
         let rate = u32::from_le_bytes(*found[24..].first_chunk()?);
         let samples = (file.metadata().ok()?.len() as usize).checked_sub(HEADER_BYTES)? / 2;

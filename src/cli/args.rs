@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::console::warn;
-use crate::config::{Config, Layer};
+use crate::config::{Config, Overlay};
 use crate::data::load_stats;
 use crate::features::doubts;
 use crate::model::{Compute, Kernels, Spec};
@@ -33,12 +33,13 @@ pub type Flag<'a> = (&'a str, Option<toml::Value>);
 impl ConfigArgs {
     /// The file, then `--set`, then `flags`: each beats those before it. But the flag of `mel.recipe`, which stands for
     /// the whole section, comes before the keys that `--set` changes in it.
-    pub fn layers(&self, flags: &[Flag]) -> Result<Vec<Layer>> {
-        let mut layers =
-            Vec::from_iter(self.config.as_deref().map(|file| load_stats(Layer::open(file)?, Some(file))).transpose()?);
-        let mut set = load_stats(Layer::from_assignments(&self.set)?, None)?;
+    pub fn layers(&self, flags: &[Flag]) -> Result<Vec<Overlay>> {
+        let mut layers = Vec::from_iter(
+            self.config.as_deref().map(|file| load_stats(Overlay::open(file)?, Some(file))).transpose()?,
+        );
+        let mut set = load_stats(Overlay::from_assignments(&self.set)?, None)?;
         let given = flags.iter().filter_map(|(key, value)| Some((key.to_string(), value.clone()?)));
-        let mut flags = Layer { origin: "the flags".into(), keys: given.collect() };
+        let mut flags = Overlay { origin: "the flags".into(), keys: given.collect() };
         if let Some(toml::Value::String(recipe)) = flags.keys.remove("mel.recipe") {
             set.keys.remove("mel.recipe");
             let recipe = recipe_layer(&recipe)?;

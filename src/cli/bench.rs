@@ -6,7 +6,7 @@ use serde_json::json;
 use super::args::{ConfigArgs, OutputArgs};
 use super::bench_synth;
 use super::train_group::{GroupArgs, slowest, with_devices};
-use crate::config::Layer;
+use crate::config::Overlay;
 use crate::train::{Setup, bench};
 use crate::wording::rounded;
 
@@ -52,7 +52,8 @@ pub fn run(args: Args) -> Result<()> {
 fn time_training(args: TrainArgs) -> Result<()> {
     let mut config = args.config.resolve(None, &[])?;
     let group = args.group.form(&config)?;
-    let (given, train) = (Layer::from_assignments(&args.config.set)?.keys, &mut config.train);
+    let given = Overlay::from_assignments(&args.config.set)?.keys;
+    let train = &mut config.train;
     let (items, frames) = config.model.bench_shape(group.is_all_gpus());
     if !given.contains_key("train.batch_size") {
         train.batch_size = items;
@@ -64,10 +65,11 @@ fn time_training(args: TrainArgs) -> Result<()> {
         return Ok(());
     };
 
-    let (step_ms, samples_per_second) =
-        (timing.step.as_secs_f64() * 1e3, timing.samples as f64 / timing.step.as_secs_f64());
+    let step_ms = timing.step.as_secs_f64() * 1e3;
+    let samples_per_second = timing.samples as f64 / timing.step.as_secs_f64();
     let peak_mib = timing.accounts.iter().map(|account| account.peak_bytes.div_ceil(1 << 20)).max().unwrap_or(0);
-    let (account, train) = (slowest(&group, &timing.accounts), &config.train);
+    let account = slowest(&group, &timing.accounts);
+    let train = &config.train;
     let text = format!(
         "{step_ms:.2} ms a step of {} × {} frames, {} samples/s, {peak_mib} MiB at the peak ({} kernels, {})",
         train.batch_size,

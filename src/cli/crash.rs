@@ -15,7 +15,8 @@ static LAST_PANIC: Mutex<Option<String>> = Mutex::new(None);
 
 /// Unfinished outputs have no name yet, so nothing is left to clean up.
 fn out_of_memory(bytes: usize) {
-    let (mut buffer, mebibytes) = ([0; 256], bytes.div_ceil(1 << 20));
+    let mut buffer = [0; 256];
+    let mebibytes = bytes.div_ceil(1 << 20);
     let mut text = std::io::Cursor::new(&mut buffer[..]);
     let _ = writeln!(text, "error: out of memory: the system refused another {mebibytes} MiB");
     let _ = writeln!(text, "help: raise the limit (ulimit -v), or choose a smaller model, batch, input or --streams");

@@ -65,7 +65,8 @@ pub fn run(args: Args) -> Result<()> {
     if lacks_recipe(&args.model, &layers) {
         model = model.configured(dataset_recipe(&inputs)?.as_slice())?;
     }
-    let (loss, sampling) = (model.spec.model.loss_name(), args.sampling.sampling(Some(&model))?);
+    let loss = model.spec.model.loss_name();
+    let sampling = args.sampling.sampling(Some(&model))?;
     // Only a likelihood says much by itself, and only the models that have one generate slowly.
     let has_likelihood = model.spec.baseline_loss().is_some();
     let sampling = (args.generate || !has_likelihood).then_some(sampling);
@@ -85,7 +86,9 @@ pub fn run(args: Args) -> Result<()> {
         lines.push(format!("{:8}{:16}Griffin-Lim\n{title:>6}  mel L1    STOI  mel L1    STOI  clip", "", "model"));
         lines.extend(named().map(|(name, own)| as_line(own, &shown(name))).chain([as_line(&all, "(all)")]));
     }
-    let (value, samples, seconds) = (all.score.loss(), all.score.samples, corpus.seconds());
+    let value = all.score.loss();
+    let samples = all.score.samples;
+    let seconds = corpus.seconds();
     lines.push(format!("{title} {value:.4}{unit}, over {samples} samples ({seconds:.1} s)"));
     args.output.print(&result, lines.join("\n"))
 }

@@ -38,14 +38,16 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let layers = args.config.layers(&[("mel.recipe", args.recipe.clone().map(Into::into))])?;
-    let (voice, mut guard) = (Voice::open(&args.model, &layers)?, Guard::default());
+    let voice = Voice::open(&args.model, &layers)?;
+    let mut guard = Guard::default();
     guard.protect(args.config.config.iter().chain([&Model::file_of(&args.model)]));
     guard.protect(&args.recipe);
     if let Some(model) = voice.model().filter(|_| lacks_recipe(&args.model, &layers)) {
         return Err(recipe_needed(model, None));
     }
     let bytes = export(&voice, &args.out, &guard)?;
-    let (mel, path) = (voice.recipe(), shown(&args.out));
+    let mel = voice.recipe();
+    let path = shown(&args.out);
     let result = json!({
         "file": json_path(&args.out), "bytes": bytes, "recipe": mel.recipe, "mels": mel.mels, "rate": mel.rate, "hop": mel.hop,
     });

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::Console;
-use crate::config::Layer;
+use crate::config::Overlay;
 use crate::data::Reading;
 use crate::data::dataset::Dataset;
 use crate::data::inputs::{Accept, Inputs};
@@ -30,8 +30,8 @@ pub struct MelArgs {
 }
 
 /// The recipe of the first dataset among `inputs`, for a voice that has none of its own.
-pub fn dataset_recipe(inputs: &Inputs) -> Result<Option<Layer>> {
-    inputs.datasets.first().map(|folder| Ok(Layer::of_mel("the dataset", &Dataset::open(folder)?.mel))).transpose()
+pub fn dataset_recipe(inputs: &Inputs) -> Result<Option<Overlay>> {
+    inputs.datasets.first().map(|folder| Ok(Overlay::of_mel("the dataset", &Dataset::open(folder)?.mel))).transpose()
 }
 
 impl InputArgs {

@@ -63,16 +63,19 @@ pub fn run(args: Args) -> Result<()> {
     };
     let inputs = args.input.find(&args.inputs, Accept::Audio)?;
     let (Reading { strict, observer, .. }, devices) = (args.input.reading(), &selection.open_all()?);
-    let (recipe, audio) = (&config.mel, &config.audio);
+    let recipe = &config.mel;
+    let audio = &config.audio;
     let (dataset, report) =
         Preprocessing { recipe, audio, exports, strict, devices, observer }.run(&inputs, &args.out)?;
 
-    let (clips, skipped) = (dataset.records.len(), report.skipped.len());
+    let clips = dataset.records.len();
+    let skipped = report.skipped.len();
     let seconds = dataset.records.iter().map(|record| record.samples).sum::<usize>() as f64 / f64::from(recipe.rate);
     let shares = selection.members.iter().zip(&report.shares);
     let devices: Vec<_> = shares.map(|(member, clips)| json!({ "id": member.id, "clips": clips })).collect();
     let json = json!({ "clips": clips, "seconds": seconds, "devices": devices, "skipped": report.skipped });
-    let (clips, out) = (counted(clips, "clip"), shown(&args.out));
+    let clips = counted(clips, "clip");
+    let out = shown(&args.out);
     let left_out = if skipped > 0 { format!("; {skipped} skipped") } else { String::new() };
     args.output.print(&json, format!("{out}: {clips}, {seconds:.1} s, {} mels{left_out}", recipe.recipe))
 }

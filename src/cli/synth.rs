@@ -119,7 +119,8 @@ pub fn run(args: Args) -> Result<()> {
     } else {
         synth.pipe(std::io::stdin(), &Console)?
     };
-    let (seconds, elapsed) = (samples as f64 / f64::from(rate), elapsed.as_secs_f64());
+    let seconds = samples as f64 / f64::from(rate);
+    let elapsed = elapsed.as_secs_f64();
     let speed = format!("{seconds:.1} s of speech in {elapsed:.1} s, {:.1} times real time", seconds / elapsed);
     if destination.is_stdout() {
         note(speed);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{CommandFactory, Parser};
 
 use super::Cli;
-use crate::config::{Config, Layer};
+use crate::config::{Config, Overlay};
 
 fn page_paths() -> impl Iterator<Item = PathBuf> {
     let docs = Path::new("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -54,7 +54,7 @@ fn every_command_in_the_manual_and_the_help_is_understood() {
 }
 
 fn keys_of(config: &str) -> Vec<String> {
-    Config::resolve(&[Layer::open(Path::new(config)).unwrap()]).unwrap().keys()
+    Config::resolve(&[Overlay::open(Path::new(config)).unwrap()]).unwrap().keys()
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn the_config_reference_has_every_key_with_its_default() {
     for (index, kind) in ["wavenet", "lstm", "spectral"].into_iter().enumerate() {
         let resolve = |sets: &[String]| {
             let sets = [&[format!("model.kind={kind}")], sets].concat();
-            Config::resolve(&[Layer::from_assignments(&sets).unwrap()]).unwrap()
+            Config::resolve(&[Overlay::from_assignments(&sets).unwrap()]).unwrap()
         };
         let keys = resolve(&[]).keys();
         for key in keys.iter().filter(|key| *key != "model.kind") {

@@ -97,7 +97,8 @@ fn minutes(text: &str) -> Result<Duration, &'static str> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let token = signals::training_token();
     let deadline = args.minutes.map(|limit| Instant::now() + limit);
-    let (command, out) = (args.command()?, args.out.clone().unwrap_or_else(|| args.default_out()));
+    let command = args.command()?;
+    let out = args.out.clone().unwrap_or_else(|| args.default_out());
     let given: Vec<_> = command.layers().into_iter().map(|layer| layer.keys).collect();
     let group = args.group.form(&given)?;
     let observer = &group.watching(&Console);
@@ -150,7 +151,8 @@ impl Args {
 
 fn print(output: &OutputArgs, summary: &Summary, group: &ProcessGroup, out: &Path) -> Result<()> {
     let (Summary { config, history, .. }, steps) = (summary, summary.config.train.steps);
-    let (finished, valid_loss) = (history.step >= steps, history.latest.as_ref().map(|latest| latest.loss));
+    let finished = history.step >= steps;
+    let valid_loss = history.latest.as_ref().map(|latest| latest.loss);
     let result = json!({
         "step": history.step,
         "finished": finished,

@@ -1,8 +1,8 @@
 //! The typed, fully resolved configuration.
 
 mod built_in;
-mod layer;
 mod limits;
+mod overlay;
 mod resolve;
 mod suggest;
 #[cfg(test)]
@@ -12,8 +12,8 @@ mod train;
 use serde::{Deserialize, Serialize};
 
 pub use built_in::{BUILT_IN, built_in, built_in_names};
-pub use layer::Layer;
 pub use melwave_core::mel::{LogBase, MOST_MELS, MelConfig, MelNorm, MelScale, PadMode, RECIPES, Window};
+pub use overlay::Overlay;
 pub use resolve::{Difference, differences};
 pub use suggest::suggestion;
 pub use train::*;

@@ -6,14 +6,14 @@ use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 use super::suggest::{did_you_mean, nearest, suggestion};
-use super::{Architecture, Config, Layer, MelConfig, RECIPES, built_in};
+use super::{Architecture, Config, MelConfig, Overlay, RECIPES, built_in};
 use crate::error::usage;
 
 const SECTIONS: [&str; 5] = ["mel", "audio", "model", "train", "synth"];
 
 impl Config {
     /// Later layers beat earlier ones. What none of them gives comes from the mel recipe and the model's kind.
-    pub fn resolve(layers: &[Layer]) -> Result<Self> {
+    pub fn resolve(layers: &[Overlay]) -> Result<Self> {
         let kinds = Architecture::KINDS.map(|(kind, _)| kind);
         let kind = layers.iter().rev().find_map(|layer| choice(layer, "model.kind", &kinds));
         let mut config = Self::default_for(Architecture::KINDS[kind.unwrap_or(Ok(0))?].1)?;
@@ -37,7 +37,7 @@ impl Config {
     }
 
     pub fn from_toml(text: &str) -> Result<Self> {
-        Self::resolve(&[Layer::parse("config.toml", text)?])
+        Self::resolve(&[Overlay::parse("config.toml", text)?])
     }
 
     /// Every key of the sections that the model has, resolved.
@@ -55,10 +55,10 @@ impl Config {
 
     /// The full name of every key.
     pub fn keys(&self) -> Vec<String> {
-        Layer::from_sections("", table(self)).keys.into_iter().map(|(key, _)| key).collect()
+        Overlay::from_sections("", table(self)).keys.into_iter().map(|(key, _)| key).collect()
     }
 
-    fn check_keys(&self, layer: &Layer) -> Result<()> {
+    fn check_keys(&self, layer: &Overlay) -> Result<()> {
         let known = self.keys();
         let Some(key) = layer.keys.keys().find(|key| !known.contains(key)) else { return Ok(()) };
         let names: Vec<&str> = known.iter().map(String::as_str).collect();
@@ -77,17 +77,17 @@ impl Config {
 }
 
 /// Which of `words` the layer chooses for `key`, if it has that key.
-fn choice(layer: &Layer, key: &str, words: &[&str]) -> Option<Result<usize>> {
+fn choice(layer: &Overlay, key: &str, words: &[&str]) -> Option<Result<usize>> {
     let value = layer.keys.get(key)?;
     let word = value.as_str().unwrap_or_default();
     let unknown = || usage(format!("{key} in {} is {value}, which is unknown", layer.origin), suggestion(word, words));
     Some(words.iter().position(|known| *known == word).ok_or_else(unknown))
 }
 
-impl Layer {
+impl Overlay {
     /// With every key of the mel, so that nothing is left of a model's, a run's or another recipe's. Only the keys of
     /// `earlier` layers that name no recipe stay, since they are meant for whichever is chosen.
-    pub fn spelled_out(self, earlier: &[Layer]) -> Result<Self> {
+    pub fn spelled_out(self, earlier: &[Overlay]) -> Result<Self> {
         let kept = earlier.iter().filter(|layer| !layer.names_recipe());
         let mut whole = Self::of_mel(&self.origin, &resolve_mel(&Vec::from_iter(kept.chain([&self]).cloned()))?);
         whole.keys.extend(self.keys);
@@ -99,16 +99,17 @@ impl Layer {
     }
 }
 
-fn resolve_mel(layers: &[Layer]) -> Result<MelConfig> {
+fn resolve_mel(layers: &[Overlay]) -> Result<MelConfig> {
     (0..layers.len()).try_fold(MelConfig::default(), |mel, index| overlay_mel(&mel, &layers[index], &layers[..index]))
 }
 
 /// Another recipe keeps just those earlier values that departed from the recipe before, or were given without one. A
 /// window that fills the FFT goes on filling it, and a pad that aligns the frames as the recipe does goes on doing so.
-fn overlay_mel(mel: &MelConfig, layer: &Layer, earlier: &[Layer]) -> Result<MelConfig> {
+fn overlay_mel(mel: &MelConfig, layer: &Overlay, earlier: &[Overlay]) -> Result<MelConfig> {
     let recipe = |name: &str| table(&MelConfig::named(name).unwrap_or_default());
     let chosen = choice(layer, "mel.recipe", &RECIPES).transpose()?;
-    let (before, mut keys) = (recipe(&mel.recipe), recipe(chosen.map_or(&mel.recipe, |index| RECIPES[index])));
+    let before = recipe(&mel.recipe);
+    let mut keys = recipe(chosen.map_or(&mel.recipe, |index| RECIPES[index]));
     let since_recipe = earlier.iter().rev().take_while(|layer| !layer.names_recipe());
     let given: Vec<&str> = since_recipe.flat_map(|layer| layer.section("mel")).map(|(key, _)| key).collect();
     keys.extend(
@@ -119,7 +120,7 @@ fn overlay_mel(mel: &MelConfig, layer: &Layer, earlier: &[Layer]) -> Result<MelC
         next.win = next.n_fft;
     }
     // What a model file leaves out is the named recipe's, as it stands.
-    if mel.pad == mel.fitting_pad() && !layer.keys.contains_key("mel.pad") && layer.origin != Layer::MODEL_HEADER {
+    if mel.pad == mel.fitting_pad() && !layer.keys.contains_key("mel.pad") && layer.origin != Overlay::MODEL_HEADER {
         next.pad = next.fitting_pad();
     }
     Ok(next)
@@ -130,7 +131,7 @@ fn table(value: &impl Serialize) -> Table {
 }
 
 /// Takes the keys one at a time, so that an error names the one at fault.
-fn overlay<T: Serialize + DeserializeOwned>(mut typed: T, section: &str, layer: &Layer) -> Result<T> {
+fn overlay<T: Serialize + DeserializeOwned>(mut typed: T, section: &str, layer: &Overlay) -> Result<T> {
     for (key, given) in layer.section(section) {
         let mut keys = table(&typed);
         let Some(current) = keys.get(key).cloned() else { continue };
@@ -171,7 +172,7 @@ pub struct Difference {
 
 /// Two kinds of model differ in `model.kind`, and not also in the keys that only one of them has.
 pub fn differences(left: &Config, right: &Config) -> Vec<Difference> {
-    let [left, right] = [left, right].map(|config| Layer::from_sections("", table(config)).keys);
+    let [left, right] = [left, right].map(|config| Overlay::from_sections("", table(config)).keys);
     let differing = left.into_iter().filter_map(|(key, left)| {
         let right = right.get(&key).filter(|&right| *right != left)?;
         // Statistics are too many to print.

@@ -10,7 +10,7 @@ use melwave_kernels::random::Random;
 
 fn resolve(file: &str, sets: &[&str]) -> Result<Config> {
     let sets: Vec<String> = sets.iter().map(|set| set.to_string()).collect();
-    Config::resolve(&[Layer::parse("my.toml", file)?, Layer::from_assignments(&sets)?])
+    Config::resolve(&[Overlay::parse("my.toml", file)?, Overlay::from_assignments(&sets)?])
 }
 
 fn refusal(file: &str, sets: &[&str]) -> String {
@@ -23,8 +23,8 @@ fn refusal(file: &str, sets: &[&str]) -> String {
 fn every_file_of_configs_is_built_in_and_survives_a_round_trip() -> Result<()> {
     for entry in Path::new("configs").read_dir()? {
         let path = entry?.path();
-        let config = Config::resolve(&[Layer::open(&path)?])?;
-        assert_eq!(Config::resolve(&[Layer::open(Path::new(path.file_stem().unwrap()))?])?, config);
+        let config = Config::resolve(&[Overlay::open(&path)?])?;
+        assert_eq!(Config::resolve(&[Overlay::open(Path::new(path.file_stem().unwrap()))?])?, config);
         assert_eq!(Config::from_toml(&config.to_toml())?, config);
     }
     Ok(())
@@ -115,7 +115,8 @@ fn a_mistake_is_named_with_its_remedy() {
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() -> Result<()> {
-    let (folder, text) = (tempfile::tempdir()?, "\u{feff}# Grüße\r\n\r\n[train]\r\nsteps = 7\r\n");
+    let folder = tempfile::tempdir()?;
+    let text = "\u{feff}# Grüße\r\n\r\n[train]\r\nsteps = 7\r\n";
     let forms: [Vec<u8>; 4] = [
         text.into(),
         text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -125,7 +126,7 @@ fn a_file_reads_the_same_however_it_was_saved() -> Result<()> {
     for bytes in forms {
         let path = folder.path().join("my.toml");
         std::fs::write(&path, bytes)?;
-        assert_eq!(Config::resolve(&[Layer::open(&path)?])?.train.steps, 7);
+        assert_eq!(Config::resolve(&[Overlay::open(&path)?])?.train.steps, 7);
     }
     Ok(())
 }
@@ -156,13 +157,15 @@ proptest! {
 
 #[test]
 fn fuzzed_files_are_kept_or_refused_as_wrong_usage() -> Result<()> {
-    let (folder, mut random) = (tempfile::tempdir()?, Random::new("config", &[]));
-    let (path, text) = (folder.path().join("my.toml"), built_in("voice").unwrap());
+    let folder = tempfile::tempdir()?;
+    let mut random = Random::new("config", &[]);
+    let path = folder.path().join("my.toml");
+    let text = built_in("voice").unwrap();
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [text.as_bytes(), &utf16] {
         for _ in 0..fuzz_cases(300) {
             std::fs::write(&path, mutate(bytes, &mut random))?;
-            match Layer::open(&path).and_then(|layer| Config::resolve(&[layer])) {
+            match Overlay::open(&path).and_then(|layer| Config::resolve(&[layer])) {
                 Ok(config) => assert_eq!(Config::from_toml(&config.to_toml())?, config),
                 Err(error) => assert_eq!(error.downcast::<Problem>()?.exit_status, 2),
             }

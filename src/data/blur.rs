@@ -32,11 +32,13 @@ impl Blur<'_> {
     }
 
     fn degrade(&self, mel: &mut [f32], random: &mut Random) {
-        let (mels, kind) = (self.recipe.mels, random.below(4));
+        let mels = self.recipe.mels;
+        let kind = random.below(4);
         let mut widths = |widest: [f32; 2]| widest.map(|width| width * (0.3 + 0.7 * random.unit()));
         let [texture, everything] = [widths(TEXTURE), widths(EVERYTHING)];
         if kind < 2 {
-            let (smooth, strength) = (gaussian(mel, mels, texture), 0.5 + 0.5 * random.unit());
+            let smooth = gaussian(mel, mels, texture);
+            let strength = 0.5 + 0.5 * random.unit();
             for (frame, smooth) in mel.chunks_mut(mels).zip(smooth.chunks(mels)) {
                 let voicing = self.voicing(frame);
                 for (band, (value, smooth)) in frame.iter_mut().zip(smooth).enumerate() {
@@ -88,15 +90,16 @@ mod tests {
 
     #[test]
     fn the_share_of_items_loses_texture_each_by_its_own_key() {
-        let (recipe, mut random) = (MelConfig::default(), Random::new("texture", &[]));
+        let recipe = MelConfig::default();
+        let mut random = Random::new("texture", &[]);
         let mel: Vec<f32> = (0..12 * 80).map(|_| random.within(0.5) - 5.0).collect();
         let blurred = |keys: std::ops::Range<u32>| {
             let mut columns = mel.repeat(keys.len());
             Blur { recipe: &recipe, share: 0.25 }.apply(&mut columns, keys.map(|key| (12, key)));
             columns
         };
-        let (all, roughness) =
-            (blurred(0..400), |mel: &[f32]| mel.iter().map(|value| (value + 5.0).abs()).sum::<f32>());
+        let all = blurred(0..400);
+        let roughness = |mel: &[f32]| mel.iter().map(|value| (value + 5.0).abs()).sum::<f32>();
         let changed: Vec<_> = all.chunks(mel.len()).filter(|own| *own != mel).collect();
         assert!(changed.len().abs_diff(100) < 25 && changed.iter().all(|own| roughness(own) < roughness(&mel)));
         assert!(blurred(350..400) == all[350 * mel.len()..]);

@@ -55,7 +55,8 @@ impl Corpus {
             require_distinct_names(inputs, &datasets)?;
         }
         let has_loose_audio = inputs.files.iter().any(|file| file.kind == Kind::Audio);
-        let (mut report, mut loose) = (Report::default(), None);
+        let mut report = Report::default();
+        let mut loose = None;
         if has_loose_audio || !inputs.skipped.is_empty() {
             let folder = &std::env::temp_dir();
             let file = tempfile::tempfile_in(folder).map_err(|error| cannot_write(folder, error))?;
@@ -73,7 +74,9 @@ impl Corpus {
         let mut clips = Vec::new();
         for dataset in datasets.into_iter().map(Arc::new) {
             for (index, record) in dataset.records.iter().enumerate() {
-                let (name, frames, number) = (record.name.clone(), 0..record.samples / recipe.hop, clips.len());
+                let name = record.name.clone();
+                let frames = 0..record.samples / recipe.hop;
+                let number = clips.len();
                 let file = number.checked_sub(stored).map(|loose| std::mem::take(&mut report.paths[loose]));
                 clips.push(Clip { name, frames, file, dataset: dataset.clone(), index, number });
             }
@@ -85,7 +88,8 @@ impl Corpus {
     }
 
     pub(super) fn with_clips(&self, clips: Vec<Clip>) -> Self {
-        let (recipe, given) = (self.recipe.clone(), self.given.clone());
+        let recipe = self.recipe.clone();
+        let given = self.given.clone();
         Self { recipe, clips, skipped: Vec::new(), given, ..*self }
     }
 
@@ -108,7 +112,8 @@ impl Corpus {
 
     /// `range` of the whole recording's mel, as far as it goes, as `[columns, mels]`.
     pub fn columns(&self, clip: usize, range: Range<usize>) -> Result<Vec<f32>> {
-        let (end, mels) = (range.end.min(self.column_count(clip)), self.recipe.mels);
+        let end = range.end.min(self.column_count(clip));
+        let mels = self.recipe.mels;
         match &self.given {
             Some(given) => Ok(given.of(self.clips[clip].number)[range.start.min(end) * mels..end * mels].to_vec()),
             None => self.clips[clip].columns(range),
@@ -133,9 +138,11 @@ impl Corpus {
 
     /// Each band's mean and standard deviation over the frames in use.
     pub fn statistics(&self) -> Result<(Vec<f32>, Vec<f32>)> {
-        let (mut total, mut columns) = (vec![0.0; 2 * self.recipe.mels], 0);
+        let mut total = vec![0.0; 2 * self.recipe.mels];
+        let mut columns = 0;
         for (index, clip) in self.clips.iter().enumerate() {
-            let (count, mut own) = (self.column_count(index), vec![0.0; total.len()]);
+            let count = self.column_count(index);
+            let mut own = vec![0.0; total.len()];
             if self.given.is_none() && clip.frames == (0..clip.record().samples / self.recipe.hop) {
                 (own, columns) = (clip.dataset.moments(clip.index)?, columns + count);
             } else {

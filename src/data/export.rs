@@ -98,7 +98,8 @@ impl<'a> Exporter<'a> {
 
     fn compare(&self, export: Export, clip: usize, path: &Path) -> Result<()> {
         ensure!(path.is_file());
-        let (mut file, mut found) = (BufReader::with_capacity(BUFFER_BYTES, File::open(path)?), Vec::new());
+        let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
+        let mut found = Vec::new();
         ensure!(NpyHeader::from_reader(&mut file)?.shape() == self.form(export, clip).1);
         self.values(export, clip, &mut |bytes| {
             found.resize(bytes.len(), 0);
@@ -110,7 +111,8 @@ impl<'a> Exporter<'a> {
 
     /// NumPy's name of the element, and the shape.
     fn form(&self, export: Export, clip: usize) -> (&'static str, Vec<u64>) {
-        let (samples, recipe) = (self.dataset.records[clip].samples, &self.dataset.mel);
+        let samples = self.dataset.records[clip].samples;
+        let recipe = &self.dataset.mel;
         let (element, shape) = match export {
             Export::Mel => ("<f4", vec![recipe.mels, recipe.columns(samples)]),
             Export::Codes => (if self.audio.bits <= 8 { "|u1" } else { "<i2" }, vec![samples]),
@@ -139,8 +141,10 @@ impl<'a> Exporter<'a> {
     }
 
     fn bands(&self, clip: usize, sink: Sink) -> Result<()> {
-        let (mels, columns) = (self.dataset.mel.mels, self.dataset.mel.columns(self.dataset.records[clip].samples));
-        let (bands_at_once, block) = ((BLOCK_VALUES / columns).max(1), BLOCK_SAMPLES.div_ceil(mels));
+        let mels = self.dataset.mel.mels;
+        let columns = self.dataset.mel.columns(self.dataset.records[clip].samples);
+        let bands_at_once = (BLOCK_VALUES / columns).max(1);
+        let block = BLOCK_SAMPLES.div_ceil(mels);
         for first in (0..mels).step_by(bands_at_once) {
             let mut rows = vec![Vec::new(); bands_at_once.min(mels - first)];
             for start in (0..columns).step_by(block) {
@@ -156,7 +160,8 @@ impl<'a> Exporter<'a> {
     }
 
     fn classes(&self, clip: usize, mut each: impl FnMut(&[u32]) -> Result<()>) -> Result<()> {
-        let (count, mut classes) = (self.dataset.records[clip].samples, Vec::new());
+        let count = self.dataset.records[clip].samples;
+        let mut classes = Vec::new();
         (0..count).step_by(BLOCK_SAMPLES).try_for_each(|start| {
             self.observer.go_on()?;
             let mut wave = self.dataset.samples(clip, start.saturating_sub(1)..count.min(start + BLOCK_SAMPLES))?;

@@ -37,7 +37,8 @@ fn powers(clip: &Clip, hop: usize) -> Result<Vec<f64>> {
 fn spoken_run(powers: &[f64], threshold: f64, length: usize) -> Option<usize> {
     let mut before = vec![0];
     powers.iter().for_each(|&power| before.push(before[before.len() - 1] + usize::from(power > threshold)));
-    let (spoken, last) = (|start: usize| before[start + length] - before[start], powers.len() - length);
+    let spoken = |start: usize| before[start + length] - before[start];
+    let last = powers.len() - length;
     let best = (0..=last).max_by_key(|&start| (spoken(start), last - start.abs_diff(last / 2)))?;
     (2 * spoken(best) >= length).then_some(best)
 }
@@ -57,7 +58,8 @@ impl Corpus {
     /// Takes out 2% of the audio, at most 60 s and always the same, with every copy of it. That is whole clips of
     /// speech where they are short enough for several to fit, and otherwise spoken parts of clips.
     pub fn hold_out_speech(&mut self) -> Result<Option<Self>> {
-        let (hop, mut seen) = (self.recipe.hop, HashSet::new());
+        let hop = self.recipe.hop;
+        let mut seen = HashSet::new();
         let mut candidates: Vec<&Clip> = self.shuffled().into_iter().map(|index| &self.clips[index]).collect();
         candidates.retain(|clip| seen.insert((clip.record().origin(), clip.frames.clone())));
         let Some(wanted) = self.frames_to_hold_out(candidates.iter().map(|clip| clip.frames.len()).sum()) else {
@@ -68,7 +70,9 @@ impl Corpus {
         levels.sort_by(f64::total_cmp);
         let threshold = (levels[levels.len() * 3 / 4] / SPEECH_RANGE).max(QUIETEST_SPEECH);
 
-        let (mut held, mut missing, mut rest) = (Vec::new(), wanted, Vec::new());
+        let mut held = Vec::new();
+        let mut missing = wanted;
+        let mut rest = Vec::new();
         for clip in candidates {
             let length = clip.frames.len();
             if length <= missing.min(wanted / 2) && spoken_run(&powers(clip, hop)?, threshold, length).is_some() {
@@ -120,7 +124,8 @@ impl Corpus {
                 taken.entry((origin.crc, origin.samples)).or_default().push(samples);
             }
         }
-        let (mut kept, mut touched) = (Vec::new(), 0);
+        let mut kept = Vec::new();
+        let mut touched = 0;
         for clip in &self.clips {
             let mut holes = Vec::new();
             for origin in [clip.record().origin(), clip.record().as_whole()] {
@@ -147,7 +152,8 @@ impl Corpus {
     /// otherwise the end of the longest.
     pub fn first_hold_out(&mut self) -> Option<Self> {
         let wanted = self.frames_to_hold_out(self.frames())?;
-        let (mut chosen, mut missing) = (vec![false; self.clips.len()], wanted);
+        let mut chosen = vec![false; self.clips.len()];
+        let mut missing = wanted;
         for index in self.shuffled() {
             if let Some(rest) = missing.checked_sub(self.clips[index].frames.len()) {
                 (chosen[index], missing) = (true, rest);

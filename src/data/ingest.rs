@@ -156,8 +156,9 @@ impl Ingest<'_> {
         let progress = self.observer.begin(Task::new("read", sources.len(), "clips"));
         let work = |mut index: usize| {
             let device = index % self.gpus.len();
-            let (mut samples, mel, gpu) =
-                (Spool::new(self.folder), Spool::new(self.folder), self.gpus[device].as_ref());
+            let mut samples = Spool::new(self.folder);
+            let mel = Spool::new(self.folder);
+            let gpu = self.gpus[device].as_ref();
             let mut worker = Worker { ingest: self, analyzer, gpu, mel, columns: Vec::new() };
             while index < sources.len() {
                 let outcome = worker.take(&sources[index], &mut samples);

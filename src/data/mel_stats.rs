@@ -5,13 +5,13 @@ use std::path::Path;
 use anyhow::Result;
 use toml::Value;
 
-use crate::config::Layer;
+use crate::config::Overlay;
 use crate::error::usage;
 use crate::mel_array::Matrix;
 use crate::wording::shown;
 
 /// Puts the file's numbers in place of its name. A config file's folder is searched before the working directory.
-pub fn load_stats(mut layer: Layer, config_file: Option<&Path>) -> Result<Layer> {
+pub fn load_stats(mut layer: Overlay, config_file: Option<&Path>) -> Result<Overlay> {
     let Some(name) = layer.keys.get("mel.stats").and_then(Value::as_str) else { return Ok(layer) };
     let beside = config_file.and_then(Path::parent).map(|folder| folder.join(name)).filter(|path| path.exists());
     let path = beside.unwrap_or(name.into());

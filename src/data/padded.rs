@@ -9,11 +9,17 @@ use crate::features::MelSource;
 impl Corpus {
     /// Fills `wave`. Unless mels were given, an item's are those of its own wave, silence included.
     pub(super) fn padded_items(&self, spans: &[Span], geometry: Geometry, wave: &mut Vec<f32>) -> Result<MelSource> {
-        let (recipe, hop) = (&self.recipe, self.recipe.hop);
-        let (mut columns, mut starts, mut floors) = (Vec::new(), Vec::new(), Vec::new());
+        let recipe = &self.recipe;
+        let hop = self.recipe.hop;
+        let mut columns = Vec::new();
+        let mut starts = Vec::new();
+        let mut floors = Vec::new();
         for span in spans {
-            let (clip, range, origin) = (&self.clips[span.clip], self.wave_range(span, geometry), wave.len());
-            let (frames, count) = (span.speed.apply_to(&clip.frames), geometry.columns(span.frames));
+            let clip = &self.clips[span.clip];
+            let range = self.wave_range(span, geometry);
+            let origin = wave.len();
+            let frames = span.speed.apply_to(&clip.frames);
+            let count = geometry.columns(span.frames);
             let heard = range.start.max((frames.start * hop) as isize)..range.end.min((frames.end * hop) as isize);
             wave.resize(origin + (heard.start - range.start) as usize, 0.0);
             self.append(&Span { speed: span.speed.filling_top(), ..*span }, heard, wave)?;
@@ -25,7 +31,8 @@ impl Corpus {
             }
             let before = (span.first - frames.start).min(geometry.columns[0]);
             let heard = span.first - before..frames.end.min(span.first + span.frames + geometry.columns[1]);
-            let (start, silence) = (columns.len(), (0..recipe.mels).map(|band| recipe.floor_value(band)));
+            let start = columns.len();
+            let silence = (0..recipe.mels).map(|band| recipe.floor_value(band));
             columns.extend(silence.cycle().take(count * recipe.mels));
             let own = &mut columns[start + (geometry.columns[0] - before) * recipe.mels..][..heard.len() * recipe.mels];
             own.copy_from_slice(&self.columns(span.clip, heard)?);
@@ -58,7 +65,8 @@ mod tests {
         for used in [0..3, 40..41, 40..55] {
             corpus.clips[0].frames = used.clone();
             let spans = Sampler::new(&corpus, &config).cut_to(geometry).draw(1);
-            let (batch, length) = (corpus.batch(&spans, geometry)?, 17 * 256 + 1024);
+            let batch = corpus.batch(&spans, geometry)?;
+            let length = 17 * 256 + 1024;
             assert!(batch.items.iter().all(|item| item.frames == 10) && batch.wave.len() == 20 * length);
             for (span, wave) in spans.iter().zip(batch.wave.chunks(length)) {
                 let time = |at: usize| (span.first * 256 + at).checked_sub(4 * 256 + 384);

@@ -44,7 +44,8 @@ impl Preprocessing<'_> {
         let gpu = |device: &Device| (!matches!(device, Device::Cpu(_))).then(|| SharedExtractor::new(device, recipe));
         let gpus = &self.devices.iter().map(|device| gpu(device).transpose()).collect::<Result<Vec<_>>>()?;
         let staging = Staging::claim(out)?;
-        let (output, unwritable) = (Output::create(&out.join(DATASET_FILE))?, |error| cannot_write(out, error));
+        let output = Output::create(&out.join(DATASET_FILE))?;
+        let unwritable = |error| cannot_write(out, error);
         let writer = Writer::new(output.file(), recipe, (!exports.is_empty()).then_some(*self.audio), true);
         let ingest = Ingest { recipe, strict, needs_a_clip: true, observer, gpus, folder: out, writer };
         let report = ingest.run(&datasets, inputs)?;
@@ -77,7 +78,8 @@ impl Preprocessing<'_> {
         let mut guard = Guard::default();
         guard.protect(inputs.paths());
         guard.allow_named(&out.join(DATASET_FILE))?;
-        let (earlier, mut replaced) = (Dataset::open(out).ok(), Vec::new());
+        let earlier = Dataset::open(out).ok();
+        let mut replaced = Vec::new();
         for export in Export::ALL {
             let files = match &earlier {
                 Some(dataset) => Exporter::new(dataset, self.observer).survey(export),
@@ -110,7 +112,9 @@ struct Staging {
 
 impl Staging {
     fn claim(out: &Path) -> Result<Self> {
-        let (is_new, path, unwritable) = (!out.exists(), out.join(PARTIAL_DATASET), |error| cannot_write(out, error));
+        let is_new = !out.exists();
+        let path = out.join(PARTIAL_DATASET);
+        let unwritable = |error| cannot_write(out, error);
         let lock = fs::create_dir_all(out).and_then(|()| File::open(out)).map_err(unwritable)?;
         // Some network file systems cannot lock a folder, which is no reason to refuse them.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
@@ -130,7 +134,8 @@ impl Staging {
 
     fn move_exports(&self, replaced: &[Export]) -> io::Result<()> {
         for export in replaced {
-            let (staged, place) = (self.path.join(export.folder()), self.out.join(export.folder()));
+            let staged = self.path.join(export.folder());
+            let place = self.out.join(export.folder());
             if place.exists() {
                 fs::rename(&place, staged.with_extension("old"))?;
             }

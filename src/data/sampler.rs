@@ -68,7 +68,8 @@ impl Sampler {
 
     /// The whole of a clip, altered as the config asks.
     fn altered(&self, step: u64, slot: usize, clip: usize) -> Span {
-        let (config, frames) = (&self.config, &self.clips[clip]);
+        let config = &self.config;
+        let frames = &self.clips[clip];
         let mut random = Random::new("gain", &[config.seed, step, slot as u64]);
         let gain = 10_f32.powf((config.gain_offset_db as f32 + random.within(config.gain_db as f32)) / 20.0);
         let flips = random.below(2) == 1 && config.flip_polarity;
@@ -102,7 +103,8 @@ impl Sampler {
             Some(remembered) => *remembered = walk,
             None => self.walks.push(walk),
         }
-        let (whole, done) = (walk.whole, (step - walk.first_step) as usize * segment);
+        let whole = walk.whole;
+        let done = (step - walk.first_step) as usize * segment;
         Span { first: whole.first + done, frames: segment.min(whole.frames - done), starts_walk: done == 0, ..whole }
     }
 
@@ -111,7 +113,8 @@ impl Sampler {
     fn start_walk(&self, slot: usize, number: u64, first_step: u64) -> Walk {
         let mut random = Random::new("walk", &[self.config.seed, slot as u64, number]);
         let clip = if number == 0 { self.clip_by_length(&mut random) } else { random.below(self.clips.len()) };
-        let (whole, segment) = (self.altered(first_step, slot, clip), self.config.segment_frames);
+        let whole = self.altered(first_step, slot, clip);
+        let segment = self.config.segment_frames;
         let skipped = if number == 0 { random.below(whole.frames) / segment * segment } else { 0 };
         let whole = Span { first: whole.first + skipped, frames: whole.frames - skipped, ..whole };
         Walk { number, first_step, whole }
@@ -122,7 +125,8 @@ impl Sampler {
 pub fn scatter(spans: &[Span], devices: usize) -> Vec<Vec<Span>> {
     let mut longest_first = spans.to_vec();
     longest_first.sort_by_key(|span| Reverse(span.frames));
-    let (mut lists, mut loads) = (vec![Vec::new(); devices], vec![0; devices]);
+    let mut lists = vec![Vec::new(); devices];
+    let mut loads = vec![0; devices];
     for round in longest_first.chunks(devices) {
         let mut idlest_first: Vec<usize> = (0..devices).collect();
         idlest_first.sort_by_key(|&device| loads[device]);
@@ -220,7 +224,8 @@ mod tests {
     fn sublists_are_even_in_count_and_close_in_length() {
         let mut random = Random::new("scatter", &[]);
         for _ in 0..300 {
-            let (items, devices) = (1 + random.below(20), 1 + random.below(6));
+            let items = 1 + random.below(20);
+            let devices = 1 + random.below(6);
             let spans: Vec<Span> = (0..items).map(|slot| Span::plain(slot, 0, 0..1 + random.below(64))).collect();
             let lists = scatter(&spans, devices);
             let spread = |measure: fn(&Vec<Span>) -> usize| {

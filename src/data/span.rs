@@ -33,7 +33,8 @@ pub struct Span {
 
 impl Span {
     pub fn plain(slot: usize, clip: usize, frames: Range<usize>) -> Self {
-        let (first, speed) = (frames.start, Speed::NORMAL);
+        let first = frames.start;
+        let speed = Speed::NORMAL;
         Self { slot, clip, first, frames: frames.len(), gain: 1.0, speed, key: 0, starts_walk: true }
     }
 
@@ -101,7 +102,8 @@ impl Corpus {
 
     /// A mel sees a clip mirrored at its start, but the wave does not. `wave` ends with this span.
     fn silence_before_start(&self, span: &Span, geometry: Geometry, wave: &mut [f32]) {
-        let (range, end) = (self.wave_range(span, geometry), wave.len());
+        let range = self.wave_range(span, geometry);
+        let end = wave.len();
         wave[end - range.len()..][..(range.start..0).len()].fill(0.0);
     }
 
@@ -111,7 +113,8 @@ impl Corpus {
         for span in spans {
             self.append(span, self.wave_range(span, geometry), wave)?;
             self.silence_before_start(span, geometry, wave);
-            let (count, start) = (geometry.columns(span.frames), columns.len());
+            let count = geometry.columns(span.frames);
+            let start = columns.len();
             let column = |index| span.column(geometry, index, self.column_count(span.clip));
             let mel = self.columns(span.clip, column(0)..column(count - 1) + 1)?;
             for index in 0..count {
@@ -128,16 +131,19 @@ impl Corpus {
         let MelConfig { hop, n_fft, pad, .. } = self.recipe;
         let mut samples =
             Vec::with_capacity(spans.iter().map(|span| geometry.columns(span.frames) * hop + n_fft).sum());
-        let (mut starts, mut floors) = (Vec::new(), Vec::new());
+        let mut starts = Vec::new();
+        let mut floors = Vec::new();
         for span in spans {
-            let (clip, count, own) =
-                (&self.clips[span.clip], geometry.columns(span.frames), self.wave_range(span, geometry));
+            let clip = &self.clips[span.clip];
+            let count = geometry.columns(span.frames);
+            let own = self.wave_range(span, geometry);
             let length = span.speed.apply_to(&(0..clip.record().samples)).end;
             let columns = self.recipe.columns(length).max(1);
             let frame = |index| (span.column(geometry, index, columns) * hop) as isize - pad as isize;
             let needed = frame(0).min(own.start)..(frame(count - 1) + n_fft as isize).max(own.end);
             let origin = samples.len() as isize - needed.start;
-            let (first, appended) = (needed.start, samples.len());
+            let first = needed.start;
+            let appended = samples.len();
             self.append(span, needed, &mut samples)?;
             wave.extend_from_slice(&samples[(origin + own.start) as usize..][..own.len()]);
             self.silence_before_start(span, geometry, wave);

@@ -20,7 +20,8 @@ fn filters(step: usize) -> &'static Filters {
     static BY_STEP: [OnceLock<Filters>; PHASES + 1] = [const { OnceLock::new() }; PHASES + 1];
     let cutoff = PHASES as f64 / step as f64;
     let weight = |distance: f64| {
-        let (angle, turn) = (PI * distance, 2.0 * PI * distance / TAPS as f64);
+        let angle = PI * distance;
+        let turn = 2.0 * PI * distance / TAPS as f64;
         let blackman = 0.42 + 0.5 * turn.cos() + 0.08 * (2.0 * turn).cos();
         (if distance == 0.0 { cutoff } else { blackman * (cutoff * angle).sin() / angle }) as f32
     };
@@ -60,7 +61,8 @@ impl Speed {
             return read(start, out);
         }
         let position = start * self.step as isize;
-        let (whole, phase) = (position.div_euclid(PHASES as isize), position.rem_euclid(PHASES as isize) as usize);
+        let whole = position.div_euclid(PHASES as isize);
+        let phase = position.rem_euclid(PHASES as isize) as usize;
         let mut source = vec![0.0; (phase + out.len() * self.step) / PHASES + TAPS];
         read(whole - (TAPS / 2 - 1) as isize, &mut source)?;
         dispatch!(Isa::best(), |simd| self.interpolate(simd, &source, phase, out));
@@ -71,7 +73,8 @@ impl Speed {
     fn interpolate<S: Simd>(self, simd: S, source: &[f32], mut position: usize, out: &mut [f32]) {
         let filters = &filters(if self.fills_top { self.step } else { PHASES })[..PHASES];
         for sample in out {
-            let (near, filter) = (&source[position / PHASES..][..TAPS], &filters[position % PHASES]);
+            let near = &source[position / PHASES..][..TAPS];
+            let filter = &filters[position % PHASES];
             let mut sum = simd.load(near) * simd.load(filter);
             for part in 1..TAPS / S::LANES {
                 sum = simd.load(&near[part * S::LANES..]).mul_add(simd.load(&filter[part * S::LANES..]), sum);
@@ -89,7 +92,8 @@ mod tests {
     fn a_tone_changes_its_pitch_and_nothing_else() {
         for (factor, radians) in [(0.75, 0.3), (1.0, 1.0), (1.1, 2.4), (0.93, 2.5)] {
             let tone: Vec<f32> = (0..3000).map(|time| (radians * f64::from(time)).cos() as f32).collect();
-            let (speed, mut out) = (Speed::nearest(factor), [0.0; 2000]);
+            let speed = Speed::nearest(factor);
+            let mut out = [0.0; 2000];
             let read = |start, out: &mut [f32]| {
                 crate::features::copy_reflected(&tone, start, out);
                 Ok(())

@@ -73,7 +73,9 @@ impl SpooledMels {
     }
 
     pub fn collect_parts(mels: impl Iterator<Item = impl Iterator<Item = Result<Vec<f32>>>>) -> Result<Self> {
-        let (mut spool, mut bounds, mut end) = (Spool::new(&std::env::temp_dir()), vec![0], 0);
+        let mut spool = Spool::new(&std::env::temp_dir());
+        let mut bounds = vec![0];
+        let mut end = 0;
         for parts in mels {
             for part in parts {
                 let part = part?;

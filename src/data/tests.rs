@@ -40,7 +40,9 @@ fn open(path: &Path, recipe: &MelConfig) -> Result<Corpus> {
 }
 
 fn preprocess(audio: &Path, recipe: &MelConfig) -> Result<(dataset::Dataset, PathBuf)> {
-    let (out, devices, codes) = (audio.join("dataset"), &[Device::cpu(1)?], &AudioConfig::default());
+    let out = audio.join("dataset");
+    let devices = &[Device::cpu(1)?];
+    let codes = &AudioConfig::default();
     let preprocessing = Preprocessing { recipe, audio: codes, exports: &[], strict: false, devices, observer: &Silent };
     Ok((preprocessing.run(&Inputs::find(&[audio.into()], Accept::Audio, None)?, &out)?.0, out))
 }
@@ -59,7 +61,8 @@ fn features(corpus: &Corpus, spans: &[Span]) -> Result<Features> {
 }
 
 fn noisy_features(corpus: &Corpus, spans: &[Span], input_noise: f64) -> Result<Features> {
-    let (spec, training) = (spec(corpus), TrainConfig { input_noise, ..TrainConfig::default() });
+    let spec = spec(corpus);
+    let training = TrainConfig { input_noise, ..TrainConfig::default() };
     let device = Device::cpu(1)?;
     let mut features = Features::empty(&device)?;
     Extractor::new(&device, &spec)?.extract(&corpus.batch(spans, spec.geometry())?, Some(&training), &mut features)?;
@@ -72,9 +75,11 @@ fn assert_is_part_of_its_clip(corpus: &Corpus, span: Span) -> Result<()> {
     let mut samples = vec![0.0; span.speed.apply_to(&(0..clip.record().samples)).end];
     span.speed.read(|start, out| clip.dataset.read_mirrored(clip.index, start, out), 0, &mut samples)?;
     samples.iter_mut().for_each(|sample| *sample *= span.gain);
-    let (mel, mut classes) = (log_mel(&samples, &corpus.recipe), vec![128; samples.len() + 1]);
+    let mel = log_mel(&samples, &corpus.recipe);
+    let mut classes = vec![128; samples.len() + 1];
     MuLaw::new(&AudioConfig::default()).encode(0.0, &samples, &mut classes[1..]);
-    let (got, rows) = (features(corpus, &[span])?, span.first * hop..(span.first + span.frames) * hop);
+    let got = features(corpus, &[span])?;
+    let rows = span.first * hop..(span.first + span.frames) * hop;
     assert!(got.previous.host() == &classes[rows.clone()] && got.targets.host() == &classes[1..][rows], "{span:?}");
     assert_eq!(got.mel.len(), span.item().columns() * mels);
     for (index, got) in got.mel.host().chunks(mels).enumerate() {
@@ -93,7 +98,8 @@ fn an_item_is_its_part_of_the_whole_clip_from_audio_and_from_a_dataset() -> Resu
     for recipe in ["tacotron2", "hifigan", "whisper"].into_iter().flat_map(MelConfig::named).chain([unpadded]) {
         let audio = recordings(recipe.rate, &[300, 3 * recipe.hop, 5001])?;
         for path in [audio.path(), &preprocess(audio.path(), &recipe)?.1] {
-            let (corpus, plain) = (open(path, &recipe)?, TrainConfig { segment_frames: 4, ..TrainConfig::default() });
+            let corpus = open(path, &recipe)?;
+            let plain = TrainConfig { segment_frames: 4, ..TrainConfig::default() };
             let mut spans: Vec<Span> =
                 (0..3).map(|clip| Span::plain(0, clip, corpus.clips[clip].frames.clone())).collect();
             spans.extend(Sampler::new(&corpus, &plain).draw(1));
@@ -119,7 +125,8 @@ fn input_noise_leaves_the_targets_alone_and_follows_its_item_to_any_device() -> 
     let audio = recordings(22050, &[9000])?;
     let corpus = open(audio.path(), &MelConfig::default())?;
     let spans = Sampler::new(&corpus, &TrainConfig { segment_frames: 2, ..<_>::default() }).draw(3);
-    let (clean, noisy) = (features(&corpus, &spans)?, noisy_features(&corpus, &spans, 2.0)?);
+    let clean = features(&corpus, &spans)?;
+    let noisy = noisy_features(&corpus, &spans, 2.0)?;
     assert!(clean.targets.host() == noisy.targets.host() && clean.mel.host() == noisy.mel.host());
     let moved = clean.previous.host().iter().zip(noisy.previous.host()).filter(|(a, b)| a != b).count();
     assert!((0.75..0.85).contains(&(moved as f64 / clean.rows() as f64)));
@@ -129,7 +136,8 @@ fn input_noise_leaves_the_targets_alone_and_follows_its_item_to_any_device() -> 
 
 #[test]
 fn a_clip_shorter_than_a_hop_is_skipped_or_refused() -> Result<()> {
-    let (audio, recipe) = (recordings(22050, &[255, 256])?, MelConfig::default());
+    let audio = recordings(22050, &[255, 256])?;
+    let recipe = MelConfig::default();
     let corpus = open(audio.path(), &recipe)?;
     assert_eq!((corpus.clips.len(), corpus.frames(), corpus.skipped.len()), (1, 1, 1));
     assert!(corpus.skipped[0].line().ends_with("0.wav: it is shorter than one hop: 255 of 256 samples"));
@@ -155,7 +163,8 @@ fn the_held_out_part_is_a_fiftieth_and_shares_no_frame_with_the_rest() -> Result
         [vec![4000], vec![40; 100], vec![1000, 3000]].iter().flat_map(|own| rules.map(|rule| (own, rule)))
     {
         let mut rest = open(recordings(22050, lengths)?.path(), &recipe)?;
-        let (again, held) = (rule(&mut rest.clone()).unwrap(), rule(&mut rest).unwrap());
+        let again = rule(&mut rest.clone()).unwrap();
+        let held = rule(&mut rest).unwrap();
         assert_eq!((held.frames(), rest.frames(), held.fingerprint()), (20, 980, again.fingerprint()));
         assert_shares_no_frame(&held, &rest);
     }
@@ -170,7 +179,8 @@ fn the_held_out_part_is_loud_comes_from_several_clips_and_takes_its_copies_along
         std::fs::copy(audio.path().join(format!("{clip}.wav")), audio.path().join(format!("copy-{clip}.wav")))?;
     }
     let mut rest = open(audio.path(), &MelConfig::default())?;
-    let (all, held) = (rest.frames(), rest.hold_out_speech()?.unwrap());
+    let all = rest.frames();
+    let held = rest.hold_out_speech()?.unwrap();
     assert_eq!((held.clips.len(), held.frames(), all - rest.frames()), (2, 11, 22));
     assert_shares_no_frame(&held, &rest);
     for (index, clip) in held.clips.iter().enumerate() {
@@ -182,10 +192,12 @@ fn the_held_out_part_is_loud_comes_from_several_clips_and_takes_its_copies_along
 
 #[test]
 fn segments_to_validate_on_are_cut_out_of_their_recording() -> Result<()> {
-    let (audio, recipe) = (recordings(22050, &[25_600, 2560])?, MelConfig::default());
+    let audio = recordings(22050, &[25_600, 2560])?;
+    let recipe = MelConfig::default();
     let list = audio.path().join("valid.csv");
     std::fs::write(&list, "path,start,end\n0.wav,0.2,0.5\n1.wav\n0.wav,1,1.3\n0.wav,2,3\n")?;
-    let (valid, mut rest) = (open(&list, &recipe)?, open(&preprocess(audio.path(), &recipe)?.1, &recipe)?);
+    let valid = open(&list, &recipe)?;
+    let mut rest = open(&preprocess(audio.path(), &recipe)?.1, &recipe)?;
     assert_eq!(valid.samples(0, 0..9999)?, rest.samples(0, 4410..11_025)?);
     assert!(valid.clips.len() == 3 && valid.skipped[0].reason.contains("lies outside its 1.16 s"));
     assert!(valid.clone().leave_out(&valid).is_err());
@@ -196,9 +208,11 @@ fn segments_to_validate_on_are_cut_out_of_their_recording() -> Result<()> {
 
 #[test]
 fn a_dataset_has_the_statistics_and_the_fingerprint_of_its_audio() -> Result<()> {
-    let (audio, recipe) = (recordings(22050, &[3000, 700])?, MelConfig::default());
+    let audio = recordings(22050, &[3000, 700])?;
+    let recipe = MelConfig::default();
     let (dataset, folder) = preprocess(audio.path(), &recipe)?;
-    let (loose, stored) = (open(audio.path(), &recipe)?, open(&folder, &recipe)?);
+    let loose = open(audio.path(), &recipe)?;
+    let stored = open(&folder, &recipe)?;
     assert_eq!((loose.statistics()?, loose.fingerprint()), (stored.statistics()?, stored.fingerprint()));
     assert_ne!(loose.fingerprint(), open(recordings(22050, &[3000, 701])?.path(), &recipe)?.fingerprint());
 
@@ -216,7 +230,9 @@ fn a_dataset_has_the_statistics_and_the_fingerprint_of_its_audio() -> Result<()>
 
 #[test]
 fn given_mels_replace_the_computed_ones_if_their_length_fits() -> Result<()> {
-    let (audio, mels, recipe) = (recordings(22050, &[2560])?, tempfile::tempdir()?, MelConfig::default());
+    let audio = recordings(22050, &[2560])?;
+    let mels = tempfile::tempdir()?;
+    let recipe = MelConfig::default();
     let open = || read(audio.path(), &recipe, &Reading { mels: Some(mels.path()), ..<_>::default() });
     assert!(open().err().unwrap().to_string().starts_with("the clip 0 has no mel file"));
     for (columns, frames) in [(8, None), (9, Some(9)), (11, Some(10)), (13, Some(10)), (14, None)] {

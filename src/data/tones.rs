@@ -34,9 +34,12 @@ fn toward_a_bin(pitch: f32, recipe: &MelConfig) -> f32 {
 }
 
 fn tone(wave: &mut [f32], recipe: &MelConfig, random: &mut Random) {
-    let (rate, pitches) = (recipe.rate as f32, PITCHES[random.below(2)]);
+    let rate = recipe.rate as f32;
+    let pitches = PITCHES[random.below(2)];
     let mut between = |[low, high]: [f32; 2]| low * (high / low).powf(random.unit());
-    let (pitch, level, noise) = (between(pitches), between([0.01, 0.7]), between([1e-6, 1e-2]));
+    let pitch = between(pitches);
+    let level = between([0.01, 0.7]);
+    let noise = between([1e-6, 1e-2]);
     let (pitch, octaves_a_second) = match random.below(3) {
         0 => (pitch, random.within(2.0)),
         1 => (pitch, 0.0),
@@ -64,7 +67,8 @@ mod tests {
     #[test]
     fn the_share_of_items_becomes_tones_each_by_its_own_key() {
         let waves = |keys: std::ops::Range<u32>| {
-            let (items, wave) = (vec![Item { slot: 0, frames: 2 }; keys.len()], vec![0.0; 512 * keys.len()]);
+            let items = vec![Item { slot: 0, frames: 2 }; keys.len()];
+            let wave = vec![0.0; 512 * keys.len()];
             let mel = MelSource::Audio { samples: wave.clone(), starts: Vec::new(), floors: Vec::new() };
             let mut batch = Batch { items, keys: keys.collect(), wave, mel, recipe: 0 };
             add_tones(&mut batch, 0.25, &MelConfig::named("tacotron2").unwrap());

@@ -22,6 +22,7 @@ pub fn keep_nccl_repeatable() {
 }
 
 /// An empty variable, as `docker run -e NAME=$UNSET` leaves one, is no setting.
+#[allow(clippy::disallowed_methods, reason = "only the command line calls this module")]
 fn set_default(variable: &str, value: &str) {
     if cfg!(feature = "cuda") && std::env::var_os(variable).is_none_or(|given| given.is_empty()) {
         // SAFETY: commands choose their devices before any other thread runs foreign code, which could read it.

@@ -76,13 +76,14 @@ fn score(
     workers: &Workers,
     observer: &dyn Observer,
 ) -> Result<(Vec<Vec<Score>>, Usage)> {
-    let (spec, progress) = (&model.spec, observer.begin(Task::new("score", corpus.frames(), "frames")));
+    let spec = &model.spec;
+    let progress = observer.begin(Task::new("score", corpus.frames(), "frames"));
     workers.share(&passages(spec, corpus), observer, |worker, own| {
         let (device, observer, Compute { kernels, precision }) = (worker.device, worker.observer, worker.compute);
         let mut extractor = Extractor::new(device, spec)?;
-        let mut stage = worker.adopt(open_network(spec, &spec.layout(), device, &extractor, kernels, precision)?);
-        stage.load_weights(&device.upload(&model.weights)?)?;
-        Scorer { spec, stage: &mut *stage, extractor: &mut extractor, device }.score(corpus, own, &|frames| {
+        let mut network = worker.adopt(open_network(spec, &spec.layout(), device, &extractor, kernels, precision)?);
+        network.load_weights(&device.upload(&model.weights)?)?;
+        Scorer { spec, network: &mut *network, extractor: &mut extractor, device }.score(corpus, own, &|frames| {
             progress.advance(frames);
             observer.go_on()
         })

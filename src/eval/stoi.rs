@@ -66,7 +66,8 @@ fn norm(values: &[f64; SEGMENT]) -> f64 {
 }
 
 fn correlation(original: [f64; SEGMENT], copy: [f64; SEGMENT]) -> f64 {
-    let (gain, limit) = (norm(&original) / norm(&copy), 1.0 + 10f64.powf(WORST_DISTORTION_DB / 20.0));
+    let gain = norm(&original) / norm(&copy);
+    let limit = 1.0 + 10f64.powf(WORST_DISTORTION_DB / 20.0);
     let limited = array::from_fn(|n| (copy[n] * gain).min(original[n] * limit));
     let [first, second] = [original, limited].map(|values| {
         let mean = values.iter().sum::<f64>() / SEGMENT as f64;

@@ -18,10 +18,10 @@ const TASK_COLUMNS: usize = 16;
 
 pub struct MelExtractor {
     mels: usize,
-    backend: Backend,
+    backend: Form,
 }
 
-enum Backend {
+enum Form {
     Cpu(Arc<ThreadPool>, Box<Analyzer>),
     #[cfg(feature = "cuda")]
     Gpu(Box<GpuMels>),
@@ -39,10 +39,10 @@ impl MelExtractor {
         let backend = match device {
             Device::Cpu(pool) => {
                 let resident = MelBasis { weights: weights.host().to_vec(), ..basis };
-                Backend::Cpu(pool.clone(), Box::new(Analyzer::with_basis(mel, resident, Isa::best())))
+                Form::Cpu(pool.clone(), Box::new(Analyzer::with_basis(mel, resident, Isa::best())))
             }
             #[cfg(feature = "cuda")]
-            Device::Gpu(gpu) => Backend::Gpu(Box::new(GpuMels::new(gpu, mel, &basis.bands, weights.into_gpu())?)),
+            Device::Gpu(gpu) => Form::Gpu(Box::new(GpuMels::new(gpu, mel, &basis.bands, weights.into_gpu())?)),
         };
         Ok(Self { mels: mel.mels, backend })
     }
@@ -51,13 +51,13 @@ impl MelExtractor {
     pub fn columns(&mut self, samples: &[f32], starts: &[u32], floors: &[f32], mel: &mut Buffer<f32>) -> Result<()> {
         mel.set_len(starts.len() * self.mels)?;
         match &mut self.backend {
-            Backend::Cpu(pool, analyzer) => pool.install(|| {
+            Form::Cpu(pool, analyzer) => pool.install(|| {
                 let frames = starts.par_chunks(TASK_COLUMNS).zip(floors.par_chunks(TASK_COLUMNS));
                 let tasks = mel.host_mut().par_chunks_mut(TASK_COLUMNS * self.mels).zip(frames);
                 tasks.for_each(|(out, (starts, floors))| analyzer.columns(samples, starts, floors, out));
             }),
             #[cfg(feature = "cuda")]
-            Backend::Gpu(gpu) => gpu.columns(samples, starts, floors, mel.gpu())?,
+            Form::Gpu(gpu) => gpu.columns(samples, starts, floors, mel.gpu())?,
         }
         Ok(())
     }

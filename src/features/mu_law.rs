@@ -70,7 +70,8 @@ mod tests {
     use melwave_kernels::random::Random;
 
     fn textbook(value: f32, classes: usize) -> u32 {
-        let (x, mu) = (f64::from(value).clamp(-1.0, 1.0), (classes - 1) as f64);
+        let x = f64::from(value).clamp(-1.0, 1.0);
+        let mu = (classes - 1) as f64;
         ((((mu * x.abs()).ln_1p() / mu.ln_1p()).copysign(x) + 1.0) / 2.0 * mu + 0.5).floor() as u32
     }
 
@@ -95,7 +96,9 @@ mod tests {
     fn decoding_in_pieces_undoes_encoding() {
         let law = MuLaw::new(&AudioConfig { bits: 10, preemphasis: 0.85 });
         let samples: Vec<f32> = (0..500).map(|n| 0.5 * (n as f32 * 0.05).sin()).collect();
-        let (mut classes, mut decoded, mut before) = (vec![0; 500], vec![0.0; 500], 0.0);
+        let mut classes = vec![0; 500];
+        let mut decoded = vec![0.0; 500];
+        let mut before = 0.0;
         law.encode(0.0, &samples[..200], &mut classes[..200]);
         law.encode(samples[199], &samples[200..], &mut classes[200..]);
         law.decode(&mut before, &classes[..77], &mut decoded[..77]);

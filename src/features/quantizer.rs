@@ -46,7 +46,8 @@ impl Quantizer {
     /// Returns whether all are certain. It is three loops, as a processor overlaps the rounds of a short one better.
     #[inline(always)]
     fn estimate(&self, wave: &[f32], classes: &mut [u32]) -> bool {
-        let (mut values, mut logarithms) = ([0.0; BLOCK], [0.0; BLOCK]);
+        let mut values = [0.0; BLOCK];
+        let mut logarithms = [0.0; BLOCK];
         for ((value, &before), &sample) in values.iter_mut().zip(wave).zip(&wave[1..]) {
             // Adding zero clears the sign of a negative zero.
             *value = (f64::from(sample) - self.preemphasis * f64::from(before) + 0.0) as f32;
@@ -78,7 +79,8 @@ mod tests {
         let mut random = Random::new("quantizer", &[]);
         for (bits, preemphasis) in (6..=10).flat_map(|bits| [(bits, 0.0), (bits, 0.85)]) {
             let config = AudioConfig { bits, preemphasis };
-            let (quantizer, mu) = (Quantizer::new(&config), (config.classes() - 1) as f64);
+            let quantizer = Quantizer::new(&config);
+            let mu = (config.classes() - 1) as f64;
             let mut wave: Vec<f32> = (0..20_001).map(|_| random.within(1.1).powi(5)).collect();
             // Each is alone in its block, so that no other's doubt can save it.
             for (outwards, offset) in (1..config.silence()).flat_map(|class| [(class, -1.0), (class, 1.0)]) {
@@ -87,7 +89,8 @@ mod tests {
                 wave.extend([0.0; BLOCK]);
             }
             wave.extend([-0.0, 1e-30, -1e-30, 1.0, -1.0, 7.0, -7.0]);
-            let (mut got, mut expected) = (vec![0; wave.len() - 1], vec![0; wave.len() - 1]);
+            let mut got = vec![0; wave.len() - 1];
+            let mut expected = vec![0; wave.len() - 1];
             quantizer.classify(&wave, &mut got);
             quantizer.exact.encode(wave[0], &wave[1..], &mut expected);
             assert!(got == expected, "{config:?}");

@@ -63,7 +63,8 @@ fn every_device_matches_pytorch() -> anyhow::Result<()> {
         (standardised("whisper"), 37, [9.63229, 4.78726, 1.18912, 3.67105]),
     ] {
         for device in test_devices() {
-            let (extractor, mut mel) = (SharedExtractor::new(&device, &recipe)?, Vec::new());
+            let extractor = SharedExtractor::new(&device, &recipe)?;
+            let mut mel = Vec::new();
             for_each_chunk(&buzz(6000), &recipe, |chunk, starts, floors| {
                 extractor.columns(chunk, starts, floors).map(|columns| mel.extend(columns))
             })?;

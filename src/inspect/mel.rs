@@ -15,11 +15,13 @@ use crate::wording::{counted, shown};
 
 pub fn explain(path: &Path, recipe: &MelConfig) -> Result<Explanation> {
     let matrix = Matrix::open(path)?;
-    let (shape, element) = (matrix.shape, matrix.element);
+    let shape = matrix.shape;
+    let element = matrix.element;
     let (bands, mel) = readings(&matrix, recipe).next().expect("there are two");
     let frames = mel.len() / bands;
     let values = || mel.iter().copied().map(f64::from);
-    let (least, most) = (values().fold(f64::MAX, f64::min), values().fold(f64::MIN, f64::max));
+    let least = values().fold(f64::MAX, f64::min);
+    let most = values().fold(f64::MIN, f64::max);
     let (mean, deviation) = mean_and_deviation(mel.iter());
 
     let fits = |named: &MelConfig| named.mels == bands;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::phrases::recipe_row;
 use super::{Explanation, Row};
-use crate::config::{AudioConfig, Config, Layer, SynthConfig};
+use crate::config::{AudioConfig, Config, Overlay, SynthConfig};
 use crate::data::load_stats;
 use crate::data::mel_file::holds_weights;
 use crate::features::MelBasis;
@@ -20,14 +20,16 @@ use crate::wording::{rounded, shown};
 
 /// Other safetensors files may hold a mel.
 pub fn is_model(path: &Path) -> bool {
-    let (file, mut head) = (Model::file_of(path), [0; 10]);
+    let file = Model::file_of(path);
+    let mut head = [0; 10];
     let is_read = file.is_file() && File::open(&file).and_then(|file| file.read_exact_at(&mut head, 0)).is_ok();
     Model::is_built_in(path) || (is_read && head.ends_with(b"\0\0\0\0{\"") && holds_weights(&file))
 }
 
 pub fn describe(kind: &str, spec: &Spec) -> (Value, Vec<Row>) {
     let (parameters, AudioConfig { bits, preemphasis }) = (spec.layout().len(), spec.audio);
-    let (shape, field) = (spec.model.describe(), spec.model.receptive_field());
+    let shape = spec.model.describe();
+    let field = spec.model.receptive_field();
     let in_words = |samples| format!("{samples} samples, {:.1} ms", 1e3 * samples as f64 / f64::from(spec.mel.rate));
     let mut json = spec.sections();
     [json["kind"], json["parameters"], json["receptive_field"]] = [json!(kind), json!(parameters), json!(field)];
@@ -78,7 +80,7 @@ pub fn explain(path: &Path) -> Result<Explanation> {
 }
 
 pub fn explain_config(path: &Path) -> Result<Explanation> {
-    let config = Config::resolve(&[load_stats(Layer::open(path)?, Some(path))?])?;
+    let config = Config::resolve(&[load_stats(Overlay::open(path)?, Some(path))?])?;
     let (mut json, rows) = describe("config", &Spec::new(&config, Default::default()));
     json["train"] = json!(config.train);
     let basis = MelBasis::new(&config.mel);

@@ -64,7 +64,8 @@ pub fn explain(path: &Path, clip: &Path, expected: &MelConfig) -> Result<(Explan
             format!("{remedy}; read the settings in the code that made it, and give them with --config to test them"),
         ));
     }
-    let (frames, own_frames) = (mel.len() / recipe.mels, own.len() / recipe.mels);
+    let frames = mel.len() / recipe.mels;
+    let own_frames = own.len() / recipe.mels;
     let verdict = match (is_exact, is_blurred) {
         (true, _) => "the same mel",
         (_, true) => "the mel is smoother than the recording's, as a TTS model's is",

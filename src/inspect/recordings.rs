@@ -34,7 +34,8 @@ fn read(
     recipe: &MelConfig,
     most_kept: usize,
 ) -> Result<(Recording, Sound, Vec<f32>)> {
-    let (mut hasher, mut beginning) = (DefaultHasher::new(), Vec::new());
+    let mut hasher = DefaultHasher::new();
+    let mut beginning = Vec::new();
     let recording = audio::decode_channel(path, channel, recipe.rate, |position, block| {
         if position == 0 {
             (hasher, beginning) = Default::default();
@@ -56,13 +57,16 @@ pub fn explain_file(path: &Path, recipe: &MelConfig) -> Result<Explanation> {
         failure(format!("cannot read {}: {reason}", shown(path)), "check that it plays, and save it as WAV or FLAC")
     })?;
     let (seconds, Recording { format, frames, samples, peak, findings }) = (seconds(&recording), recording);
-    let (mut warnings, too_short) = (Warnings::default(), too_short(samples, recipe));
+    let mut warnings = Warnings::default();
+    let too_short = too_short(samples, recipe);
     warnings.add(path, &findings, (samples, sound));
 
     let cut = if beginning.len() == most_drawn { format!(", the first {DRAWN_SECONDS} s") } else { String::new() };
     let mel = if too_short.is_some() { Vec::new() } else { log_mel(&beginning, recipe) };
     let spectrogram = spectrograms(&[(&format!("{} mel", recipe.recipe), &mel)], recipe);
-    let (name, rate, channels) = (format.name, format.rate, format.channels);
+    let name = format.name;
+    let rate = format.rate;
+    let channels = format.channels;
     Ok(Explanation {
         json: json!({
             "kind": "audio", "format": name, "rate": rate, "channels": channels, "samples": frames,
@@ -93,7 +97,8 @@ fn tally_row<T>(label: &'static str, counts: &BTreeMap<T, usize>, name: impl Fn(
 
 pub fn explain_all(path: &Path, inputs: &Inputs, recipe: &MelConfig, observer: &dyn Observer) -> Result<Explanation> {
     let (audio_files, mel_files): (Vec<_>, Vec<_>) = inputs.files.iter().partition(|file| file.kind == Kind::Audio);
-    let (sources, mut skipped) = (inputs.recordings(), inputs.skipped.clone());
+    let sources = inputs.recordings();
+    let mut skipped = inputs.skipped.clone();
     let bar = observer.begin(Task::new("reading", sources.len() + mel_files.len(), "files"));
     let decoded =
         sources.par_iter().map(|clips| observer.go_on().map(|()| read(&clips[0].path, clips[0].channel(), recipe, 0)));
@@ -102,7 +107,9 @@ pub fn explain_all(path: &Path, inputs: &Inputs, recipe: &MelConfig, observer: &
     let opened: Vec<Result<_>> = opened.inspect(|_| bar.advance(1)).collect();
 
     let mut skip = |file: &NamedFile, reason: String| skipped.push(Skipped { path: file.path.clone(), reason });
-    let (mut warnings, mut lengths, mut formats) = (Warnings::default(), Vec::new(), Vec::new());
+    let mut warnings = Warnings::default();
+    let mut lengths = Vec::new();
+    let mut formats = Vec::new();
     for (clips, decoded) in sources.iter().zip(&decoded) {
         let Ok((recording, sound, _)) = decoded.as_ref().map_err(|error| skip(clips[0], error.to_string())) else {
             continue;
@@ -126,10 +133,12 @@ pub fn explain_all(path: &Path, inputs: &Inputs, recipe: &MelConfig, observer: &
     let unusable = skipped.iter().map(|Skipped { path, reason }| format!("cannot use {}: {reason}", shown(path)));
     let problems = [clashes, warnings.lines(), abridged(unusable, "cannot be used")].concat();
 
-    let (lengths, formats) = (Lengths::new(lengths.into_iter()), || formats.iter());
-    let (rates, channels) =
-        (tally(formats().map(|format| format.rate)), tally(formats().map(|format| format.channels)));
-    let (names, bands) = (tally(formats().map(|format| &format.name)), tally(mels.iter().map(|(bands, _)| *bands)));
+    let lengths = Lengths::new(lengths.into_iter());
+    let formats = || formats.iter();
+    let rates = tally(formats().map(|format| format.rate));
+    let channels = tally(formats().map(|format| format.channels));
+    let names = tally(formats().map(|format| &format.name));
+    let bands = tally(mels.iter().map(|(bands, _)| *bands));
     let kind = if path.is_dir() { "folder" } else { "list" };
     let mut json = lengths.json(kind);
     let tallies = [("rates", json!(rates)), ("channels", json!(channels)), ("formats", json!(names))];

@@ -16,7 +16,9 @@ use crate::wording::{json_path, rounded, shown};
 pub fn explain(folder: &Path) -> Result<Explanation> {
     let newest = store::newest(folder)?;
     let history = newest.checkpoint.map(|checkpoint| checkpoint.history).unwrap_or_default();
-    let (config, checkpoints, saved) = (stored_config(folder)?, store::steps(folder)?, history.step);
+    let config = stored_config(folder)?;
+    let checkpoints = store::steps(folder)?;
+    let saved = history.step;
     let mut problems: Vec<String> = newest.damaged.into_iter().map(|(_, damage)| damage).collect();
     let (mut json, mut rows) = describe("run", &Spec::new(&config, Default::default()));
     let metrics = metrics::read(&folder.join(metrics::FILE_NAME)).unwrap_or_else(|error| {
@@ -24,7 +26,8 @@ pub fn explain(folder: &Path) -> Result<Explanation> {
         Vec::new()
     });
 
-    let (step, steps) = (metrics.iter().map(Metric::step).fold(saved, u64::max), config.train.steps);
+    let step = metrics.iter().map(Metric::step).fold(saved, u64::max);
+    let steps = config.train.steps;
     let state = match saved {
         0 => "no checkpoint yet".into(),
         _ if saved >= steps => "finished".into(),

@@ -124,8 +124,8 @@ impl AdamW {
             return;
         }
         let clip = (self.clip_norm / (squared_norm.sqrt() + 1e-6)).min(1.0);
-        let (step_size, root_scale) =
-            (self.learning_rate / self.first_correction, self.second_correction.sqrt().recip());
+        let step_size = self.learning_rate / self.first_correction;
+        let root_scale = self.second_correction.sqrt().recip();
         let shrink = 1.0 - self.learning_rate * self.weight_decay;
         let moments = state.first_moment.host_mut().iter_mut().zip(state.second_moment.host_mut());
         let weights = state.weights.host_mut().iter_mut().zip(state.ema.host_mut());
@@ -163,7 +163,8 @@ mod tests {
     }
 
     fn update(device: &Device, state: &mut OptimizerState, gradient: &[f32], step: i32) -> Result<()> {
-        let (gradient, mut squared_norm) = (device.upload(gradient)?, device.zeros(1)?);
+        let gradient = device.upload(gradient)?;
+        let mut squared_norm = device.zeros(1)?;
         Reducer::default().accumulate(Terms::Squares, (&gradient, 0..gradient.len()), (&mut squared_norm, 0))?;
         let adamw = AdamW {
             learning_rate: 0.01,
@@ -185,7 +186,8 @@ mod tests {
             let mut reducer = Reducer::default();
             for len in [1, 33, 70_001] {
                 let values = noise(len + 2, 0);
-                let (mut source, mut totals) = (device.upload(&values)?, device.upload(&[1.0, 2.0])?);
+                let mut source = device.upload(&values)?;
+                let mut totals = device.upload(&[1.0, 2.0])?;
                 add(&mut source, &device.upload(&values)?)?;
                 reducer.accumulate(Terms::Values, (&source, 1..len + 1), (&mut totals, 0))?;
                 reducer.accumulate(Terms::Squares, (&source, 1..len + 1), (&mut totals, 1))?;
@@ -202,8 +204,10 @@ mod tests {
     #[test]
     fn draining_gives_the_totals_and_leaves_zeros() -> Result<()> {
         for (device, len) in test_devices().into_iter().flat_map(|device| [(device.clone(), 1), (device, 300_007)]) {
-            let (mut totals, mut others) = (device.upload(&noise(7, 0))?, device.upload(&noise(len, 1))?);
-            let (first, second) = (drain(&mut totals, &mut others)?, drain(&mut totals, &mut others)?);
+            let mut totals = device.upload(&noise(7, 0))?;
+            let mut others = device.upload(&noise(len, 1))?;
+            let first = drain(&mut totals, &mut others)?;
+            let second = drain(&mut totals, &mut others)?;
             assert_eq!((first.wait()?, second.wait()?), (noise(7, 0), vec![0.0; 7]));
             assert!(others.to_vec()? == vec![0.0; len]);
         }

@@ -12,7 +12,8 @@ pub fn cross_entropy<E: Element>(
     mut grads: Option<(f32, ViewMut<E>)>,
 ) {
     dispatch!(isa, |simd| for (row, &target) in targets.iter().enumerate() {
-        let (values, target) = (logits.row(row), target as usize);
+        let values = logits.row(row);
+        let target = target as usize;
         let chosen = values[target];
         let (largest, total) = exponentiate(simd, values);
         nll.row(row)[0] = total.ln() - (chosen - largest);
@@ -33,7 +34,8 @@ fn exponentiate<S: Simd>(simd: S, values: &mut [f32]) -> (f32, f32) {
     for chunk in values.chunks_exact(S::LANES) {
         largest = largest.max(simd.load(chunk));
     }
-    let (largest, mut total) = (largest.max_lane(), simd.splat(0.0));
+    let largest = largest.max_lane();
+    let mut total = simd.splat(0.0);
     for chunk in values.chunks_exact_mut(S::LANES) {
         let power = simd.exp(simd.load(chunk) - simd.splat(largest));
         simd.store(chunk, power);

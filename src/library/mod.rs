@@ -58,7 +58,8 @@ impl Vocoder {
 
     /// As [`Self::open`], with a choice of recipe, device and seed. It also opens the built-in voice `universal`.
     pub fn with_options(model: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        let (model, recipe) = (model.as_ref(), options.recipe.as_deref().map(recipe_layer).transpose()?);
+        let model = model.as_ref();
+        let recipe = options.recipe.as_deref().map(recipe_layer).transpose()?;
         let layers = Vec::from_iter(recipe.into_iter().chain([keys_layer(&options.mel)?]));
         let room = Room::for_model(&Model::file_of(model))?;
         let voice = Voice::open(model, &layers)?;

@@ -26,7 +26,8 @@ fn rms(samples: &[f32]) -> f32 {
 /// magnitude.
 fn masked(samples: &[f32], keeps: impl Fn(f32, f32) -> bool) -> Vec<f32> {
     let mut planner = FftPlanner::new();
-    let (forward, inverse) = (planner.plan_fft_forward(FFT), planner.plan_fft_inverse(FFT));
+    let forward = planner.plan_fft_forward(FFT);
+    let inverse = planner.plan_fft_inverse(FFT);
     let window: Vec<f32> = (0..FFT).map(|time| (std::f32::consts::PI * time as f32 / FFT as f32).sin()).collect();
     let mut sum = vec![0.0; samples.len()];
     for start in (0..samples.len().saturating_sub(FFT)).step_by(FFT / 2) {
@@ -44,7 +45,9 @@ fn masked(samples: &[f32], keeps: impl Fn(f32, f32) -> bool) -> Vec<f32> {
 }
 
 fn states(clip: &[f32], rate: u32) -> [(&'static str, Vec<f32>); 11] {
-    let (level, second, mut random) = (rms(clip), rate as usize, Random::new("noise", &[]));
+    let level = rms(clip);
+    let second = rate as usize;
+    let mut random = Random::new("noise", &[]);
     let gained = |gain: f32| clip.iter().map(|sample| (gain * sample).clamp(-1.0, 1.0)).collect();
     let gate = |block: &[f32]| if rms(block) < 0.3 * level { vec![0.0; block.len()] } else { block.to_vec() };
     let dither: Vec<f32> = (0..second).map(|_| (0.65 * random.normal()).round() / 32768.0).collect();
@@ -75,11 +78,13 @@ fn is_accepted(samples: &[f32], recipe: &MelConfig, check: &ScaleCheck) -> anyho
 #[test]
 #[ignore = "reads ../shared"]
 fn no_recording_is_refused_under_any_recipe() {
-    let (clips, mut recipes) = (test_clips(), RECIPES.map(|name| MelConfig::named(name).unwrap()));
+    let clips = test_clips();
+    let mut recipes = RECIPES.map(|name| MelConfig::named(name).unwrap());
     assert!(clips.len() > 60);
     recipes.sort_by_key(|recipe| recipe.rate);
     for alike in recipes.chunk_by(|a, b| a.rate == b.rate) {
-        let (rate, checks) = (alike[0].rate, Vec::from_iter(alike.iter().map(ScaleCheck::new)));
+        let rate = alike[0].rate;
+        let checks = Vec::from_iter(alike.iter().map(ScaleCheck::new));
         let try_clip = |path: &Path| {
             for (state, samples) in states(&crate::audio::read(path, rate).unwrap().0, rate) {
                 for (recipe, check) in alike.iter().zip(&checks) {

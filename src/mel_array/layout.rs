@@ -50,11 +50,14 @@ impl FromStr for MelLayout {
 /// For each quarter of the rows of a standardised array, the mean size of: the slope and the curvature down the rows,
 /// the same along them, and the change of that first curvature along them. Last, the mean value.
 fn measures(at: impl Fn(usize, usize) -> f64, rows: usize, columns: usize) -> [[f64; ZONES]; 6] {
-    let (mut sums, mut counts) = ([[0.0; ZONES]; 6], [0.0; ZONES]);
+    let mut sums = [[0.0; ZONES]; 6];
+    let mut counts = [0.0; ZONES];
     let ripple = |row: usize, column| at(row - 1, column) - 2.0 * at(row, column) + at(row + 1, column);
     for (row, column) in (1..rows - 1).flat_map(|row| (1..columns - 1).map(move |column| (row, column))) {
-        let (zone, before, here, after) =
-            ((row - 1) * ZONES / (rows - 2), at(row, column - 1), at(row, column), at(row, column + 1));
+        let zone = (row - 1) * ZONES / (rows - 2);
+        let before = at(row, column - 1);
+        let here = at(row, column);
+        let after = at(row, column + 1);
         let changes = [
             at(row + 1, column) - at(row - 1, column),
             ripple(row, column),

@@ -20,7 +20,8 @@ pub struct Matrix {
 
 /// Room for what a file asks for, which may be more than there is.
 pub fn reserve<T>(count: usize) -> Result<Vec<T>> {
-    let (mut values, mib) = (Vec::new(), count.saturating_mul(size_of::<T>()) >> 20);
+    let mut values = Vec::new();
+    let mib = count.saturating_mul(size_of::<T>()) >> 20;
     values.try_reserve_exact(count).ok().with_context(|| format!("there is not enough memory for {mib} MiB more"))?;
     Ok(values)
 }
@@ -43,9 +44,11 @@ pub fn transposed(values: &[f32], width: usize) -> Vec<f32> {
 
 /// Each row becomes a weighted mean of those within `reach` of it. Beyond the first and the last, these repeat.
 pub fn blurred_rows(values: &[f32], width: usize, reach: isize, weight: impl Fn(isize) -> f32) -> Vec<f32> {
-    let (total, mut blurred) = ((-reach..=reach).map(&weight).sum::<f32>(), vec![0.0; values.len()]);
+    let total = (-reach..=reach).map(&weight).sum::<f32>();
+    let mut blurred = vec![0.0; values.len()];
     for distance in -reach..=reach {
-        let (weight, last) = (weight(distance) / total, values.len() / width - 1);
+        let weight = weight(distance) / total;
+        let last = values.len() / width - 1;
         for (index, row) in blurred.chunks_mut(width).enumerate() {
             let other = &values[index.saturating_add_signed(distance).min(last) * width..];
             row.iter_mut().zip(other).for_each(|(value, other)| *value += weight * other);

@@ -74,7 +74,8 @@ impl Tape {
 
     /// Cuts `tensor` into consecutive groups of rows.
     pub fn split(&mut self, tensor: Tensor, sizes: &[usize]) -> Result<Vec<Tensor>> {
-        let (mut leaves, mut start) = (Vec::new(), 0);
+        let mut leaves = Vec::new();
+        let mut start = 0;
         for &size in sizes {
             leaves.push(self.leaf(&tensor.narrow(0, start, size)?)?);
             start += size;

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::checkpoint::{self, CheckpointFile};
 use super::{Model, Spec};
 use crate::architecture::SpectralConfig;
-use crate::config::{Config, Layer};
+use crate::config::{Config, Overlay};
 use crate::error::{failure, usage};
 use crate::output;
 use crate::wording::shown;
@@ -46,12 +46,12 @@ impl Spec {
     }
 
     /// The config keys that this model carries.
-    pub fn layer(&self) -> Result<Layer> {
+    pub fn layer(&self) -> Result<Overlay> {
         layer_of(&self.sections())
     }
 }
 
-fn layer_of(header: &Value) -> Result<Layer> {
+fn layer_of(header: &Value) -> Result<Overlay> {
     let section = |name: &str| {
         let keys: toml::Table = serde_json::from_value(header[name].clone())
             .map_err(|_| anyhow!("its header has no valid `{name}` section"))?;
@@ -59,7 +59,7 @@ fn layer_of(header: &Value) -> Result<Layer> {
     };
     let names = [("model", true), ("mel", true), ("audio", header["format"] == 1), ("synth", false)];
     let names = names.into_iter().filter(|(name, is_required)| *is_required || header.get(name).is_some());
-    Ok(Layer::from_sections(Layer::MODEL_HEADER, names.map(|(name, _)| name).map(section).collect::<Result<_>>()?))
+    Ok(Overlay::from_sections(Overlay::MODEL_HEADER, names.map(|(name, _)| name).map(section).collect::<Result<_>>()?))
 }
 
 impl Model {
@@ -93,7 +93,8 @@ impl Model {
     }
 
     fn to_bytes(&self) -> Result<Vec<u8>> {
-        let (layout, spec) = (self.spec.layout(), &self.spec);
+        let layout = self.spec.layout();
+        let spec = &self.spec;
         let trained =
             layout.parameters.iter().map(|own| (own.name.as_str(), own.shape.clone(), &self.weights[own.range()]));
         let fixed =
@@ -123,7 +124,8 @@ impl Model {
 
 /// Looks at the first bytes before it reads what may be a huge file of another kind.
 fn read(path: &Path) -> Result<Vec<u8>> {
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    let mut file = File::open(path)?;
+    let mut bytes = Vec::new();
     (&mut file).take(9).read_to_end(&mut bytes)?;
     match bytes.as_slice() {
         [_, _, _, _, 0, 0, 0, 0, b'{'] => file.read_to_end(&mut bytes)?,
@@ -179,7 +181,8 @@ mod tests {
 
     #[test]
     fn damage_gives_an_error_or_a_consistent_model() -> Result<()> {
-        let (bytes, mut random) = (tiny().to_bytes()?, Random::new("damage", &[]));
+        let bytes = tiny().to_bytes()?;
+        let mut random = Random::new("damage", &[]);
         let header = usize::from(u16::from_le_bytes([bytes[0], bytes[1]]));
         for _ in 0..2000 {
             assert!(Model::from_bytes(&bytes[..random.below(bytes.len())]).is_err());

@@ -85,11 +85,11 @@ pub fn open_network(
     let fused = |precision| match device {
         Device::Cpu(pool) => {
             let ctx = CpuContext { pool: pool.clone(), isa: Isa::best(), precision };
-            Ok(Some(backbone(spec).cpu_stage(spec, layout, ctx)))
+            Ok(Some(backbone(spec).cpu_network(spec, layout, ctx)))
         }
         #[cfg(feature = "cuda")]
         Device::Gpu(gpu) => {
-            backbone(spec).cuda_stage(spec, layout, melwave_cuda::kernels::GemmContext::new(gpu, precision))
+            backbone(spec).cuda_network(spec, layout, melwave_cuda::kernels::GemmContext::new(gpu, precision))
         }
     };
     choose(device, compute, fused, || {

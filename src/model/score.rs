@@ -83,7 +83,8 @@ fn pass_shape(spec: &Spec, budget: usize, passages: &[Span]) -> (usize, usize) {
 
 /// Items, and frames of each, that hold at least as much as any pass that scores `corpus`.
 pub fn largest_pass(spec: &Spec, device: &Device, corpus: &Corpus) -> (usize, usize) {
-    let (budget, passages) = (budget(spec, device), passages(spec, corpus));
+    let budget = budget(spec, device);
+    let passages = passages(spec, corpus);
     if let Some(frames) = padded_frames(spec) {
         return ((budget / frames).min(passages.len()).max(1), frames);
     }
@@ -111,7 +112,7 @@ fn passages_of(corpus: &Corpus, longest: usize) -> Vec<Span> {
 /// A whole model on one device, with its weights loaded.
 pub struct Scorer<'a> {
     pub spec: &'a Spec,
-    pub stage: &'a mut dyn Network,
+    pub network: &'a mut dyn Network,
     pub extractor: &'a mut Extractor,
     pub device: &'a Device,
 }
@@ -136,7 +137,8 @@ impl Scorer<'_> {
     }
 
     fn score_rows(&mut self, budget: usize, corpus: &Corpus, passages: &[Span], goes_on: GoesOn) -> Result<Vec<Score>> {
-        let (hop, history) = (self.spec.mel.hop, history(self.spec));
+        let hop = self.spec.mel.hop;
+        let history = history(self.spec);
         let state_len = self.spec.model.layers() * self.spec.model.state_width();
         let (items, longest) = pass_shape(self.spec, budget, passages);
         let mut waiting = passages.to_vec();
@@ -144,9 +146,11 @@ impl Scorer<'_> {
         waiting.sort_by_key(|passage| Reverse(passage.frames + passage.first.min(history.unwrap_or(0))));
         let mut waiting = waiting.into_iter().map(|rest| Walk { rest, state: vec![0.0; state_len] });
 
-        let (mut features, mut state, mut nll) =
-            (Features::empty(self.device)?, self.device.zeros(0)?, self.device.zeros(0)?);
-        let (mut walks, mut scores) = (Vec::new(), vec![Score::default(); corpus.clips.len()]);
+        let mut features = Features::empty(self.device)?;
+        let mut state = self.device.zeros(0)?;
+        let mut nll = self.device.zeros(0)?;
+        let mut walks = Vec::new();
+        let mut scores = vec![Score::default(); corpus.clips.len()];
         let mut scored = 0;
         loop {
             walks.extend(waiting.by_ref().take(items - walks.len()));
@@ -163,17 +167,18 @@ impl Scorer<'_> {
             self.extractor.extract(&corpus.batch(&spans, self.spec.geometry())?, None, &mut features)?;
             let pass = Pass { features: &features, lane: 0, training: None };
             if history.is_some() {
-                self.stage.forward(pass, None, None, &mut nll)?;
+                self.network.forward(pass, None, None, &mut nll)?;
             } else {
                 state.assign(&walks.iter().flat_map(|walk| &walk.state).copied().collect::<Vec<_>>())?;
-                self.stage.forward(pass, None, Some(&mut state), &mut nll)?;
+                self.network.forward(pass, None, Some(&mut state), &mut nll)?;
                 for (walk, last) in walks.iter_mut().zip(state.to_vec()?.chunks(state_len)) {
                     walk.state = last.into();
                 }
             }
             let mut rows = nll.to_vec()?.into_iter().map(f64::from);
             for (Walk { rest, .. }, span) in walks.iter_mut().zip(spans) {
-                let (lead, frames) = (rest.first - span.first, rest.frames.min(stride));
+                let lead = rest.first - span.first;
+                let frames = rest.frames.min(stride);
                 scores[span.clip].total += rows.by_ref().take(span.frames * hop).skip(lead * hop).sum::<f64>();
                 scores[span.clip].samples += frames * hop;
                 (rest.first, rest.frames) = (rest.first + frames, rest.frames - frames);
@@ -192,7 +197,8 @@ impl Scorer<'_> {
         passages: &[Span],
         goes_on: GoesOn,
     ) -> Result<Vec<Score>> {
-        let (mut features, mut losses) = (Features::empty(self.device)?, self.device.zeros(0)?);
+        let mut features = Features::empty(self.device)?;
+        let mut losses = self.device.zeros(0)?;
         let mut scores = vec![Score::default(); corpus.clips.len()];
         let least = least_frames(self.spec);
         let length = |passage: &Span| corpus.clips[passage.clip].frames.len().clamp(least, frames);
@@ -206,7 +212,7 @@ impl Scorer<'_> {
             };
             let spans: Vec<Span> = passages.iter().map(item).collect();
             self.extractor.extract(&corpus.batch(&spans, self.spec.geometry())?, None, &mut features)?;
-            self.stage.forward(Pass { features: &features, lane: 0, training: None }, None, None, &mut losses)?;
+            self.network.forward(Pass { features: &features, lane: 0, training: None }, None, None, &mut losses)?;
             for (passage, loss) in passages.iter().zip(losses.to_vec()?) {
                 scores[passage.clip].total += f64::from(loss) * passage.frames as f64 / length(passage) as f64;
                 scores[passage.clip].samples += passage.frames * self.spec.mel.hop;
@@ -228,7 +234,9 @@ mod tests {
 
     #[test]
     fn clips_scored_in_pieces_have_the_score_of_each_clip_run_whole() -> Result<()> {
-        let (folder, cpu, mut random) = (tempfile::tempdir()?, Device::cpu(1)?, Random::new("noise", &[]));
+        let folder = tempfile::tempdir()?;
+        let cpu = Device::cpu(1)?;
+        let mut random = Random::new("noise", &[]);
         for samples in [333, 95, 12, 200] {
             let noise: Vec<f32> = (0..samples).map(|_| random.within(0.5)).collect();
             write_wav(&folder.path().join(format!("{samples}.wav")), 22050, &noise)?;
@@ -240,9 +248,9 @@ mod tests {
             let inputs = Inputs::find(&[folder.path().into()], Accept::Audio, None)?;
             let corpus = Corpus::read(&inputs, &spec.mel, &Reading::default())?;
             let mut extractor = Extractor::new(&cpu, &spec)?;
-            let mut stage = testing::reference(&spec, &spec.layout(), &cpu)?;
-            stage.load_weights(&cpu.upload(&weights)?)?;
-            let mut scorer = Scorer { spec: &spec, stage: &mut *stage, extractor: &mut extractor, device: &cpu };
+            let mut network = testing::reference(&spec, &spec.layout(), &cpu)?;
+            network.load_weights(&cpu.upload(&weights)?)?;
+            let mut scorer = Scorer { spec: &spec, network: &mut *network, extractor: &mut extractor, device: &cpu };
             let whole = scorer.score_rows(1000, &corpus, &passages_of(&corpus, usize::MAX), &|_| Ok(()))?;
             assert_eq!(whole.iter().map(|score| score.samples).collect::<Vec<_>>(), [10, 200, 330, 90]);
             for budget in [1, 3, 16] {

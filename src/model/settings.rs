@@ -3,14 +3,15 @@
 use anyhow::Result;
 
 use super::{Model, Spec};
-use crate::config::{Architecture, Config, Layer, MelConfig, RECIPES, built_in, differences};
+use crate::config::{Architecture, Config, MelConfig, Overlay, RECIPES, built_in, differences};
 use crate::error::usage;
 
 impl Spec {
     /// This model's config under `layers`, which may change `[train]`, `[synth]` and the open keys. A model that reads no
     /// mel bands also takes any mel with its own `n_fft` and `hop`.
-    pub fn resolve(&self, layers: &[Layer]) -> Result<Config> {
-        let (mut own, is_bound) = (self.layer()?, self.model.reads_mel_bands());
+    pub fn resolve(&self, layers: &[Overlay]) -> Result<Config> {
+        let mut own = self.layer()?;
+        let is_bound = self.model.reads_mel_bands();
         // A recipe is meant as it stands, without the model's departures from its own. A built-in config only shows
         // the default.
         if layers.iter().any(|layer| layer.names_recipe() && built_in(&layer.origin).is_none()) {
@@ -50,7 +51,7 @@ impl Spec {
 
 impl Model {
     /// With the keys of `layers` in place of its own.
-    pub fn configured(mut self, layers: &[Layer]) -> Result<Self> {
+    pub fn configured(mut self, layers: &[Overlay]) -> Result<Self> {
         Config { model: self.spec.model, synth: self.spec.synth, mel: self.spec.mel, .. } =
             self.spec.resolve(layers)?;
         Ok(self)

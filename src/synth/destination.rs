@@ -33,7 +33,8 @@ impl Destination<'_> {
 
     /// Whether `out` is itself the output. It is refused if it is neither that nor fit to be a folder.
     pub(super) fn is_one_file(&self) -> Result<bool> {
-        let (out, remedy) = (self.out, "name a folder, or a file that ends in .wav");
+        let out = self.out;
+        let remedy = "name a folder, or a file that ends in .wav";
         let extension = out.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         if self.is_stdout() || out.is_dir() && !self.raw {
             Ok(self.is_stdout())
@@ -118,7 +119,8 @@ impl Clipping {
     pub fn report(&self, observer: &dyn Observer) {
         let files = self.0.lock().unwrap();
         let Some((first, _)) = files.first() else { return };
-        let (samples, others) = (files.iter().map(|(_, count)| count).sum::<usize>(), files.len() - 1);
+        let samples = files.iter().map(|(_, count)| count).sum::<usize>();
+        let others = files.len() - 1;
         let others = if others > 0 { format!(" and {}", counted(others, "other file")) } else { String::new() };
         observer.warn(&format!(
             "{samples} samples of {}{others} pass full scale and are clipped; make the mels quieter",

@@ -33,7 +33,8 @@ impl Synth<'_> {
         let began = Instant::now();
         let mut file = destination.start(&paths[0], vocoder.rate(), None)?;
         let frame_bytes = vocoder.mels() * size_of::<f32>();
-        let (mut buffer, mut held) = (vec![0; MOST_FRAMES * frame_bytes], 0);
+        let mut buffer = vec![0; MOST_FRAMES * frame_bytes];
+        let mut held = 0;
         loop {
             observer.go_on()?;
             match input.read(&mut buffer[held..]) {

@@ -30,7 +30,8 @@ pub struct Timing {
 
 /// Only the primary's process gets the timing.
 pub fn bench(setup: &Setup) -> Result<Option<Timing>> {
-    let (config, began) = (setup.config, Instant::now());
+    let config = setup.config;
+    let began = Instant::now();
     memory::check_model(config)?;
     let Model { spec, weights } = Model::without_statistics(config);
     let state = State::fresh(weights, config);
@@ -74,8 +75,8 @@ fn random_work(setup: &Setup, rank: usize) -> Work {
     let micro_batch = |slots: std::ops::Range<usize>| {
         let mut random = Random::new("bench", &[slots.start as u64]);
         let items: Vec<Item> = slots.map(|slot| Item { slot, frames: train.segment_frames }).collect();
-        let (samples, columns) =
-            (geometry.samples(train.segment_frames, mel.hop), geometry.columns(train.segment_frames));
+        let samples = geometry.samples(train.segment_frames, mel.hop);
+        let columns = geometry.columns(train.segment_frames);
         // As in speech, most samples are small.
         let wave = (0..items.len() * samples).map(|_| random.within(0.9).powi(3)).collect();
         let mel = MelSource::Stored((0..items.len() * columns * mel.mels).map(|_| random.normal()).collect());

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf, absolute};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Layer, built_in};
+use crate::config::{Overlay, built_in};
 use crate::error::failure;
 use crate::mel_array::MelLayout;
 use crate::model::Model;
@@ -40,9 +40,9 @@ pub struct Command {
     pub mels: Option<PathBuf>,
     pub layout: Option<MelLayout>,
     pub init: Option<PathBuf>,
-    pub config_file: Option<Layer>,
+    pub config_file: Option<Overlay>,
     /// The layers that beat the file. The run has them in its config.
-    pub overrides: Vec<Layer>,
+    pub overrides: Vec<Overlay>,
     pub strict: bool,
     pub trust_mels: bool,
 }
@@ -113,13 +113,13 @@ impl Remembered {
 }
 
 impl Command {
-    pub fn layers(&self) -> Vec<Layer> {
+    pub fn layers(&self) -> Vec<Overlay> {
         self.config_file.iter().chain(&self.overrides).cloned().collect()
     }
 
     /// The layers that go on top of a run's config. A key that the file already had says nothing new, and must not
     /// undo a flag that beat it then, such as `--steps`. Nor does the run's own built-in config, whatever it holds today.
-    pub(super) fn changes_since(&self, earlier: &Remembered) -> Vec<Layer> {
+    pub(super) fn changes_since(&self, earlier: &Remembered) -> Vec<Overlay> {
         let mut layers = self.layers();
         if let Some(file) = layers.first_mut().filter(|_| self.config_file.is_some()) {
             let is_built_in = built_in(&file.origin).is_some();
@@ -144,7 +144,7 @@ impl Command {
         let layout = |frames_first| if frames_first { MelLayout::FramesFirst } else { MelLayout::BandsFirst };
         self.layout = self.layout.or(earlier.frames_first.map(layout));
         let origin = earlier.built_in_config().unwrap_or(FILE_NAME).into();
-        self.config_file.get_or_insert_with(|| Layer { origin, keys: earlier.config_file.clone() });
+        self.config_file.get_or_insert_with(|| Overlay { origin, keys: earlier.config_file.clone() });
     }
 
     pub(super) fn remembered(&self) -> Remembered {
@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn format_1_fills_in_what_a_command_leaves_out() -> Result<()> {
         let earlier = Remembered::read("tests/fixtures/command-format-1".as_ref())?;
-        let file = Layer::parse("voice.toml", "[train]\nsteps = 10\nlog_every = 2")?;
+        let file = Overlay::parse("voice.toml", "[train]\nsteps = 10\nlog_every = 2")?;
         let mut command = Command { valid: vec!["/moved".into()], config_file: Some(file), ..Command::default() };
         assert_eq!(command.changes_since(&earlier)[0].keys.keys().collect::<Vec<_>>(), ["train.log_every"]);
         command.fill_in(&earlier);
@@ -196,7 +196,7 @@ mod tests {
     fn a_built_in_config_that_was_stored_without_its_name_may_have_changed() -> Result<()> {
         let earlier = Remembered::read("tests/fixtures/command-format-1/built-in".as_ref())?;
         let changes = |name| -> Result<usize> {
-            let config_file = Some(Layer::parse(name, "[model]\nstages = 61")?);
+            let config_file = Some(Overlay::parse(name, "[model]\nstages = 61")?);
             Ok(Command { config_file, ..Command::default() }.changes_since(&earlier)[0].keys.len())
         };
         assert_eq!([changes("spectral-small")?, changes("spectral-base")?], [0, 1]);

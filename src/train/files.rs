@@ -76,7 +76,8 @@ impl Files {
 
     /// Commits the checkpoint, and brings the models up to it.
     pub fn save(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        let (best, model) = (checkpoint.history.best.as_ref().map(|best| best.step), checkpoint.model());
+        let best = checkpoint.history.best.as_ref().map(|best| best.step);
+        let model = checkpoint.model();
         if best == Some(checkpoint.history.step) {
             model.save(&self.run.join(BEST_MODEL_FILE))?;
         }
@@ -87,14 +88,15 @@ impl Files {
     }
 
     pub fn keep_sample(&mut self, Sample { step, original, generated }: &Sample) -> Result<()> {
-        let (rate, path) = (self.mel.rate, sample_path(&self.run, *step));
+        let rate = self.mel.rate;
+        let path = sample_path(&self.run, *step);
         for (path, samples) in [(&path.with_file_name("original.wav"), original), (&path, generated)] {
             if !path.exists() || is_generated(path) {
                 write_wav(path, rate, samples)?;
             }
         }
-        let (title, mels) =
-            (format!("generated at step {step}"), [original, generated].map(|clip| log_mel(clip, &self.mel)));
+        let title = format!("generated at step {step}");
+        let mels = [original, generated].map(|clip| log_mel(clip, &self.mel));
         let picture = spectrograms(&[("original", &mels[0]), (&title, &mels[1])], &self.mel);
         picture.save(&path.with_extension("png"))?;
 

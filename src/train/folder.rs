@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::command::{self, Command};
 use super::store;
-use crate::config::{Config, Layer};
+use crate::config::{Config, Overlay};
 use crate::data::inputs::is_dataset;
 use crate::error::{failure, usage};
 use crate::model::MODEL_FILE;
@@ -111,7 +111,7 @@ impl Drop for RunFolder {
 
 /// The config of the last command that trained in `run`.
 pub fn stored_config(run: &Path) -> Result<Config> {
-    Config::resolve(&[Layer::open(&run.join(CONFIG_FILE))?])
+    Config::resolve(&[Overlay::open(&run.join(CONFIG_FILE))?])
 }
 
 fn refusal(path: &Path, reason: &str) -> anyhow::Error {

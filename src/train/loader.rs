@@ -36,7 +36,9 @@ impl Loader {
         let threads = if job.setup.group.ranks[rank].is_gpu() { STEPS_AHEAD } else { 1 };
         let start_thread = |turn: usize| {
             let mut sampler = Sampler::new(job.corpus, &job.setup.config.train).cut_to(job.setup.config.geometry());
-            let (config, corpus, plan) = (job.setup.config.clone(), job.corpus.clone(), job.setup.plan.clone());
+            let config = job.setup.config.clone();
+            let corpus = job.corpus.clone();
+            let plan = job.setup.plan.clone();
             let analyzers = config.training_recipes().iter().map(Analyzer::new).collect();
             let reader = Reader { corpus, config, analyzers, plan, rank };
             let own_steps = steps.clone().skip(turn).step_by(threads);
@@ -72,7 +74,9 @@ impl Reader {
     }
 
     fn micro_batch(&self, spans: &[Span], recipe: usize) -> Result<MicroBatch> {
-        let (train, geometry, analyzer) = (&self.config.train, self.config.geometry(), &self.analyzers[recipe]);
+        let train = &self.config.train;
+        let geometry = self.config.geometry();
+        let analyzer = &self.analyzers[recipe];
         let mut batch = Batch { recipe, ..self.corpus.batch(spans, geometry)? };
         add_tones(&mut batch, train.tones, analyzer.recipe());
         if recipe > 0 || train.mel_blur > 0.0 {

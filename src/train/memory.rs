@@ -49,25 +49,27 @@ pub fn check_model(config: &Config) -> Result<()> {
 }
 
 impl Need {
-    /// Of the steps of `stage`, and on the primary of validation too, for which a pipeline calls `open_whole`.
+    /// Of the steps of `network`, and on the primary of validation too, for which a pipeline calls `open_whole`.
     pub fn new(
         setup: &Setup,
         spec: &Spec,
         workload: Workload,
-        (rank, device, stage): (usize, &Device, &dyn Network),
+        (rank, device, network): (usize, &Device, &dyn Network),
         open_whole: impl FnOnce() -> Result<Box<dyn Network>>,
     ) -> Result<Self> {
         let frames = if spec.geometry().is_padded { setup.config.train.segment_frames } else { workload.longest_item };
         let slots = setup.plan.slots(rank);
-        let (items, all_items) = (slots.first().map_or(0, |first| first.len()), slots.iter().map(|it| it.len()).sum());
+        let items = slots.first().map_or(0, |first| first.len());
+        let all_items = slots.iter().map(|it| it.len()).sum();
         // This comes first, and in floats, so that an absurd batch cannot overflow the sums below.
         let loading = (STEPS_AHEAD + 3) as f64 * all_items as f64 * batch_bytes(spec, 1, frames) as f64;
         require("reading a step", loading, (free_host_bytes(), HOST), "lower --batch-size or train.segment_frames")?;
 
-        let (whole, own) = (spec.layout().len(), spec.layout_of(setup.plan.layers(rank)).len());
+        let whole = spec.layout().len();
+        let own = spec.layout_of(setup.plan.layers(rank)).len();
         let state = carried::table_len(setup.config);
         let mut need = Self {
-            device: stage.bytes(items, frames, setup.plan.lanes().min(slots.len()))
+            device: network.bytes(items, frames, setup.plan.lanes().min(slots.len()))
                 + 2 * batch_bytes(spec, all_items, frames)
                 + (DEVICE_COPIES * own + state) * size_of::<f32>(),
             host: loading as usize + (2 * own + 4 * state) * size_of::<f32>(),
@@ -82,7 +84,7 @@ impl Need {
             } else {
                 // Scoring reuses the steps' buffers, and grows them only by the frames that it has beyond a step's.
                 let beyond = scored_frames.saturating_sub(items * frames / scored_items);
-                if beyond > 0 { stage.bytes(scored_items, beyond, 0) } else { 0 }
+                if beyond > 0 { network.bytes(scored_items, beyond, 0) } else { 0 }
             };
         }
         Ok(need)
@@ -92,7 +94,8 @@ impl Need {
     pub fn check(self, setup: &Setup, spec: &Spec, device: &Device, collective: &Collective) -> Result<usize> {
         // Before the exchange, after which the others start to allocate.
         let free_host = (free_host_bytes(), HOST);
-        let (needs, local) = (collective.endpoint.share(&self)?, &setup.group.local);
+        let needs = collective.endpoint.share(&self)?;
+        let local = &setup.group.local;
         let sum_on =
             |card| local.iter().filter(|(_, it)| it.card() == card).map(|(rank, _)| needs[*rank].device).sum::<usize>();
         let host = sum_on(None)
@@ -110,7 +113,8 @@ impl Need {
 
 /// Bounds one form of a batch: its audio, and its mel columns or the audio that those are computed from.
 fn batch_bytes(spec: &Spec, items: usize, frames: usize) -> usize {
-    let (geometry, mel) = (spec.geometry(), &spec.mel);
+    let geometry = spec.geometry();
+    let mel = &spec.mel;
     let columns = geometry.columns(frames) * (mel.hop + mel.mels + 2) + mel.n_fft;
     items * (geometry.samples(frames, mel.hop) + columns) * size_of::<f32>()
 }

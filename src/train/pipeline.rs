@@ -1,4 +1,4 @@
-//! A step's micro-batches, forward and backward through one stage. A whole model is a pipeline of one stage.
+//! A step's micro-batches, forward and backward through one group. A whole model is a pipeline of one group.
 
 use anyhow::Result;
 
@@ -10,11 +10,11 @@ use crate::kernels::flat::{Reducer, Terms};
 use crate::model::{Features, Layout, Network, Pass, Training};
 
 pub struct Pipeline {
-    pub stage: Box<dyn Network>,
+    pub network: Box<dyn Network>,
     pub carried: Carried,
     pub gradient: Buffer<f32>,
     pub totals: Buffer<f32>,
-    /// The ranks of the stages on either side.
+    /// The ranks of the groups on either side.
     previous: Option<usize>,
     next: Option<usize>,
     lanes: Vec<Lane>,
@@ -30,7 +30,7 @@ struct Lane {
 
 impl Pipeline {
     pub fn new(
-        stage: Box<dyn Network>,
+        network: Box<dyn Network>,
         carried: Carried,
         layout: &Layout,
         rank: usize,
@@ -39,7 +39,7 @@ impl Pipeline {
     ) -> Result<Self> {
         let lane = |_| Ok(Lane { input: device.zeros(0)?, output: device.zeros(0)? });
         Ok(Self {
-            stage,
+            network,
             carried,
             gradient: device.zeros(layout.len())?,
             totals: device.zeros(TOTALS)?,
@@ -53,7 +53,7 @@ impl Pipeline {
     }
 
     /// Adds to `gradient`, and the items' losses to `totals[LOSS]`.
-    /// All lanes go forward before any goes backward, so two stages never send to each other at once.
+    /// All lanes go forward before any goes backward, so two groups never send to each other at once.
     pub fn run(&mut self, micro_batches: &[Features], training: Training, collective: &Collective) -> Result<()> {
         let lanes = self.lanes.len();
         for (round, features) in micro_batches.chunks(lanes).enumerate() {
@@ -79,7 +79,7 @@ impl Pipeline {
         if let Some(previous) = self.previous {
             collective.receive(previous, input)?;
         }
-        self.stage.forward(pass, self.previous.map(|_| &*input), self.carried.state(micro_batch), output)?;
+        self.network.forward(pass, self.previous.map(|_| &*input), self.carried.state(micro_batch), output)?;
         match self.next {
             Some(next) => collective.send(next, output),
             None => self.reducer.accumulate(Terms::Values, (output, 0..output.len()), (&mut self.totals, LOSS)),
@@ -92,7 +92,7 @@ impl Pipeline {
         }
         let output_gradient = self.next.map(|_| &self.output_gradient);
         let input_gradient = self.previous.map(|_| &mut self.input_gradient);
-        self.stage.backward(pass, output_gradient, input_gradient, &mut self.gradient)?;
+        self.network.backward(pass, output_gradient, input_gradient, &mut self.gradient)?;
         self.previous.map_or(Ok(()), |previous| collective.send(previous, &self.input_gradient))
     }
 }

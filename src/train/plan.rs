@@ -16,8 +16,8 @@ pub enum Split {
     Layers,
 }
 
-/// With this many micro-batches for each stage of a pipeline, the stages are busy for over two thirds of a step.
-const MICRO_BATCHES_PER_STAGE: usize = 2;
+/// With this many micro-batches for each group of a pipeline, the groups are busy for over two thirds of a step.
+const MICRO_BATCHES_PER_GROUP: usize = 2;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -32,12 +32,14 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(config: &Config, split: Split, ranks: usize) -> Result<Self> {
-        let (layers, train) = (config.model.layers(), &config.train);
+        let layers = config.model.layers();
+        let train = &config.train;
         if split == Split::Layers && ranks > layers {
             let cause = format!("--split layers cannot share {layers} layers among {ranks} devices");
             return Err(usage(cause, format!("use at most {layers} devices, or --split batch")));
         }
-        let (batch_size, micro_batches) = (train.batch_size, train.micro_batches);
+        let batch_size = train.batch_size;
+        let micro_batches = train.micro_batches;
         Ok(Self { split, ranks, layers, batch_size, micro_batches, pins_slots: train.carry_state })
     }
 
@@ -51,7 +53,7 @@ impl Plan {
 
     /// How many micro-batches go forward before the first of them goes backward.
     pub fn lanes(&self) -> usize {
-        if self.is_pipeline() { MICRO_BATCHES_PER_STAGE * self.ranks } else { 1 }
+        if self.is_pipeline() { MICRO_BATCHES_PER_GROUP * self.ranks } else { 1 }
     }
 
     /// The slots of each of a replica's micro-batches, when slots are pinned or all items are equally long.
@@ -75,7 +77,8 @@ impl Plan {
     }
 
     pub fn describe(&self, rank: usize) -> String {
-        let (layers, slots) = (self.layers(rank), self.slots(rank));
+        let layers = self.layers(rank);
+        let slots = self.slots(rank);
         let share = match slots.iter().map(Range::len).sum::<usize>() {
             _ if self.is_pipeline() => format!("layers {}-{} of {}", layers.start + 1, layers.end, self.layers),
             0 => "idle".into(),

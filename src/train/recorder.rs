@@ -74,7 +74,8 @@ impl<'a> Recorder<'a> {
     pub fn open(job: &'a Job, folder: &'a Arc<RunFolder>, start: &'a Arc<Checkpoint>) -> Result<Self> {
         folder.furnish(&start.config, job.command)?;
         let time_limit = job.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let (done, total) = (start.history.step, start.config.train.steps);
+        let done = start.history.step;
+        let total = start.config.train.steps;
         let task = Task { label: "train", unit: "steps", total, done, time_limit };
         Ok(Self {
             job,
@@ -94,7 +95,8 @@ impl<'a> Recorder<'a> {
 
     /// Does what comes before step 1, or what an earlier command may have left undone at its last checkpoint.
     pub fn catch_up(&mut self, replica: &mut Replica) -> Result<()> {
-        let (config, step) = (&self.start.config.train, self.history.step);
+        let config = &self.start.config.train;
+        let step = self.history.step;
         if step == 0 && self.start.sources.init.is_some() {
             self.validate_initial(replica)?;
         }
@@ -162,7 +164,8 @@ impl<'a> Recorder<'a> {
         }
         self.history.loss = Some(loss);
         if config.is_due(step, config.log_every) {
-            let (lr, samples_per_second) = (schedule::learning_rate(config, step), self.since_log.rate);
+            let lr = schedule::learning_rate(config, step);
+            let samples_per_second = self.since_log.rate;
             self.log(Metric::Training { step, loss, lr, grad_norm, samples_per_second })?;
             self.since_log.restart();
         }
@@ -197,7 +200,9 @@ impl<'a> Recorder<'a> {
     /// Saves the state after the last observed step, and validates it if the schedule or `requests` ask for that.
     /// A signal that arrives meanwhile is added to them, and leaves the validation to the resumed run.
     pub fn keep(&mut self, state: State, requests: &mut Requests, replica: &mut Replica) -> Result<()> {
-        let (start, train, step) = (self.start, &self.start.config.train, self.history.step);
+        let start = self.start;
+        let train = &self.start.config.train;
+        let step = self.history.step;
         let is_end = requests.ends_run() || step >= train.steps;
         self.end_if_diverged((!state.is_finite()).then(|| "its weights are not finite".into()))?;
         if is_end {
@@ -206,7 +211,9 @@ impl<'a> Recorder<'a> {
             // Checkpoints of a failing run must not push out those from before it failed.
             return Ok(());
         }
-        let (config, spec, sources) = (start.config.clone(), start.spec.clone(), start.sources.clone());
+        let config = start.config.clone();
+        let spec = start.spec.clone();
+        let sources = start.sources.clone();
         self.newest = Arc::new(Checkpoint { config, spec, sources, history: self.history.clone(), state });
         let validates = (train.is_due(step, train.valid_every) || requests.time_is_up) && !requests.is_signal();
         if validates && self.history.validated() < step {
@@ -246,7 +253,8 @@ impl<'a> Recorder<'a> {
 
     /// A sample that cannot be generated, say for lack of memory beside the step's, is not worth the run.
     fn sample(&mut self, replica: &Replica) -> Result<Option<PathBuf>> {
-        let (began, step) = (Instant::now(), self.history.step);
+        let began = Instant::now();
+        let step = self.history.step;
         let sample = self.job.sample(&self.newest.model(), step, &replica.device);
         self.next_sample = Instant::now() + SAMPLE_SPACING.0.max(began.elapsed() * SAMPLE_SPACING.1);
         match sample {

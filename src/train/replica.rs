@@ -55,8 +55,10 @@ impl<'a> Replica<'a> {
         device: Device,
         collective: Collective,
     ) -> Result<Self> {
-        let (rank, plan) = (collective.endpoint.rank, &setup.plan);
-        let (whole, layout) = (spec.layout(), spec.layout_of(plan.layers(rank)));
+        let rank = collective.endpoint.rank;
+        let plan = &setup.plan;
+        let whole = spec.layout();
+        let layout = spec.layout_of(plan.layers(rank));
         let extractor = Extractor::new(&device, spec)?;
         let Compute { kernels, precision } = setup.compute;
         let open = |layout| open_network(spec, layout, &device, &extractor, kernels, precision);
@@ -79,7 +81,8 @@ impl<'a> Replica<'a> {
         };
         opened.value.load_weights(&optimizer.weights)?;
         let carried = Carried::scatter(&state.carried, setup.config, plan, rank, &device)?;
-        let (kernels, precision) = (opened.kernels.into(), opened.precision.name().into());
+        let kernels = opened.kernels.into();
+        let precision = opened.precision.name().into();
         Ok(Self {
             pipeline: Pipeline::new(opened.value, carried, &layout, rank, plan.lanes(), &device)?,
             micro_batches: Vec::new(),
@@ -112,7 +115,8 @@ impl<'a> Replica<'a> {
     /// Forward, backward, clipping and AdamW on the loaded items, without waiting for the device.
     /// `requests` is asked as late as possible.
     pub fn step(&mut self, step: u64, requests: impl FnOnce() -> Requests) -> Result<InFlight> {
-        let (config, pipeline) = (&self.setup.config.train, &mut self.pipeline);
+        let config = &self.setup.config.train;
+        let pipeline = &mut self.pipeline;
         let training = Training { loss_scale: 1.0 / self.samples as f32, seed: config.seed, step };
         pipeline.run(&self.micro_batches, training, &self.collective)?;
 
@@ -128,22 +132,22 @@ impl<'a> Replica<'a> {
             pipeline.add_squared_norm()?;
         }
         schedule::adamw(config, step).apply(&mut self.optimizer, &pipeline.gradient, &pipeline.totals)?;
-        pipeline.stage.load_weights(&self.optimizer.weights)?;
+        pipeline.network.load_weights(&self.optimizer.weights)?;
         Ok(InFlight { step, samples: self.samples, totals: drain(&mut pipeline.totals, &mut pipeline.gradient)? })
     }
 
-    /// The loss of a whole `model` on this device. A stage that has all layers lends its workspace.
+    /// The loss of a whole `model` on this device. A group that has all layers lends its workspace.
     pub fn score(&mut self, model: &Model, corpus: &Corpus, goes_on: &dyn Fn() -> bool) -> Result<Option<f64>> {
         let (Setup { plan, compute, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
         let open = || open_network(spec, &spec.layout(), device, extractor, compute.kernels, compute.precision);
         let mut whole = plan.is_pipeline().then(open).transpose()?.map(|opened| opened.value);
-        let stage = whole.as_mut().unwrap_or(&mut self.pipeline.stage);
+        let network = whole.as_mut().unwrap_or(&mut self.pipeline.network);
         let weights = self.device.upload(&model.weights)?;
-        stage.load_weights(&weights)?;
+        network.load_weights(&weights)?;
         let mut scorer =
-            Scorer { spec: self.spec, stage: &mut **stage, extractor: &mut self.extractor, device: &self.device };
+            Scorer { spec: self.spec, network: &mut **network, extractor: &mut self.extractor, device: &self.device };
         let clips = scorer.score(corpus, &passages(self.spec, corpus), &|_| goes_on().then_some(()).ok_or(Stopped));
-        self.pipeline.stage.load_weights(&self.optimizer.weights)?;
+        self.pipeline.network.load_weights(&self.optimizer.weights)?;
         match clips {
             Err(error) if error.is::<Stopped>() => Ok(None),
             clips => Ok(Some(clips?.into_iter().sum::<Score>().loss())),
@@ -152,7 +156,8 @@ impl<'a> Replica<'a> {
 
     /// All replicas call this together, and the primary gets the state of the whole model and batch.
     pub fn gather(&self) -> Result<Option<State>> {
-        let (endpoint, primary) = (&self.collective.endpoint, self.setup.group.primary);
+        let endpoint = &self.collective.endpoint;
+        let primary = self.setup.group.primary;
         let carried = endpoint.sum(self.pipeline.carried.own_table()?)?;
         let OptimizerState { weights, first_moment, second_moment, ema } = &self.optimizer;
         if endpoint.rank != primary {
@@ -162,16 +167,17 @@ impl<'a> Replica<'a> {
             return Ok(None);
         }
         Ok(Some(State {
-            weights: self.with_other_stages(weights)?,
-            first_moment: self.with_other_stages(first_moment)?,
-            second_moment: self.with_other_stages(second_moment)?,
-            ema: self.with_other_stages(ema)?,
+            weights: self.with_other_groups(weights)?,
+            first_moment: self.with_other_groups(first_moment)?,
+            second_moment: self.with_other_groups(second_moment)?,
+            ema: self.with_other_groups(ema)?,
             carried,
         }))
     }
 
-    fn with_other_stages(&self, own: &Buffer<f32>) -> Result<Vec<f32>> {
-        let (endpoint, plan) = (&self.collective.endpoint, &self.setup.plan);
+    fn with_other_groups(&self, own: &Buffer<f32>) -> Result<Vec<f32>> {
+        let endpoint = &self.collective.endpoint;
+        let plan = &self.setup.plan;
         if !plan.is_pipeline() {
             return own.to_vec();
         }

@@ -11,7 +11,8 @@ impl Setup<'_> {
             return;
         }
         observer.note(&self.roster());
-        let (idle, ranks) = ((0..plan.ranks).filter(|&rank| plan.slots(rank).is_empty()).count(), plan.ranks);
+        let idle = (0..plan.ranks).filter(|&rank| plan.slots(rank).is_empty()).count();
+        let ranks = plan.ranks;
         if idle > 0 {
             observer.warn(&format!("{idle} of {ranks} devices will idle; raise --batch-size to {ranks} or more"));
         }

@@ -33,7 +33,9 @@ pub fn train(
     let splits = Splits::read(&start.command, start.sources(), &setup)?;
     setup.introduce();
     let checkpoint = Arc::new(start.agree(&setup, &splits)?);
-    let (corpus, valid, folder) = (&splits.training, splits.valid.as_ref(), start.folder.as_ref());
+    let corpus = &splits.training;
+    let valid = splits.valid.as_ref();
+    let folder = start.folder.as_ref();
     let job = &Job { setup, corpus, valid, command: &start.command, folder, deadline, token };
     let trained =
         job.setup.group.run(|device, collective| Trainer::open(job, &checkpoint, device, collective), Trainer::run)?;
@@ -69,7 +71,8 @@ impl<'a> Trainer<'a> {
     }
 
     fn run(&mut self) -> Result<(Option<Stop>, Option<Summary>)> {
-        let (job, rank) = (self.job, self.replica.collective.endpoint.rank);
+        let job = self.job;
+        let rank = self.replica.collective.endpoint.rank;
         let config = &job.setup.config.train;
         let steps = self.first_step..=config.steps;
         let mut loader = Loader::start(job, rank, steps.clone())?;

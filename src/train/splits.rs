@@ -55,7 +55,8 @@ impl Splits {
                 _ => Self { valid: training.hold_out_speech()?, training, with_overlap: None },
             }
         } else {
-            let (valid, with_overlap) = (read(&command.valid)?, Some(training.fingerprint()));
+            let valid = read(&command.valid)?;
+            let with_overlap = Some(training.fingerprint());
             let left_out = training.leave_out(&valid)?;
             if left_out > 0 {
                 observer.note(&format!("left out of training: what --valid has of {}", counted(left_out, "clip")));

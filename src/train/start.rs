@@ -14,7 +14,7 @@ use super::fine_tune::{self, Origin};
 use super::folder::{CONFIG_FILE, RunFolder};
 use super::splits::Splits;
 use super::{Setup, from_primary, store};
-use crate::config::{Config, Layer, TrainConfig, differences};
+use crate::config::{Config, Overlay, TrainConfig, differences};
 use crate::device::group::ProcessGroup;
 use crate::error::{failure, usage};
 use crate::features::doubts;
@@ -88,9 +88,9 @@ impl Start {
         } else {
             let stored = match &self.saved {
                 Some(saved) if !run.join(CONFIG_FILE).exists() => {
-                    Layer::parse("the checkpoint", &saved.config.to_toml())?
+                    Overlay::parse("the checkpoint", &saved.config.to_toml())?
                 }
-                _ => Layer::open(&run.join(CONFIG_FILE))?,
+                _ => Overlay::open(&run.join(CONFIG_FILE))?,
             };
             [vec![stored], self.command.changes_since(&earlier)].concat()
         };
@@ -100,7 +100,7 @@ impl Start {
         }
         let mut config = match &self.init {
             Some(Model { spec, .. }) => {
-                let defaults = spec.model.fine_tuning().map(|name| Layer::open(name.as_ref())).transpose()?;
+                let defaults = spec.model.fine_tuning().map(|name| Overlay::open(name.as_ref())).transpose()?;
                 spec.resolve(&Vec::from_iter(defaults.into_iter().chain(layers.clone())))?
             }
             None => Config::resolve(&layers)?,
@@ -150,7 +150,8 @@ impl Start {
             return Checkpoint::from_bytes(&endpoint.receive(group.primary)?);
         };
         if group.spans_processes() {
-            let (others, bytes) = ((0..group.ranks.len()).filter(|&rank| rank != group.primary), start.to_bytes()?);
+            let others = (0..group.ranks.len()).filter(|&rank| rank != group.primary);
+            let bytes = start.to_bytes()?;
             for rank in others {
                 let difference = start.sources.difference(&serde_json::from_slice(&endpoint.receive(rank)?)?);
                 endpoint.send(rank, serde_json::to_vec(&difference)?);
@@ -163,7 +164,8 @@ impl Start {
     }
 
     fn checkpoint(&mut self, run: &Path, setup: &Setup, splits: &Splits) -> Result<Checkpoint> {
-        let (config, sources) = (setup.config.clone(), splits.sources());
+        let config = setup.config.clone();
+        let sources = splits.sources();
         let Some(saved) = self.saved.take() else {
             let sources = Sources { init: self.init.as_ref().map(fine_tune::fingerprint), ..sources };
             let Model { spec, weights } = match self.init.take() {
@@ -193,7 +195,8 @@ fn refuse_changes(run: &Path, saved: &Checkpoint, config: &Config) -> Result<()>
     if !changes.is_empty() {
         return Err(cannot_resume(run, &changes.join("; ")));
     }
-    let (done, steps) = (saved.history.step, config.train.steps);
+    let done = saved.history.step;
+    let steps = config.train.steps;
     if steps < done {
         let cause = format!("{} has already done {done} steps, so it cannot end at {steps}", shown(run));
         return Err(usage(cause, format!("give --steps {done} or more, or start a new --out")));

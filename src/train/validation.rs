@@ -11,7 +11,7 @@ use crate::model::{Compute, Kernels, Model, Sampling};
 use crate::observer::Silent;
 use crate::voice::{Speakers, Voice};
 use crate::workers::Workers;
-use melwave_core::vocoder::Clip;
+use melwave_core::vocoder::Collected;
 
 /// A sample is a held-out clip if one is as long as the first of these, and is cut to the second.
 const SAMPLE_SECONDS: (f64, f64) = (3.0, 4.0);
@@ -44,7 +44,7 @@ impl Job<'_> {
         let workers = Workers::new(vec![(String::new(), device.clone())], 0, compute);
         let sampling = Sampling { seed: config.train.seed, streams: Some(SAMPLE_STREAMS) };
         let mut speaker = Speakers::new(Voice::Trained(model.clone().into()), workers, sampling).primary(&Silent)?;
-        let mut copy = Clip { samples: Vec::new(), go_on: &|| self.goes_on() };
+        let mut copy = Collected { samples: Vec::new(), go_on: &|| self.goes_on() };
         speaker.speak(&[corpus.columns(clip, first..end)?[..].into()], &mut copy)?;
         let generated = copy.samples;
         Ok(Sample { step, original: corpus.samples(clip, first * mel.hop..end * mel.hop)?, generated })

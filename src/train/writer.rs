@@ -21,7 +21,8 @@ pub struct Writer {
 
 impl Writer {
     pub fn start(folder: &Arc<RunFolder>, start: &Checkpoint) -> Result<Self> {
-        let (mut files, folder) = (Files::open(&folder.path, start)?, folder.clone());
+        let mut files = Files::open(&folder.path, start)?;
+        let folder = folder.clone();
         let (entries, incoming) = mpsc::channel();
         let write = move |entry: Entry| folder.check_held().and_then(|()| entry(&mut files));
         let thread = std::thread::Builder::new().spawn(move || incoming.into_iter().try_for_each(write))?;

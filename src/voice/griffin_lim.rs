@@ -24,7 +24,7 @@ pub struct GriffinLim {
     config: MelConfig,
     seed: u64,
     /// Of the stream that is being pushed.
-    stream: Option<(Backlog, Clip)>,
+    stream: Option<(Backlog, Carried)>,
     basis: MelBasis,
     window: Vec<f32>,
     forward: Arc<dyn RealToComplex<f32>>,
@@ -32,7 +32,7 @@ pub struct GriffinLim {
 }
 
 /// What one piece of a clip leaves to the next.
-struct Clip {
+struct Carried {
     random: Random,
     /// The signal before the next piece's own frames.
     known: Vec<f32>,
@@ -41,13 +41,15 @@ struct Clip {
 impl GriffinLim {
     pub fn new(config: &MelConfig, seed: u64) -> Self {
         let mut planner = RealFftPlanner::new();
-        let (forward, inverse) = (planner.plan_fft_forward(config.n_fft), planner.plan_fft_inverse(config.n_fft));
-        let (basis, window) = (MelBasis::new(config), window(config));
+        let forward = planner.plan_fft_forward(config.n_fft);
+        let inverse = planner.plan_fft_inverse(config.n_fft);
+        let basis = MelBasis::new(config);
+        let window = window(config);
         Self { config: config.clone(), seed, stream: None, basis, window, forward, inverse }
     }
 
-    fn start(&self) -> Clip {
-        Clip { random: Random::new("griffin-lim", &[self.seed]), known: Vec::new() }
+    fn start(&self) -> Carried {
+        Carried { random: Random::new("griffin-lim", &[self.seed]), known: Vec::new() }
     }
 
     /// The frames on each side of a piece that are solved with it.
@@ -56,9 +58,10 @@ impl GriffinLim {
     }
 
     /// The samples of the piece that begins at frame `first` of `mel`, which has the margins where the clip does.
-    fn piece(&self, clip: &mut Clip, mel: &[f32], first: usize) -> Vec<f32> {
+    fn piece(&self, clip: &mut Carried, mel: &[f32], first: usize) -> Vec<f32> {
         let (MelConfig { hop, mels, pad, .. }, margin) = (&self.config, self.margin());
-        let (start, frames) = (first.saturating_sub(margin), mel.len() / mels);
+        let start = first.saturating_sub(margin);
+        let frames = mel.len() / mels;
         let end = (first + PIECE).min(frames);
         let signal = self.signal(&mel[start * mels..(end + margin).min(frames) * mels], &clip.known, &mut clip.random);
         let settled = &signal[..(end - start) * hop + pad];
@@ -94,7 +97,8 @@ impl GriffinLim {
         for frame in 0..magnitudes.len() {
             coverage[frame * hop..].iter_mut().zip(&self.window).for_each(|(sum, weight)| *sum += weight * weight);
         }
-        let (mut frame, mut spectrum) = (self.forward.make_input_vec(), self.forward.make_output_vec());
+        let mut frame = self.forward.make_input_vec();
+        let mut spectrum = self.forward.make_output_vec();
         let mut scratch = vec![Complex32::ZERO; self.forward.get_scratch_len().max(self.inverse.get_scratch_len())];
         let mut earlier = vec![vec![Complex32::ZERO; spectrum.len()]; magnitudes.len()];
         let mut signal = Vec::new();
@@ -148,7 +152,8 @@ impl Speaker for GriffinLim {
 
     fn push(&mut self, Frames { mel, .. }: Frames, is_last: bool) -> Result<Vec<f32>> {
         let (mut backlog, mut clip) = self.stream.take().unwrap_or_else(|| (Backlog::default(), self.start()));
-        let (mels, mut samples) = (self.config.mels, Vec::new());
+        let mels = self.config.mels;
+        let mut samples = Vec::new();
         backlog.mel.extend_from_slice(mel);
         while backlog.done + if is_last { 0 } else { self.lookahead() } < backlog.end(mels) {
             samples.extend(self.piece(&mut clip, &backlog.mel, backlog.done - backlog.first));
@@ -187,7 +192,8 @@ mod tests {
             let mel = log_mel(speech, &config);
             let copy = speak(&mel, &config, 0).unwrap();
             assert_eq!(copy.len(), mel.len() / config.mels * config.hop);
-            let (distance, score) = (mel_l1(speech, &copy, &config), stoi(speech, &copy, config.rate).unwrap());
+            let distance = mel_l1(speech, &copy, &config);
+            let score = stoi(speech, &copy, config.rate).unwrap();
             assert!(distance < 0.15 && score > 0.94, "{recipe}: mel distance {distance}, STOI {score}");
         }
     }

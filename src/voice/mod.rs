@@ -10,7 +10,7 @@ use anyhow::Result;
 
 pub use self::recipe::{keys_layer, lacks_recipe, recipe_layer, recipe_needed};
 pub use self::speakers::{Speakers, Writer};
-use crate::config::{Config, Layer, MelConfig};
+use crate::config::{Config, MelConfig, Overlay};
 use crate::device::Selection;
 use crate::model::{Compute, Model};
 use crate::workers::Workers;
@@ -24,7 +24,7 @@ pub enum Voice {
 
 impl Voice {
     /// `layers` are the config keys that the caller gives.
-    pub fn open(name: &Path, layers: &[Layer]) -> Result<Self> {
+    pub fn open(name: &Path, layers: &[Overlay]) -> Result<Self> {
         if name == Path::new(GRIFFIN_LIM) && !Model::file_of(name).exists() {
             return Ok(Self::GriffinLim(Config::resolve(layers)?.mel.into()));
         }

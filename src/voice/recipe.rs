@@ -5,17 +5,17 @@ use std::path::Path;
 use anyhow::Result;
 use toml::Table;
 
-use crate::config::{Layer, MelConfig, RECIPES, suggestion};
+use crate::config::{MelConfig, Overlay, RECIPES, suggestion};
 use crate::data::load_stats;
 use crate::error::usage;
 use crate::model::Model;
 use crate::wording::shown;
 
 /// The keys that a recipe's name stands for, or the `[mel]` section of a TOML file.
-pub fn recipe_layer(recipe: &str) -> Result<Layer> {
+pub fn recipe_layer(recipe: &str) -> Result<Overlay> {
     let path = Path::new(recipe);
     if RECIPES.contains(&recipe) {
-        return Ok(Layer {
+        return Ok(Overlay {
             origin: "the recipe".into(),
             keys: Table::from_iter([("mel.recipe".into(), recipe.into())]),
         });
@@ -24,7 +24,7 @@ pub fn recipe_layer(recipe: &str) -> Result<Layer> {
         let cause = format!("the recipe {} is unknown, and is no file either", shown(path));
         return Err(usage(cause, suggestion(recipe, &RECIPES)));
     }
-    let mut layer = Layer::from_file(path)?;
+    let mut layer = Overlay::from_file(path)?;
     // A run's config has other sections too. A key outside any section stays, to be reported.
     layer.keys.retain(|key, _| key.starts_with("mel.") || !key.contains('.'));
     if layer.section("mel").next().is_none() {
@@ -35,18 +35,18 @@ pub fn recipe_layer(recipe: &str) -> Result<Layer> {
 }
 
 /// `KEY=VALUE` texts for keys of `[mel]`.
-pub fn keys_layer(keys: &[String]) -> Result<Layer> {
+pub fn keys_layer(keys: &[String]) -> Result<Overlay> {
     if let Some(text) = keys.iter().find(|text| !text.contains('=')) {
         return Err(usage(format!("the mel key {text:?} has no value"), "write it as in --set mel.fmax=7600"));
     }
     let in_full: Vec<String> =
         keys.iter().map(|text| format!("mel.{}", text.trim().trim_start_matches("mel."))).collect();
-    load_stats(Layer { origin: "the recipe".into(), ..Layer::from_assignments(&in_full)? }, None)
+    load_stats(Overlay { origin: "the recipe".into(), ..Overlay::from_assignments(&in_full)? }, None)
 }
 
 /// Whether `model` is a built-in voice, and `layers` leave open which mels it will get. Their values cannot show the
 /// rate or the bands' edges, and a wrong guess comes out at another pitch.
-pub fn lacks_recipe(model: &Path, layers: &[Layer]) -> bool {
+pub fn lacks_recipe(model: &Path, layers: &[Overlay]) -> bool {
     Model::is_built_in(model) && layers.iter().all(|layer| layer.section("mel").next().is_none())
 }
 

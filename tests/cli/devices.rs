@@ -71,9 +71,14 @@ fn the_basis_and_the_identity_go_to_each_device_once_and_into_no_file() {
         let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap();
         tensors.iter().map(|(_, tensor)| tensor.shape().iter().product::<usize>()).sum::<usize>()
     };
-    let (convolution, projection, embedding) = (32 * 80 * 5 + 32, 3 * 64 * 33, 256 * 32);
-    let (layers, skip, head) = (3 * 64 * 64 + 2 * 32 * 33, 32 * 97, 32 * 33 + 256 * 33);
-    let (weights, statistics) = (convolution + projection + embedding + layers + skip + head, 2 * 80);
+    let convolution = 32 * 80 * 5 + 32;
+    let projection = 3 * 64 * 33;
+    let embedding = 256 * 32;
+    let layers = 3 * 64 * 64 + 2 * 32 * 33;
+    let skip = 32 * 97;
+    let head = 32 * 33 + 256 * 33;
+    let weights = convolution + projection + embedding + layers + skip + head;
+    let statistics = 2 * 80;
     assert_eq!(values(scene.read("run-1/model.safetensors")), weights + statistics);
     assert_eq!(values(scene.read("run-1/checkpoints/step-00000001.safetensors")), 4 * weights + statistics + 1);
 }
@@ -217,7 +222,8 @@ mod gpu {
 
     impl WithNccl {
         fn new() -> Self {
-            let (scene, mut compiler) = (Scene::new(), Command::new("g++"));
+            let scene = Scene::new();
+            let mut compiler = Command::new("g++");
             compiler.args(["-std=c++17", "-shared", "-fPIC", "tests/cli/pretend_nccl.cpp", "-o"]);
             assert!(compiler.arg(scene.path("libnccl.so.2")).status().unwrap().success());
             Self(scene)
@@ -275,7 +281,8 @@ mod gpu {
     #[test]
     #[ignore = "needs the emulator"]
     fn a_failure_of_nccl_names_its_cause_and_the_host_path_goes_on() {
-        let (nccl, flags) = (WithNccl::new(), "--steps=2 --device-ids=0,1");
+        let nccl = WithNccl::new();
+        let flags = "--steps=2 --device-ids=0,1";
         for (fault, cause) in
             [("shm-at-start", "in /dev/shm"), ("shm-at-sum", "in /dev/shm"), ("network", "no socket interface")]
         {

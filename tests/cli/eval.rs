@@ -58,9 +58,11 @@ fn assert_agrees_with_pytorch(model: &Path) {
     for (precision, tolerance) in [("f32", 1e-3), ("bf16", 1e-2)] {
         let flags = ["--kernels", "fused", "--precision", precision];
         let result = melwave(".").arg("eval").args(arguments.clone()).args(flags).json();
-        println!("{}, {precision}: {} against PyTorch's {}", model.display(), result["nll"], expected["nll"]);
         assert_eq!(result["samples"], expected["samples"]);
-        assert!((number(&result["nll"]) - number(&expected["nll"])).abs() < tolerance);
+        assert!(
+            (number(&result["nll"]) - number(&expected["nll"])).abs() < tolerance,
+            "{precision}: {result} against {expected}"
+        );
     }
 }
 

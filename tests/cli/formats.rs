@@ -157,7 +157,8 @@ fn other_peoples_files_are_read_as_libsndfile_counts_them() {
 #[test]
 #[ignore = "reads ../shared"]
 fn real_speech_of_mixed_rates_trains_with_the_right_warnings() {
-    let (folder, mixed) = (tempfile::tempdir().unwrap(), in_checkout("../shared/speech/mixed"));
+    let folder = tempfile::tempdir().unwrap();
+    let mixed = in_checkout("../shared/speech/mixed");
     let stderr = melwave(&folder).arg("train").arg(mixed).line("--out run --steps 3").args(TINY).ok().stderr;
     assert!(stderr.contains("clipping in 2 of 12") && stderr.contains("lower rate in 10 of 12"), "{stderr}");
     for corpus in ["ljspeech", "voices"] {

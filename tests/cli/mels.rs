@@ -57,7 +57,8 @@ fn mels_of_another_recipe_are_refused_with_flags_that_work() {
 #[test]
 fn one_mel_that_strays_from_its_clip_is_named_unless_the_mels_are_trusted() {
     let folder = corpus("");
-    let (path, own) = (folder.path().join("set/mel/3.npy"), read_mel(folder.path().join("set/mel/3.npy")));
+    let path = folder.path().join("set/mel/3.npy");
+    let own = read_mel(folder.path().join("set/mel/3.npy"));
     let frames = own.len() / BANDS;
     let changed = |value: &dyn Fn(&[f32], usize) -> f32| {
         let mel: Vec<f32> =

@@ -55,7 +55,8 @@ fn before_the_first_checkpoint_the_folder_restarts_the_run_and_a_whole_command_r
 
 #[test]
 fn the_best_model_of_an_earlier_release_is_scored_again() {
-    let (scene, fixture) = (Scene::new(), in_checkout("tests/fixtures/run-format-1"));
+    let scene = Scene::new();
+    let fixture = in_checkout("tests/fixtures/run-format-1");
     assert!(Command::new("cp").arg("-R").arg(fixture).arg(scene.path("run")).status().unwrap().success());
     let best_loss = || number(&scene.melwave("inspect run").json()["best"]["valid_nll"]);
     let stored = best_loss();

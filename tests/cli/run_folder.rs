@@ -16,7 +16,8 @@ fn any_foreign_file_in_a_runs_way_is_left_alone() {
     let names = "model.safetensors best.safetensors config.toml metrics.jsonl loss.png samples/original.wav \
                  checkpoints/last.ckpt checkpoints/step-00000001.safetensors";
     for (index, name) in names.split(' ').enumerate() {
-        let (out, file) = (format!("theirs-{index}"), format!("theirs-{index}/{name}"));
+        let out = format!("theirs-{index}");
+        let file = format!("theirs-{index}/{name}");
         fs::create_dir_all(scene.path(&file).parent().unwrap()).unwrap();
         fs::write(scene.path(&file), "precious").unwrap();
         let stderr = scene.train(&out, "--steps=1").fails(if name.contains("step-") { 1 } else { 2 });

@@ -26,7 +26,9 @@ fn assert_kills_change_nothing(model: &str, kills: u32) -> u32 {
     let flags = format!("{model} --steps=24 --set=train.checkpoint_every=3 --set=train.valid_every=5");
     let began = Instant::now();
     scene.train("unbroken", &flags).ok();
-    let (whole, mut killed, mut during_save) = (began.elapsed(), 0, 0);
+    let whole = began.elapsed();
+    let mut killed = 0;
+    let mut during_save = 0;
     // A file that is being written has no name yet.
     let is_saving = |running: &Running, run: &str| {
         let open = fs::read_dir(format!("/proc/{}/fd", running.0.id())).into_iter().flatten().flatten();
@@ -36,8 +38,10 @@ fn assert_kills_change_nothing(model: &str, kills: u32) -> u32 {
     let mut moments = (1..).map(|index| (f64::from(index) * 0.618_033_988_7).fract());
     for run in (0..).map(|round| format!("killed-{round}")) {
         while killed < kills {
-            let (mut running, began) = (Running::start(scene.train(&run, &flags)), Instant::now());
-            let (delay, aims_at_save) = (whole.mul_f64(0.6 * moments.next().unwrap()), killed % 3 == 2);
+            let mut running = Running::start(scene.train(&run, &flags));
+            let began = Instant::now();
+            let delay = whole.mul_f64(0.6 * moments.next().unwrap());
+            let aims_at_save = killed % 3 == 2;
             while !running.has_ended() && (began.elapsed() < delay || aims_at_save && !is_saving(&running, &run)) {
                 std::thread::sleep(Duration::from_micros(100));
             }
@@ -142,7 +146,8 @@ fn a_resume_names_what_differs_and_changes_nothing() {
 
 #[test]
 fn a_run_of_checkpoint_format_1_resumes() {
-    let (scene, fixture) = (Scene::new(), in_checkout("tests/fixtures/run-format-1"));
+    let scene = Scene::new();
+    let fixture = in_checkout("tests/fixtures/run-format-1");
     let copy = Command::new("cp").arg("-R").arg(&fixture).arg(scene.path("run")).status();
     assert!(copy.unwrap().success());
     let said = scene.melwave("train run/tone.wav --out run --config run/config.toml --steps 4 --device-ids cpu").ok();
@@ -160,7 +165,8 @@ fn signals_and_the_time_limit_save_the_step_they_stop_at() {
     // Under `nohup` the child would inherit an ignored SIGHUP, and never stop.
     let command = || in_shell(r#"set -- env --default-signal=HUP "$@""#, scene.train("run", ENDLESS).arg("--json"));
     for (signal, status) in [(Signal::INT, 130), (Signal::TERM, 143), (Signal::HUP, 129)] {
-        let (running, before) = (scene.under_way("run", command()), scene.checkpoints("run").pop());
+        let running = scene.under_way("run", command());
+        let before = scene.checkpoints("run").pop();
         running.signal(Signal::USR1);
         wait_until(|| scene.checkpoints("run").pop() != before);
         let steps = scene.losses("run").len();
@@ -223,8 +229,8 @@ fn a_second_writer_is_turned_away() {
 fn a_file_that_cannot_grow_stops_the_run_and_harms_nothing_saved() {
     let scene = Scene::new();
     scene.train("run", "--steps=2").ok();
-    let (checkpoint, model) =
-        (scene.read("run/checkpoints/step-00000002.safetensors"), scene.read("run/model.safetensors"));
+    let checkpoint = scene.read("run/checkpoints/step-00000002.safetensors");
+    let model = scene.read("run/model.safetensors");
     let endless = scene.train("run", &format!("{ENDLESS} --set=train.checkpoint_every=3"));
     let stderr = in_shell("ulimit -f 100", endless).fails(1);
     assert!(stderr.contains("step-00000003.safetensors: File too large"), "{stderr}");

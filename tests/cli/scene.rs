@@ -85,14 +85,16 @@ impl Scene {
 
     /// Starts a command, and returns once it has logged a step.
     pub fn under_way(&self, run: &str, command: Melwave) -> Running {
-        let (before, running) = (self.losses(run).len(), Running::start(command));
+        let before = self.losses(run).len();
+        let running = Running::start(command);
         wait_until(|| self.losses(run).len() > before);
         running
     }
 
     /// Losses, validations and gradient norms are equal to rounding.
     pub fn assert_agree(&self, run: &str, expected: &str) {
-        let (got, expected) = (self.metrics(run), self.metrics(expected));
+        let got = self.metrics(run);
+        let expected = self.metrics(expected);
         assert!(got.len() == expected.len() && !got.is_empty(), "{run}");
         for (got, expected) in got.iter().zip(&expected) {
             for (key, tolerance) in

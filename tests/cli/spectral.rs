@@ -28,7 +28,8 @@ fn assert_losses_agree(scene: &Scene, runs: [&str; 2], tolerance: f64) {
 
 /// How far the difference between two files lies under the second, in decibels.
 fn agreement(got: impl AsRef<Path>, expected: impl AsRef<Path>) -> f64 {
-    let (got, expected) = (read_wav(got), read_wav(expected));
+    let got = read_wav(got);
+    let expected = read_wav(expected);
     assert_eq!((got.0.len(), got.1), (expected.0.len(), expected.1));
     let pairs = || got.0.iter().zip(&expected.0).map(|(&got, &expected)| (f64::from(got), f64::from(expected)));
     10.0 * (pairs().map(|(_, b)| b * b).sum::<f64>() / pairs().map(|(a, b)| (a - b).powi(2)).sum::<f64>()).log10()
@@ -58,7 +59,8 @@ fn a_run_learns_and_its_model_serves_every_command() {
 
 #[test]
 fn devices_splits_and_kernels_agree_and_the_primary_changes_no_bit() {
-    let (scene, three) = (Scene::new(), "--device-ids=cpu:0,cpu:1,cpu:2");
+    let scene = Scene::new();
+    let three = "--device-ids=cpu:0,cpu:1,cpu:2";
     for (run, flags) in [
         ("one", String::new()),
         ("replicas", three.into()),
@@ -76,7 +78,8 @@ fn devices_splits_and_kernels_agree_and_the_primary_changes_no_bit() {
 
 #[test]
 fn a_resumed_run_has_the_bits_of_an_unbroken_one() {
-    let (scene, flags) = (Scene::new(), "--steps=6 --valid audio/6.wav --set=train.checkpoint_every=3");
+    let scene = Scene::new();
+    let flags = "--steps=6 --valid audio/6.wav --set=train.checkpoint_every=3";
     for run in ["whole", "broken"] {
         train(&scene, "audio", run, flags).ok();
     }
@@ -87,7 +90,8 @@ fn a_resumed_run_has_the_bits_of_an_unbroken_one() {
 
 #[test]
 fn audio_a_dataset_and_given_mels_train_alike() {
-    let (scene, flags) = (Scene::new(), format!("--steps=2 {NO_AUGMENTATION}"));
+    let scene = Scene::new();
+    let flags = format!("--steps=2 {NO_AUGMENTATION}");
     write_tone(scene.path("long/tone.wav"), 2.0);
     train(&scene, "long", "audio-run", &flags).ok();
     scene.melwave("preprocess long --out dataset --npy --config audio-run/config.toml --device-ids cpu").ok();
@@ -196,7 +200,8 @@ fn melwave_and_the_peer_speak_each_others_models_alike() {
 #[test]
 #[ignore = "needs Python and ../shared"]
 fn the_small_model_learns_clear_speech_in_330_steps() {
-    let (scene, speech) = (Scene::new(), in_checkout("../shared/speech"));
+    let scene = Scene::new();
+    let speech = in_checkout("../shared/speech");
     let command = scene.melwave("train --out run --config spectral-small --steps 330 --device-ids cpu");
     command.arg(speech.join("voices/train")).ok();
     for (clips, least) in [("ljspeech", 3.75), ("voices", 3.5)] {

@@ -77,7 +77,8 @@ impl Melwave {
 
     /// Runs to success, and returns the most memory seen that no file backs, in MiB.
     pub fn heap_mib(mut self) -> usize {
-        let (mut child, mut peak) = (self.0.spawn().unwrap(), 0);
+        let mut child = self.0.spawn().unwrap();
+        let mut peak = 0;
         while child.try_wait().unwrap().is_none() {
             let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
             let kib = status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());

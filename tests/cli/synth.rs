@@ -141,7 +141,8 @@ fn frames_from_stdin_are_spoken_as_they_come_and_as_their_file_is() {
     let inside = |name: &str| folder.path().join(name);
     melwave(&folder).line("preprocess wavs --out dataset --npy --device-ids cpu").ok();
     melwave(&folder).line("synth run dataset/mel/b.npy --out whole.wav --streams 1").ok();
-    let (mel, whole) = (read_mel(inside("dataset/mel/b.npy")), read_wav(inside("whole.wav")).0);
+    let mel = read_mel(inside("dataset/mel/b.npy"));
+    let whole = read_wav(inside("whole.wav")).0;
     let frames = (0..mel.len()).flat_map(|at| mel[at % 80 * (mel.len() / 80) + at / 80].to_le_bytes());
     let bytes: Vec<u8> = frames.collect();
     let start = |flags: &str| {
@@ -149,8 +150,10 @@ fn frames_from_stdin_are_spoken_as_they_come_and_as_their_file_is() {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     };
 
-    let (mut raw, mut heard) = (start("--out - --raw"), vec![0; 2 * 256 * 7]);
-    let (mut mouth, mut ear) = (raw.stdin.take().unwrap(), raw.stdout.take().unwrap());
+    let mut raw = start("--out - --raw");
+    let mut heard = vec![0; 2 * 256 * 7];
+    let mut mouth = raw.stdin.take().unwrap();
+    let mut ear = raw.stdout.take().unwrap();
     mouth.write_all(&bytes[..10 * 320 + 5]).unwrap();
     ear.read_exact(&mut heard).unwrap();
     mouth.write_all(&bytes[10 * 320 + 5..]).unwrap();
@@ -252,9 +255,12 @@ fn the_benchmark_reports_its_rate_and_kernels() {
 #[ignore = "speaks for half an hour"]
 fn a_long_recording_is_scored_and_spoken_without_being_held_in_memory() {
     let folder = with_tiny_model("--set audio.bits=6 --set model.layers=1");
-    let (source, long) = (folder.path().join("wavs/a.wav"), folder.path().join("long.wav"));
-    let (tone, format) = (read_wav(&source).0, hound::WavReader::open(source).unwrap().spec());
-    let (mut writer, samples) = (hound::WavWriter::create(long, format).unwrap(), 30 * 60 * 22050);
+    let source = folder.path().join("wavs/a.wav");
+    let long = folder.path().join("long.wav");
+    let tone = read_wav(&source).0;
+    let format = hound::WavReader::open(source).unwrap().spec();
+    let mut writer = hound::WavWriter::create(long, format).unwrap();
+    let samples = 30 * 60 * 22050;
     tone.iter().cycle().take(samples).for_each(|&sample| writer.write_sample(sample).unwrap());
     writer.finalize().unwrap();
     for command in ["eval run long.wav", "synth run long.wav --out copy.wav"] {
@@ -268,7 +274,8 @@ fn a_long_recording_is_scored_and_spoken_without_being_held_in_memory() {
 #[test]
 #[ignore = "reads ../shared and needs PyTorch"]
 fn torchaudios_mel_becomes_speech_that_pystoi_rates_as_eval_does() {
-    let (folder, model) = (tempfile::tempdir().unwrap(), in_checkout("../shared/models/wavenet-base.safetensors"));
+    let folder = tempfile::tempdir().unwrap();
+    let model = in_checkout("../shared/models/wavenet-base.safetensors");
     let [originals, copies] = ["originals", "copies"].map(|name| folder.path().join(name));
     let clip = originals.join("clip.flac");
     fs::create_dir(&originals).unwrap();
@@ -279,7 +286,8 @@ fn torchaudios_mel_becomes_speech_that_pystoi_rates_as_eval_does() {
     assert!(number(&rated()["stoi"]) > 0.9);
 
     melwave(".").arg("synth").args([&model, &clip]).arg("--out").arg(&copies).ok();
-    let (own, theirs) = (melwave(".").line("eval --generate").args([&model, &clip]).json(), rated());
+    let own = melwave(".").line("eval --generate").args([&model, &clip]).json();
+    let theirs = rated();
     for figure in ["stoi", "mel_l1"] {
         assert!((number(&own[figure]) - number(&theirs[figure])).abs() < 5e-3, "{own} against {theirs}");
     }

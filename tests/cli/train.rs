@@ -14,7 +14,8 @@ fn a_run_learns_and_names_a_sample_to_play() {
     assert_eq!((&result["step"], &result["finished"], &result["primary"]), (&30.into(), &true.into(), &"cpu".into()));
     assert!(result["samples_per_second"].as_f64().unwrap() > 0.0);
 
-    let (losses, metrics) = (scene.losses("run"), scene.metrics("run"));
+    let losses = scene.losses("run");
+    let metrics = scene.metrics("run");
     assert!(losses[29] < losses[0] - 0.3 && result["loss"] == losses[29], "{losses:?}");
     let validations: Vec<_> = metrics.iter().filter(|metric| metric["valid_nll"].is_f64()).collect();
     assert_eq!(validations.iter().map(|metric| &metric["step"]).collect::<Vec<_>>(), [20, 30]);

@@ -63,7 +63,8 @@ fn tones_and_a_glide_keep_their_pitch_and_level() {
         let tone: Vec<f32> = (0..blocks * BLOCK).scan(0.0, sample).collect();
         let spoken = copy(&vocoder, &tone);
         let [got, expected] = [&spoken, &tone].map(|samples| &samples[BLOCK..(blocks - 1) * BLOCK]);
-        let (cents, gain) = (1200.0 * (pitch(got) / pitch(expected)).log2(), decibels(got) - decibels(expected));
+        let cents = 1200.0 * (pitch(got) / pitch(expected)).log2();
+        let gain = decibels(got) - decibels(expected);
         assert!(cents.abs() < 50.0 && gain.abs() < 1.0, "{hertz} Hz: {cents} cents, {gain} dB");
         assert!(sharpest(got) < 1.3 * sharpest(expected) + 1e-3, "{hertz} Hz clicks");
     }
@@ -71,9 +72,12 @@ fn tones_and_a_glide_keep_their_pitch_and_level() {
 
 #[test]
 fn whispered_clipped_and_faint_speech_keep_their_level_and_harmonics() {
-    let (vocoder, speech) = (universal(), speech());
+    let vocoder = universal();
+    let speech = speech();
     // Noise through one formant, as loud as the speech is at each moment.
-    let (mut noise, mut past, mut loudness) = (1_u32, [0.0; 2], 0.0);
+    let mut noise = 1_u32;
+    let mut past = [0.0; 2];
+    let mut loudness = 0.0;
     let whisper = |sample: &f32| {
         noise = noise.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
         loudness += 0.005 * (sample.abs() - loudness);
@@ -104,7 +108,8 @@ fn whispered_clipped_and_faint_speech_keep_their_level_and_harmonics() {
 fn silence_is_silent_and_a_wild_frame_spoils_only_its_neighbours() {
     let vocoder = universal();
     assert!(copy(&vocoder, &[0.0; BLOCK]).iter().all(|&sample| sample == 0.0));
-    let (mut mel, hop) = (vocoder.mel(&speech()).unwrap(), vocoder.hop());
+    let mut mel = vocoder.mel(&speech()).unwrap();
+    let hop = vocoder.hop();
     let plain = vocoder.speak(&mel).unwrap();
     mel[80 * vocoder.mels()..][..vocoder.mels()].fill(50.0);
     let wild = vocoder.speak(&mel).unwrap();

@@ -20,7 +20,8 @@ fn commands(parent: &str) -> Vec<String> {
 
 #[test]
 fn every_command_has_examples_and_is_completed_by_the_shell() {
-    let (commands, script) = (commands(""), stdout("completions bash"));
+    let commands = commands("");
+    let script = stdout("completions bash");
     assert!(commands.contains(&"bench synth".to_string()), "{commands:?}");
     for command in commands {
         let help = stdout(&format!("{command} --help"));
@@ -79,7 +80,8 @@ fn a_doubtful_recipe_is_warned_of_once_before_any_work() {
 #[test]
 #[ignore = "trains for a minute"]
 fn the_commands_of_the_readme_work() {
-    let (folder, readme) = (tempfile::tempdir().unwrap(), fs::read_to_string("README.md").unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let readme = fs::read_to_string("README.md").unwrap();
     let shell = |line: &str| {
         let mut command = Command::new("bash");
         command.args(["-euo", "pipefail", "-c", line]).current_dir(&folder).env("PATH", path_with_melwave());

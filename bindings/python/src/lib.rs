@@ -84,12 +84,15 @@ impl Vocoder {
         options.trust_mels = trust_mels;
         let own = options.clone();
         let inner = interruptibly(py, move |_| melwave::Vocoder::with_options(model, &own))?.map_err(raise)?;
-        let (rate, hop, mels) = (inner.rate(), inner.hop(), inner.mels());
+        let rate = inner.rate();
+        let hop = inner.hop();
+        let mels = inner.mels();
         Ok(Self { inner: PerProcess::new(inner).into(), options, rate, hop, mels })
     }
 
     fn speak<'py>(&self, py: Python<'py>, values: &[u8], shape: Vec<usize>, layout: Option<String>) -> Floats<'py> {
-        let (vocoder, values) = (self.in_this_process()?, floats(values)?);
+        let vocoder = self.in_this_process()?;
+        let values = floats(values)?;
         let layout = layout.as_deref().map(str::parse).transpose().map_err(PyValueError::new_err)?;
         let speak = move |go_on: &(dyn Fn() -> bool + Sync)| {
             vocoder.speak_while(&vocoder.frames(values, &shape, layout)?, go_on)
@@ -98,7 +101,8 @@ impl Vocoder {
     }
 
     fn mel<'py>(&self, py: Python<'py>, samples: &[u8]) -> Floats<'py> {
-        let (vocoder, samples) = (self.in_this_process()?, floats(samples)?);
+        let vocoder = self.in_this_process()?;
+        let samples = floats(samples)?;
         hand_over(py, interruptibly(py, move |_| vocoder.mel(&samples))?)
     }
 

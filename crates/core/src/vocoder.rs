@@ -112,7 +112,7 @@ impl Vocoder {
     /// returned false.
     pub fn speak_while(&self, frames: Frames, go_on: &dyn Fn() -> bool) -> Result<Vec<f32>, Error> {
         self.judge(Tally::default(), frames, true)?;
-        let mut clip = Clip { samples: Vec::with_capacity(frames.mel.len() / self.mels() * self.hop()), go_on };
+        let mut clip = Collected { samples: Vec::with_capacity(frames.mel.len() / self.mels() * self.hop()), go_on };
         if !frames.mel.is_empty() {
             let mut speaker = self.take_speaker()?;
             speaker.speak(&[frames], &mut clip)?;
@@ -160,12 +160,12 @@ fn check_values(mel: &[f32], mels: usize) -> Result<()> {
 }
 
 /// The samples of one clip, for as long as they are wanted.
-pub struct Clip<'a> {
+pub struct Collected<'a> {
     pub samples: Vec<f32>,
     pub go_on: &'a dyn Fn() -> bool,
 }
 
-impl Sink for Clip<'_> {
+impl Sink for Collected<'_> {
     fn write(&mut self, _clip: usize, samples: &[f32]) -> Result<()> {
         self.samples.extend_from_slice(samples);
         Ok(())

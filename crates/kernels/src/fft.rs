@@ -30,7 +30,8 @@ pub fn root(turns: f64) -> [f32; 2] {
 
 /// Odd primes, then fours. A 2 or an 8 can only come last, where there are no twiddles.
 fn radices(len: usize) -> Vec<usize> {
-    let (twos, mut radices) = (len.trailing_zeros() as usize, Vec::new());
+    let twos = len.trailing_zeros() as usize;
+    let mut radices = Vec::new();
     let mut odd = len >> twos;
     while let Some(prime) = (3..=odd).find(|&factor| odd.is_multiple_of(factor)) {
         radices.push(prime);
@@ -136,20 +137,24 @@ impl Pass {
     /// A direct DFT that takes inputs, and gives outputs, in mirrored pairs. `folded` is as long as the radix.
     #[inline(always)]
     fn odd_radix<S: Simd>(&self, simd: S, values: &mut [Complex<S::Vector>], folded: &mut [Complex<S::Vector>]) {
-        let (radix, stride) = (folded.len(), self.stride);
+        let radix = folded.len();
+        let stride = self.stride;
         let roots = &self.roots[..radix];
         for block in values.chunks_exact_mut(radix * stride) {
             for (at, twiddles) in self.twiddles.chunks_exact(radix - 1).enumerate() {
                 let first = block[at];
                 let mut total = first;
                 for input in 1..radix / 2 + 1 {
-                    let (low, high) = (block[at + input * stride], block[at + (radix - input) * stride]);
+                    let low = block[at + input * stride];
+                    let high = block[at + (radix - input) * stride];
                     (folded[input], folded[radix - input]) = (low + high, low - high);
                     total = total + folded[input];
                 }
                 block[at] = total;
                 for output in 1..radix / 2 + 1 {
-                    let (mut even, mut odd, mut power) = (first, splat(simd, [0.0; 2]), 0);
+                    let mut even = first;
+                    let mut odd = splat(simd, [0.0; 2]);
+                    let mut power = 0;
                     for input in 1..radix / 2 + 1 {
                         power = if power + output < radix { power + output } else { power + output - radix };
                         even = folded[input].scale_add(simd.splat(roots[power][0]), even);
@@ -172,13 +177,17 @@ fn butterfly4<V: Vector>([a, b, c, d]: [Complex<V>; 4]) -> [Complex<V>; 4] {
 
 #[inline(always)]
 fn butterfly8<S: Simd>(simd: S, x: [Complex<S::Vector>; 8]) -> [Complex<S::Vector>; 8] {
-    let (even, odd) = (butterfly4([x[0], x[2], x[4], x[6]]), butterfly4([x[1], x[3], x[5], x[7]]));
-    let (plus, minus) = (simd.splat(FRAC_1_SQRT_2), simd.splat(-FRAC_1_SQRT_2));
+    let even = butterfly4([x[0], x[2], x[4], x[6]]);
+    let odd = butterfly4([x[1], x[3], x[5], x[7]]);
+    let plus = simd.splat(FRAC_1_SQRT_2);
+    let minus = simd.splat(-FRAC_1_SQRT_2);
     // `odd[1] × (1 − i)` and `odd[3] × (1 + i)`: with the factors above, turns by one and by three eighths.
     let first = complex(odd[1].re + odd[1].im, odd[1].im - odd[1].re);
     let third = complex(odd[3].re - odd[3].im, odd[3].im + odd[3].re);
     let (out2, out6) = even[2].sub_add_i(odd[2]);
-    let (out1, out5) = (first.scale_add(plus, even[1]), first.scale_add(minus, even[1]));
-    let (out3, out7) = (third.scale_add(minus, even[3]), third.scale_add(plus, even[3]));
+    let out1 = first.scale_add(plus, even[1]);
+    let out5 = first.scale_add(minus, even[1]);
+    let out3 = third.scale_add(minus, even[3]);
+    let out7 = third.scale_add(plus, even[3]);
     [even[0] + odd[0], out1, out2, out3, even[0] - odd[0], out5, out6, out7]
 }

@@ -25,7 +25,8 @@ pub struct Stft {
 
 impl Stft {
     pub fn new(isa: Isa, window: &[f32], hop: usize) -> Self {
-        let (size, is_even) = (window.len(), window.len().is_multiple_of(2));
+        let size = window.len();
+        let is_even = window.len().is_multiple_of(2);
         let fft = Fft::new(if is_even { size / 2 } else { size });
         let mut window: Vec<f32> = window.iter().map(|weight| weight / 2.0).collect();
         window.resize(size.next_multiple_of(MOST_LANES), 0.0);
@@ -82,7 +83,8 @@ impl Stft {
         let bins = self.size / 2;
         self.fft.run(self.isa, work);
         dispatch_f32!(self.isa, |simd| {
-            let (work, spectrum) = (complexes(simd, work), &mut complexes_mut(simd, spectrum)[..bins]);
+            let work = complexes(simd, work);
+            let spectrum = &mut complexes_mut(simd, spectrum)[..bins];
             if self.size % 2 == 1 {
                 for (bin, &position) in spectrum.iter_mut().zip(&self.positions) {
                     *bin = work[position] + work[position];
@@ -91,7 +93,8 @@ impl Stft {
             }
             spectrum[0] = complex((work[0].re + work[0].im) * simd.splat(2.0), simd.splat(0.0));
             for (bin, &turn) in self.turns.iter().enumerate().skip(1) {
-                let (own, mirror) = (work[self.positions[bin]], work[self.positions[bins - bin]]);
+                let own = work[self.positions[bin]];
+                let mirror = work[self.positions[bins - bin]];
                 (spectrum[bin], spectrum[bins - bin]) = unmix(own, mirror, splat(simd, turn));
             }
         });
@@ -99,9 +102,11 @@ impl Stft {
 
     /// The adjoint of [`Self::forward`], for the first so many `frames`: overlap-adds to `samples`.
     pub fn add_adjoint(&self, spectrum: &[f32], frames: usize, scratch: &mut Floats, samples: &mut [f32]) {
-        let (work, bins) = (self.work(scratch), self.size / 2);
+        let work = self.work(scratch);
+        let bins = self.size / 2;
         dispatch_f32!(self.isa, |simd| {
-            let (work, spectrum) = (complexes_mut(simd, work), &complexes(simd, spectrum)[..bins]);
+            let work = complexes_mut(simd, work);
+            let spectrum = &complexes(simd, spectrum)[..bins];
             if self.size % 2 == 1 {
                 work.fill(splat(simd, [0.0; 2]));
                 for (value, bin) in work.iter_mut().zip(spectrum) {
@@ -125,7 +130,8 @@ impl Stft {
         let runs = work.chunks_exact_mut(S::LANES).zip(self.window.chunks_exact(S::LANES));
         assert!((0..S::LANES).all(|lane| start(lane) + self.window.len() <= samples.len()));
         for (run, (vectors, weights)) in runs.enumerate() {
-            let (mut square, weights) = ([simd.splat(0.0); MOST_LANES], simd.load(weights));
+            let mut square = [simd.splat(0.0); MOST_LANES];
+            let weights = simd.load(weights);
             for lane in 0..S::LANES {
                 // SAFETY: the run lies in the window, and the assertion above covers every lane's window.
                 square[lane] = weights * unsafe { simd.read_f32(samples.as_ptr().add(start(lane) + run * S::LANES)) };
@@ -143,12 +149,13 @@ impl Stft {
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "as in `load_frames`")]
     fn add_frames<S: Simd>(&self, simd: S, work: &[S::Vector], frames: usize, samples: &mut [f32]) {
-        let (runs, hop) =
-            (self.sample_vectors.chunks_exact(S::LANES).zip(self.window.chunks_exact(S::LANES)), self.hop);
+        let runs = self.sample_vectors.chunks_exact(S::LANES).zip(self.window.chunks_exact(S::LANES));
+        let hop = self.hop;
         let present = simd.first_lanes(frames);
         assert!(samples.len() >= (S::LANES - 1) * hop + self.window.len());
         for (run, (vectors, weights)) in runs.enumerate() {
-            let (mut square, weights) = ([simd.splat(0.0); MOST_LANES], simd.load(weights));
+            let mut square = [simd.splat(0.0); MOST_LANES];
+            let weights = simd.load(weights);
             for lane in 0..S::LANES {
                 square[lane] = work[vectors[lane]].where_positive(present);
             }
@@ -181,7 +188,9 @@ mod tests {
 
     fn check(isa: Isa, size: usize) {
         let mut random = Random::new("stft", &[size as u64]);
-        let (lanes, hop, frames) = (isa.lanes(), 1 + random.below(size), 1 + random.below(isa.lanes()));
+        let lanes = isa.lanes();
+        let hop = 1 + random.below(size);
+        let frames = 1 + random.below(isa.lanes());
         let mut noise = |len: usize| (0..len).map(|_| random.within(1.0)).collect::<Vec<f32>>();
         let window = noise(size);
         let stft = Stft::new(isa, &window, hop);
@@ -195,7 +204,10 @@ mod tests {
         let mut expected_sums: Vec<f64> = samples.iter().map(|&sample| sample.into()).collect();
         let is_near = |got: f32, expected: f64| (f64::from(got) - expected).abs() < 1e-6 * size as f64;
         for (lane, bin) in (0..frames).flat_map(|lane| (0..size / 2).map(move |bin| (lane, bin))) {
-            let (re_at, im_at, mut re, mut im) = (2 * bin * lanes + lane, (2 * bin + 1) * lanes + lane, 0.0, 0.0);
+            let re_at = 2 * bin * lanes + lane;
+            let im_at = (2 * bin + 1) * lanes + lane;
+            let mut re = 0.0;
+            let mut im = 0.0;
             for (at, &weight) in window.iter().enumerate() {
                 let ((sin, cos), weight) = (turns[at * bin % size], f64::from(weight));
                 let sample = weight * f64::from(samples[lane * hop + at]);

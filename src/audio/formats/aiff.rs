@@ -11,7 +11,8 @@ use super::{Format, Opened, Unreadable, unreadable};
 
 /// The rate is an 80-bit float.
 fn rate_at(source: &ChunkedFile, offset: u64) -> Result<u32, Unreadable> {
-    let (exponent, mantissa) = (source.number::<2>(offset)? as i32, source.number::<8>(offset + 2)? as f64);
+    let exponent = source.number::<2>(offset)? as i32;
+    let mantissa = source.number::<8>(offset + 2)? as f64;
     Ok((mantissa * 2f64.powi(exponent - 16_383 - 63)).round() as u32)
 }
 
@@ -20,7 +21,8 @@ pub fn open(file: File, start: u64) -> Result<Opened, Unreadable> {
     let (Some(common), Some(sound)) = (source.find(b"COMM", start + 12), source.find(b"SSND", start + 12)) else {
         return unreadable("the AIFF header is truncated or damaged: it lacks its COMM or SSND chunk");
     };
-    let (channels, bits) = (source.number::<2>(common.start)?, source.number::<2>(common.start + 6)?);
+    let channels = source.number::<2>(common.start)?;
+    let bits = source.number::<2>(common.start + 6)?;
     let mut compression =
         if &source.bytes(start + 8)? == b"AIFC" { source.bytes(common.start + 18)? } else { *b"none" };
     compression.make_ascii_lowercase();

@@ -138,7 +138,8 @@ impl PacketDecoder {
             self.damage.get_or_insert_with(|| format!("damaged parts are left out, from {seconds:.1} s on ({cause})"));
             return true;
         }
-        let (channels, first) = (self.format.channels, self.decoded_frames);
+        let channels = self.format.channels;
+        let first = self.decoded_frames;
         self.decoded_frames += (self.packet.len() / channels) as u64;
         for frames in self.extent.kept(first..self.decoded_frames) {
             samples.extend_from_slice(&self.packet[frames.start * channels..frames.end * channels]);

@@ -33,7 +33,8 @@ pub fn read(source: &ChunkedFile, track_id: u32, rate: u32) -> Option<(u64, u64)
     let track = boxes(source, b"trak", movie.clone()).find(is_wanted)?;
     let movie_scale = after_dates(child(b"mvhd", &movie)?)?;
     let medium = child(b"mdhd", &child(b"mdia", &track)?)?;
-    let (medium_scale, medium_width) = (after_dates(medium.clone())?, width_in(&medium)?);
+    let medium_scale = after_dates(medium.clone())?;
+    let medium_width = width_in(&medium)?;
     let list = child(b"elst", &child(b"edts", &track)?)?;
 
     let width = width_in(&list)?;
@@ -44,8 +45,9 @@ pub fn read(source: &ChunkedFile, track_id: u32, rate: u32) -> Option<(u64, u64)
     let mut edits = entries.map_while(|entry| Some((time_at(entry, width)?, time_at(entry + width, width)?)));
     let (length, start) = edits.find(|&(_, start)| !is_pause(start))?;
     let samples = |ticks: u64, scale: u64| ticks.checked_mul(rate.into())?.checked_div(scale);
-    let (start, length, tick) =
-        (samples(start, medium_scale)?, samples(length, movie_scale)?, samples(1, movie_scale)?);
+    let start = samples(start, medium_scale)?;
+    let length = samples(length, movie_scale)?;
+    let tick = samples(1, movie_scale)?;
     // The edit's length is often rounded to milliseconds, where the medium's is exact.
     let rest =
         samples(time_at(medium.start + 8 + 2 * medium_width, medium_width)?, medium_scale)?.saturating_sub(start);

@@ -34,7 +34,7 @@ impl Extent {
     /// `source` is the container's file.
     pub fn of(container: &mut dyn FormatReader, track: &Track, rate: u32, source: &ChunkedFile) -> Self {
         let audio = track.codec_params.as_ref().and_then(|parameters| parameters.audio());
-        let opus_head = audio.filter(|audio| audio.codec == CODEC_ID_OPUS).and_then(opus::Head::of);
+        let opus_head = audio.filter(|audio| audio.codec == CODEC_ID_OPUS).and_then(opus::OpusHead::of);
         let opus_delay = opus_head.map_or(0, |head| head.delay.into());
         let delay = track.delay.map_or(0, u64::from);
         let ordinary = Self { delay: opus_delay, ..Self::default() };

@@ -9,7 +9,7 @@ use super::{Format, Unreadable, unreadable};
 const RATE: u32 = 48_000;
 
 /// The identification header of RFC 7845.
-pub struct Head {
+pub struct OpusHead {
     channels: usize,
     pub delay: u16,
     /// In 1/256 dB.
@@ -17,7 +17,7 @@ pub struct Head {
     mapping_family: u8,
 }
 
-impl Head {
+impl OpusHead {
     pub fn of(parameters: &AudioCodecParameters) -> Option<Self> {
         let head: &[u8; 11] = parameters.extra_data.as_ref()?.strip_prefix(b"OpusHead")?.first_chunk()?;
         // Version 0 is MP4's big-endian form.
@@ -34,7 +34,7 @@ pub struct Opus {
 
 impl Opus {
     pub fn new(parameters: &AudioCodecParameters) -> Result<(Self, Format), Unreadable> {
-        let Some(head) = Head::of(parameters) else { return unreadable("the Opus header is damaged") };
+        let Some(head) = OpusHead::of(parameters) else { return unreadable("the Opus header is damaged") };
         let format = Format::new("Opus".into(), RATE, head.channels)?;
         let decoder = OpusMSDecoder::new(RATE as i32, head.channels, head.mapping_family)
             .map_err(|error| Unreadable(format!("this kind of Opus is not supported: {error}")))?;

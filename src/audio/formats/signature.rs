@@ -52,7 +52,8 @@ pub fn is_lfs_pointer(file: &File) -> bool {
 
 impl Signature {
     pub fn of(file: &File) -> io::Result<Option<Self>> {
-        let (mut start, mut head) = (0, bytes_at(file, 0)?);
+        let mut start = 0;
+        let mut head = bytes_at(file, 0)?;
         if let [b'I', b'D', b'3', 2..=4, _, flags, ..] = head {
             let length = head[6..10].iter().fold(0, |length, &byte| length << 7 | u64::from(byte & 0x7f));
             start = 10 + length + if flags & 0x10 == 0 { 0 } else { 10 };

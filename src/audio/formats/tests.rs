@@ -61,7 +61,8 @@ fn every_lossless_form_gives_the_same_samples() {
 fn lossy_forms_lose_their_delay_and_padding() {
     check_all(fixtures("audio/lossy"), |path| {
         let (samples, findings) = read_bytes(&fs::read(path)?)?;
-        let (length, error) = (samples.len(), relative_error(&samples, &sweep()));
+        let length = samples.len();
+        let error = relative_error(&samples, &sweep());
         anyhow::ensure!(holds_audio(path) && findings.salvage.is_none(), "{findings:?}");
         anyhow::ensure!(length.abs_diff(sweep().len()) <= 1 && error < 0.1, "{length} samples, error {error}");
         Ok(())
@@ -90,7 +91,8 @@ fn a_truncated_file_keeps_its_beginning_and_says_so() {
     let lossy = ["44100-stereo.mp3", "pages.ogg", "pages.opus"].map(|name| format!("lossy/{name}"));
     let files = lossless.iter().chain(&lossy).map(|name| fixture(name));
     check_all(files.chain(["data/demo/synthetic-01.flac".into()]), |path| {
-        let (bytes, whole) = (fs::read(path)?, read(path, RATE)?.0);
+        let bytes = fs::read(path)?;
+        let whole = read(path, RATE)?.0;
         let (samples, findings) = read_bytes(&bytes[..bytes.len() - (bytes.len() / 4).min(700)])?;
         anyhow::ensure!(findings.salvage.as_ref().is_some_and(|reason| reason.contains("truncated")), "{findings:?}");
         anyhow::ensure!(samples.len() < whole.len() && relative_error(&samples[..300], &whole[..300]) < 1e-3);
@@ -157,7 +159,8 @@ fn mp3_in_a_wav_file_gives_the_samples_of_the_mp3() {
 fn damage_in_the_middle_is_left_out_and_reported() {
     let files = ["data/demo/synthetic-01.flac".into(), fixture("lossless/flac.oga"), fixture("lossy/pages.opus")];
     check_all(files, |path| {
-        let (mut bytes, whole) = (fs::read(path)?, read(path, RATE)?.0);
+        let mut bytes = fs::read(path)?;
+        let whole = read(path, RATE)?.0;
         let middle = bytes.len() * 4 / 5;
         bytes[middle] ^= 0x55;
         let (samples, findings) = read_bytes(&bytes)?;
@@ -199,7 +202,8 @@ fn refusals_give_the_reason() {
 
 #[test]
 fn fuzzed_files_are_refused_or_give_finite_samples() {
-    let (mut kept, mut refused) = (0, 0);
+    let mut kept = 0;
+    let mut refused = 0;
     let files = ["lossless", "lossy", "padded"].into_iter().flat_map(|kind| fixtures(&format!("audio/{kind}")));
     for (index, path) in (0..).zip(files) {
         let original = fs::read(&path).unwrap();

@@ -46,7 +46,8 @@ fn tag(source: &ChunkedFile, start: u64) -> Result<u64, Unreadable> {
 
 /// `None` is a compressed encoding.
 fn encoding(source: &ChunkedFile, start: u64, channels: u64, data: &Chunk) -> Result<Option<Encoding>, Unreadable> {
-    let (frame_bytes, bits) = (source.number::<2>(start + 12)?, source.number::<2>(start + 14)?);
+    let frame_bytes = source.number::<2>(start + 12)?;
+    let bits = source.number::<2>(start + 14)?;
     let width = bits.div_ceil(8) as usize;
     Ok(Some(match (tag(source, start)?, width) {
         (TAG_PCM, 3) if frame_bytes == 4 * channels => padded_24_bits(source, data),
@@ -68,7 +69,8 @@ pub fn open(file: File, start: u64) -> Result<Opened, Unreadable> {
     let (Some(layout), Some(data)) = (find(b"fmt "), find(b"data")) else {
         return unreadable("the WAV header is truncated or damaged: it lacks its fmt or data chunk");
     };
-    let (channels, rate) = (source.number::<2>(layout.start + 2)?, source.number::<4>(layout.start + 4)?);
+    let channels = source.number::<2>(layout.start + 2)?;
+    let rate = source.number::<4>(layout.start + 4)?;
     let Some(encoding) = encoding(&source, layout.start, channels, &data)? else {
         let end = source.claimed_length(&data).map_or(source.length, |length| data.start + length);
         return match tag(&source, layout.start)? {

@@ -95,7 +95,8 @@ impl Index {
     /// `folder` is for messages.
     pub fn read(file: &File, folder: &Path) -> Result<(Header, Self)> {
         let unreadable = |error| cannot_read(folder, error);
-        let (mut header, length) = (Header::zeroed(), file.metadata().map_err(unreadable)?.len());
+        let mut header = Header::zeroed();
+        let length = file.metadata().map_err(unreadable)?.len();
         file.read_exact_at(bytemuck::bytes_of_mut(&mut header), 0).map_err(unreadable)?;
         if header.magic != MAGIC {
             return Err(damaged(folder, "its header is missing"));

@@ -99,15 +99,18 @@ impl Dataset {
 
     /// Fills `out` from position `start`, mirroring the clip at its ends.
     pub fn read_mirrored(&self, clip: usize, start: isize, out: &mut [f32]) -> Result<()> {
-        let (length, end) = (self.records[clip].samples as isize, start + out.len() as isize);
-        let (first, last) = (start.min(2 * length - 2 - end).max(0), end.max(1 - start).min(length));
+        let length = self.records[clip].samples as isize;
+        let end = start + out.len() as isize;
+        let first = start.min(2 * length - 2 - end).max(0);
+        let last = end.max(1 - start).min(length);
         copy_reflected(&self.samples(clip, first as usize..last as usize)?, start - first, out);
         Ok(())
     }
 
     /// `[columns, mels]`.
     pub fn columns(&self, clip: usize, range: Range<usize>) -> Result<Vec<f32>> {
-        let (record, mels) = (&self.records[clip], self.mel.mels);
+        let record = &self.records[clip];
+        let mels = self.mel.mels;
         self.part(record, &record.mel, range.start * mels..range.end * mels)
     }
 
@@ -145,7 +148,8 @@ impl Dataset {
 
     /// The header has the index's checksum, so it also shows when another dataset was copied over this one.
     fn read<T: Pod>(&self, offset: usize, count: usize) -> Result<Vec<T>> {
-        let (mut values, mut header) = (bytemuck::zeroed_vec(count), Header::zeroed());
+        let mut values = bytemuck::zeroed_vec(count);
+        let mut header = Header::zeroed();
         let read = self.file.read_exact_at(bytemuck::cast_slice_mut(&mut values), offset as u64);
         match read.and_then(|()| self.file.read_exact_at(bytemuck::bytes_of_mut(&mut header), 0)) {
             Ok(()) if header == self.header => Ok(values),

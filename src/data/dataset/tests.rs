@@ -41,12 +41,14 @@ fn a_dataset_of_format_1_opens() -> Result<()> {
         let ramp: Vec<f32> = (0..count).map(|time| (time as f64 * step) as f32).collect();
         assert_eq!(dataset.samples(clip, 0..count)?, ramp);
         for (start, length) in [(-5, 20), (7, 100), (290, 400), (-900, 2500), (640, 9), (-30, 4)] {
-            let (mut got, mut expected) = (vec![0.0; length], vec![0.0; length]);
+            let mut got = vec![0.0; length];
+            let mut expected = vec![0.0; length];
             dataset.read_mirrored(clip, start, &mut got)?;
             copy_reflected(&ramp, start, &mut expected);
             assert_eq!(got, expected);
         }
-        let (stored, computed) = (dataset.columns(clip, 0..dataset.mel.columns(count))?, log_mel(&ramp, &dataset.mel));
+        let stored = dataset.columns(clip, 0..dataset.mel.columns(count))?;
+        let computed = log_mel(&ramp, &dataset.mel);
         assert!(stored.len() == computed.len() && stored.iter().zip(computed).all(|(a, b)| (a - b).abs() < 1e-4));
     }
     Ok(())
@@ -54,7 +56,8 @@ fn a_dataset_of_format_1_opens() -> Result<()> {
 
 #[test]
 fn any_flipped_bit_and_any_cut_is_noticed() -> Result<()> {
-    let (folder, bytes) = (tempfile::tempdir()?, fixture_bytes());
+    let folder = tempfile::tempdir()?;
+    let bytes = fixture_bytes();
     read_all(folder.path(), &bytes)?;
     for place in (0..24).chain((24..bytes.len()).step_by(13)) {
         let mut flipped = bytes.clone();
@@ -69,7 +72,8 @@ fn any_flipped_bit_and_any_cut_is_noticed() -> Result<()> {
 
 #[test]
 fn a_file_that_is_cut_or_overwritten_in_use_is_an_error() -> Result<()> {
-    let (folder, bytes) = (tempfile::tempdir()?, fixture_bytes());
+    let folder = tempfile::tempdir()?;
+    let bytes = fixture_bytes();
     for later in [bytes[..100].to_vec(), with_index(|index| [index, b" "].concat())] {
         fs::write(folder.path().join(DATASET_FILE), &bytes)?;
         let dataset = Dataset::open(folder.path())?;
@@ -82,7 +86,8 @@ fn a_file_that_is_cut_or_overwritten_in_use_is_an_error() -> Result<()> {
 
 #[test]
 fn a_later_format_and_a_name_that_leaves_its_folder_are_refused() -> Result<()> {
-    let (folder, mut later) = (tempfile::tempdir()?, fixture_bytes());
+    let folder = tempfile::tempdir()?;
+    let mut later = fixture_bytes();
     later[8] = 2;
     assert!(read_all(folder.path(), &later).unwrap_err().to_string().contains("has format 2"));
     let escaping = with_index(|index| String::from_utf8_lossy(index).replace("sub/", "../").into());
@@ -92,7 +97,9 @@ fn a_later_format_and_a_name_that_leaves_its_folder_are_refused() -> Result<()> 
 
 #[test]
 fn a_fuzzed_index_is_read_or_called_damaged() -> Result<()> {
-    let (folder, mut random, mut refused) = (tempfile::tempdir()?, Random::new("index", &[]), 0);
+    let folder = tempfile::tempdir()?;
+    let mut random = Random::new("index", &[]);
+    let mut refused = 0;
     for _ in 0..fuzz_cases(1000) {
         let bytes = with_index(|index| {
             let digits: Vec<usize> = (0..index.len()).filter(|&place| index[place].is_ascii_digit()).collect();

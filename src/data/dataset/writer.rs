@@ -39,9 +39,12 @@ impl<'a> Writer<'a> {
         };
         let mut moments = vec![0.0; 2 * self.mel.mels];
         add_moments(mel, &mut moments);
-        let (mel, moments) = (self.put(size_of_val(mel), [mel])?, self.put(size_of_val(&moments[..]), [moments])?);
+        let mel = self.put(size_of_val(mel), [mel])?;
+        let moments = self.put(size_of_val(&moments[..]), [moments])?;
         self.send_to_disk();
-        let (name, samples, findings) = (name.into(), samples.len(), Findings::default());
+        let name = name.into();
+        let samples = samples.len();
+        let findings = Findings::default();
         Ok(Record { name, samples, floor, findings, segment_of: None, pcm16, audio, mel, moments })
     }
 
@@ -51,7 +54,8 @@ impl<'a> Writer<'a> {
         blocks: impl IntoIterator<Item = impl AsRef<[T]>>,
     ) -> io::Result<Section> {
         let offset = self.end.fetch_add(bytes.next_multiple_of(ALIGNMENT), Ordering::Relaxed);
-        let (mut place, mut crc) = (offset, 0);
+        let mut place = offset;
+        let mut crc = 0;
         for block in blocks {
             let block: &[u8] = bytemuck::cast_slice(block.as_ref());
             self.file.write_all_at(block, place as u64)?;

@@ -36,7 +36,8 @@ impl GivenMels {
         let paths = names::find(folder, &clips.iter().map(|clip| clip.name.as_path()).collect::<Vec<_>>())?;
         let reader = MelReader::new(&paths, recipe.mels, reading.layout);
         let progress = reading.observer.begin(Task::new("reading mels", paths.len(), "files"));
-        let (mut checksum, mut mismatches) = (0, Vec::new());
+        let mut checksum = 0;
+        let mut mismatches = Vec::new();
         let mels = SpooledMels::collect(clips.iter_mut().zip(&paths).map(|(clip, path)| {
             reading.observer.go_on()?;
             let expected = recipe.columns(clip.record().samples);
@@ -90,7 +91,8 @@ impl GivenMels {
         let pairs: Vec<Pair> =
             mels.zip(&samples).map(|(mel, samples)| Pair { mel, mels: own.mels, samples, rate: own.rate }).collect();
         let Some(found) = recipe::other_recipe(&pairs, own) else { return Ok(()) };
-        let (example, difference) = (shown(&paths[judged[0]]), recipe::describe(&found.recipe, own));
+        let example = shown(&paths[judged[0]]);
+        let difference = recipe::describe(&found.recipe, own);
         Err(failure(
             format!("the mels, such as {example}, are of another recipe than the run's: {difference}"),
             format!("{}; --trust-mels trains on them anyway", recipe::remedy(&found, own)),
@@ -112,7 +114,8 @@ fn check_length(mel: Vec<f32>, expected: usize, path: &Path, recipe: &MelConfig)
 /// Where another recipe explains the shape that `error` is about, the remedy is that recipe.
 fn with_fitting_settings(error: Error, path: &Path, clip: &Clip, own: &MelConfig) -> Error {
     let identify = || {
-        let (matrix, samples) = (Matrix::open(path).ok()?, clip.samples(0..usize::MAX).ok()?);
+        let matrix = Matrix::open(path).ok()?;
+        let samples = clip.samples(0..usize::MAX).ok()?;
         let identify =
             |(mels, mel): (usize, Vec<f32>)| Pair { mel: &mel, mels, samples: &samples, rate: own.rate }.identify(own);
         readings(&matrix, own).find_map(identify).filter(|found| !found.recipe.differences(own).is_empty())

@@ -32,7 +32,8 @@ pub fn find(folder: &Path, names: &[&Path]) -> Result<Vec<PathBuf>> {
     let file = |name: &Path| {
         EXTENSIONS.iter().map(|extension| output_path(folder, name, extension)).find(|path| path.is_file())
     };
-    let (mut most, mut likeliest) = (0, AFFIXES[0]);
+    let mut most = 0;
+    let mut likeliest = AFFIXES[0];
     for affixes in AFFIXES {
         let files: Vec<PathBuf> = names.iter().map_while(|name| file(&affixed(name, affixes))).collect();
         if files.len() == names.len() {

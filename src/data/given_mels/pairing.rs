@@ -20,7 +20,8 @@ fn centred(mel: &[f32], recipe: &MelConfig, bands: usize) -> (Vec<f32>, f32) {
     let values = mel.chunks(recipe.mels).flat_map(|column| column.iter().zip(&lines));
     let mut nats: Vec<f32> =
         values.map(|(value, (slope, intercept))| (slope * value + intercept) / recipe.power as f32).collect();
-    let (share, mut means) = (recipe.mels as f32 / mel.len() as f32, vec![0.0; bands]);
+    let share = recipe.mels as f32 / mel.len() as f32;
+    let mut means = vec![0.0; bands];
     for column in nats.chunks(bands) {
         means.iter_mut().zip(column).for_each(|(mean, value)| *mean += share * value);
     }
@@ -38,17 +39,21 @@ fn agreement(left: &[f32], right: &[f32]) -> (f32, f32) {
 /// What is wrong with `given`, if anything. Both are `[frames, mels]`, and `own` was computed from the clip.
 pub fn compare(given: &[f32], own: &[f32], recipe: &MelConfig) -> Option<String> {
     // The upper bands may hold nothing but what a resampler left there.
-    let (mels, bands) = (recipe.mels, (recipe.mels * 3).div_ceil(5));
+    let mels = recipe.mels;
+    let bands = (recipe.mels * 3).div_ceil(5);
     let frames = unpadded_frames(given, mels).unwrap_or(usize::MAX).min(given.len().min(own.len()) / mels);
-    let (blocks, mut level) = ((frames / BLOCK).max(1), 0.0);
+    let blocks = (frames / BLOCK).max(1);
+    let mut level = 0.0;
     for block in (0..blocks).filter(|_| frames >= FEWEST_FRAMES) {
-        let (first, end) = (block * frames / blocks, (block + 1) * frames / blocks);
+        let first = block * frames / blocks;
+        let end = (block + 1) * frames / blocks;
         let [(given, given_mean), (own, own_mean)] =
             [given, own].map(|mel| centred(&mel[first * mels..end * mels], recipe, bands));
         let correlation =
             |lag: isize| agreement(&given[lag.max(0) as usize * bands..], &own[(-lag).max(0) as usize * bands..]).0;
         let (aligned, distance) = agreement(&given, &own);
-        let (mut lag, mut best) = (0, aligned);
+        let mut lag = 0;
+        let mut best = aligned;
         for direction in [1, -1] {
             for next in (1..=LONGEST_LAG).map(|steps| (direction * steps, correlation(direction * steps))) {
                 if next.1 <= best {

@@ -14,7 +14,9 @@ use crate::output::file_id;
 /// The files under `root` in sorted order, and the datasets that were passed over.
 pub fn search(root: &Path, accept: Accept) -> io::Result<Inputs> {
     fs::read_dir(root)?;
-    let (real_root, mut found, mut datasets) = (root.canonicalize()?, Inputs::default(), Vec::new());
+    let real_root = root.canonicalize()?;
+    let mut found = Inputs::default();
+    let mut datasets = Vec::new();
     // A link to a folder above the root is a loop too.
     let mut visited: HashSet<_> = real_root.ancestors().filter_map(file_id).collect();
     let is_wanted = |entry: &DirEntry| {
@@ -61,7 +63,8 @@ fn is_reached_by_its_own_name(link: &Path, real_root: &Path) -> bool {
 
 /// What may hide a clip. Loops and broken links to other files do not.
 fn unreachable_part(error: &walkdir::Error) -> Option<Skipped> {
-    let (path, cause) = (error.path()?, error.io_error()?);
+    let path = error.path()?;
+    let cause = error.io_error()?;
     let reason = match path.is_symlink() && !path.exists() {
         true => has_extension(path, &AUDIO_EXTENSIONS).then(|| format!("a broken symbolic link: {cause}"))?,
         false => format!("cannot open the folder: {cause}"),

@@ -140,7 +140,8 @@ impl Inputs {
 
     /// The audio clips, with the segments of one recording and channel together so that it is decoded once.
     pub fn recordings(&self) -> Vec<Vec<&NamedFile>> {
-        let (mut recordings, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+        let mut recordings = Vec::<Vec<_>>::new();
+        let mut places = HashMap::new();
         for file in self.files.iter().filter(|file| file.kind == Kind::Audio) {
             let next = recordings.len();
             let place = if file.is_part() { *places.entry((&file.path, file.channel())).or_insert(next) } else { next };

@@ -66,7 +66,8 @@ pub fn ranges(segments: &[Option<Segment>], samples: usize, rate: u32) -> Vec<Re
         let Some(segment) = segment.filter(|segment| !segment.is_whole(seconds, is_only_segment)) else {
             return Ok(0..samples);
         };
-        let (start, end) = (segment.start, segment.end.unwrap_or(seconds));
+        let start = segment.start;
+        let end = segment.end.unwrap_or(seconds);
         let may_overshoot = segment.convention == Convention::Nemo;
         if has_wrong_unit {
             Err(format!(

@@ -45,7 +45,8 @@ fn a_real_folder_gives_its_audio_in_sorted_order() {
 
 #[test]
 fn links_are_followed_once_and_broken_ones_reported() {
-    let (folder, elsewhere) = (with_clips(&["in/real/a.wav", "outside.wav"]), with_clips(&["b.wav"]));
+    let folder = with_clips(&["in/real/a.wav", "outside.wav"]);
+    let elsewhere = with_clips(&["b.wav"]);
     let root = folder.path().join("in");
     let links = [
         (".", "real/self"),

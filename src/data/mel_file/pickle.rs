@@ -54,7 +54,10 @@ fn last(stack: &mut Vec<usize>, count: usize) -> Option<Vec<usize>> {
 impl<'a> Pickle<'a> {
     /// Consumes one pickle of protocol 2 to 5. The opcodes are those of Python's `pickletools`.
     pub fn read(bytes: &mut &'a [u8]) -> Option<Self> {
-        let (mut objects, mut stack, mut marks, mut memo) = (Vec::new(), Vec::new(), Vec::new(), HashMap::new());
+        let mut objects = Vec::new();
+        let mut stack = Vec::new();
+        let mut marks = Vec::new();
+        let mut memo = HashMap::new();
         while objects.len() + stack.len() + marks.len() + memo.len() < MOST_OBJECTS {
             let opcode = *bytes.split_off_first()?;
             let mut marked = |stack: &mut Vec<usize>| {

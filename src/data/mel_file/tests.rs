@@ -61,7 +61,8 @@ fn a_header_that_claims_too_much_is_refused() {
 
 #[test]
 fn fuzzed_files_are_refused_or_give_the_values_of_their_shape() {
-    let (mut read, mut refused) = (0, 0);
+    let mut read = 0;
+    let mut refused = 0;
     for (index, path) in (0..).zip(good_files()) {
         let original = fs::read(path).unwrap();
         for case in 0..fuzz_cases(500) {
@@ -86,7 +87,9 @@ fn an_expanded_tensor_repeats_its_values() {
 #[test]
 fn a_square_is_settled_by_the_user_or_the_other_mels_or_refused() -> Result<()> {
     let fixture = |name: &str| Path::new(FIXTURES).join(name);
-    let (square, bands, frames) = (fixture("square.npy"), fixture("good/plain.npy"), fixture("good/frames-first.npy"));
+    let square = fixture("square.npy");
+    let bands = fixture("good/plain.npy");
+    let frames = fixture("good/frames-first.npy");
     let second = |others: &[&PathBuf], layout| MelReader::new(others, 3, layout).read(&square).map(|mel| mel[1]);
     assert_eq!((second(&[&square, &bands], None)?, second(&[&frames], None)?), (-0.75, -1.75));
     assert_eq!(second(&[&bands], Some(MelLayout::FramesFirst))?, -1.75);

@@ -12,7 +12,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
-use super::wire::{self, Frame, Kind};
+use super::wire::{self, Kind, Packet};
 use crate::error::Problem;
 
 const LONGEST_HEARTBEAT: Duration = Duration::from_millis(500);
@@ -66,7 +66,8 @@ impl Exchange {
         exchange.activity.begin(own_rank);
         let exchange = Arc::new(exchange);
         for (peer, socket) in sockets {
-            let (listener, beater) = (exchange.clone(), exchange.clone());
+            let listener = exchange.clone();
+            let beater = exchange.clone();
             std::thread::Builder::new().spawn(move || listener.listen(peer, socket, timeout))?;
             std::thread::Builder::new().spawn(move || beater.beat(peer, LONGEST_HEARTBEAT.min(timeout / 8)))?;
         }
@@ -191,7 +192,7 @@ impl Exchange {
         }
     }
 
-    fn handle(&self, peer: usize, frame: Frame) -> io::Result<()> {
+    fn handle(&self, peer: usize, frame: Packet) -> io::Result<()> {
         match frame.kind {
             Kind::Message => self.send(frame.from, frame.to, Arc::new(frame.body)),
             Kind::Failure => self.fail(serde_json::from_slice(&frame.body)?),

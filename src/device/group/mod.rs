@@ -64,8 +64,8 @@ impl ProcessGroup {
 
     fn with_watchdog(mut self, timeout: Duration) -> Result<Self> {
         if self.ranks.len() > 1 {
-            let (names, hears_all) =
-                ((0..self.ranks.len()).map(|rank| self.name(rank)).collect(), self.local[0].0 == 0);
+            let names = (0..self.ranks.len()).map(|rank| self.name(rank)).collect();
+            let hears_all = self.local[0].0 == 0;
             self.watchdog = Some(Watchdog::start(self.exchange.clone(), names, hears_all, timeout)?);
         }
         Ok(self)

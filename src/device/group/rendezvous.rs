@@ -113,7 +113,9 @@ fn give_up(env: &RankEnv, address: SocketAddr, joined: &mut [(usize, TcpStream)]
 
 fn join(env: &RankEnv, greeting: &Greeting) -> Result<TcpStream> {
     let unanswered = |error: io::Error| {
-        let (host, port, seconds) = (&env.host, env.port, env.timeout.as_secs());
+        let host = &env.host;
+        let port = env.port;
+        let seconds = env.timeout.as_secs();
         failure(format!("rank 0 did not answer at {host}:{port} within {seconds} s: {error}"), SAME_COMMAND)
     };
     let mut socket = address::connect(env).map_err(unanswered)?;

@@ -138,7 +138,8 @@ fn a_missing_rank_is_named_to_those_that_came() {
 
 #[test]
 fn strangers_other_jobs_and_other_configs_are_turned_away_and_the_job_goes_on() {
-    let (job, warnings) = (job(2, 20), Warnings::default());
+    let job = job(2, 20);
+    let warnings = Warnings::default();
     let refusal = |env: &RankEnv, settings| join(env, settings, &Silent).err().unwrap().to_string();
     let sizes = at_once(2, |rank| {
         let _silent = (rank == 1).then(|| {
@@ -181,7 +182,8 @@ fn a_rank_takes_the_device_at_its_local_rank() {
 
 #[test]
 fn cores_are_divided_only_among_the_ranks_that_compute_on_them() {
-    let (job, bindings) = (job(4, 20), ["socket 0", "socket 1", "socket 0", "socket 1"]);
+    let job = job(4, 20);
+    let bindings = ["socket 0", "socket 1", "socket 0", "socket 1"];
     let threads = at_once(4, |rank| {
         let machine = Pretended::showing([0]).bound_to(bindings[rank]);
         let own = RankDevice::choose(&machine, &job(rank), Some("cpu:0,cpu:1,cpu:2,0"), None).unwrap();

@@ -27,7 +27,8 @@ impl Watchdog {
     pub fn start(exchange: Arc<Exchange>, names: Vec<String>, hears_all: bool, timeout: Duration) -> Result<Self> {
         let (alive, dropped) = mpsc::channel();
         std::thread::Builder::new().spawn(move || {
-            let (mut idle, seconds) = (Idle::default(), timeout.as_secs());
+            let mut idle = Idle::default();
+            let seconds = timeout.as_secs();
             while dropped.recv_timeout(timeout / LOOKS_PER_TIMEOUT) == Err(RecvTimeoutError::Timeout) {
                 let cause = match idle.look(&exchange.activity) {
                     Some(Stall::Replica(rank)) => {
@@ -62,7 +63,8 @@ struct Idle {
 
 impl Idle {
     fn look(&mut self, activity: &Activity) -> Option<Stall> {
-        let (replicas, progress) = (activity.replicas(), activity.progress());
+        let replicas = activity.replicas();
+        let progress = activity.progress();
         let before = std::mem::replace(&mut self.progress, progress);
         self.all = if progress == before && !replicas.is_empty() { self.all + 1 } else { 0 };
         for (rank, waits) in replicas {
@@ -83,7 +85,8 @@ mod tests {
 
     /// What two replicas come to while rank 0 waits on the host, if their GPUs answer as given.
     fn verdict(streams: [Option<bool>; 2], meanwhile: fn(&Activity)) -> Option<Stall> {
-        let (activity, mut idle) = (Activity::default(), Idle::default());
+        let activity = Activity::default();
+        let mut idle = Idle::default();
         for (rank, stream) in streams.into_iter().enumerate() {
             activity.begin(rank);
             activity.probe_stream(rank, Arc::new(move || stream));

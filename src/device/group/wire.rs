@@ -17,7 +17,7 @@ const KINDS: [Kind; 6] = [Kind::Greeting, Kind::Message, Kind::Heartbeat, Kind::
 const MAGIC: &[u8; 3] = b"MW1";
 
 #[derive(Debug, PartialEq)]
-pub struct Frame {
+pub struct Packet {
     pub kind: Kind,
     pub from: usize,
     pub to: usize,
@@ -32,7 +32,7 @@ pub fn write(socket: &mut impl Write, kind: Kind, (from, to): (usize, usize), bo
 }
 
 /// Memory grows with the bytes that arrive, never with the length that a header claims.
-pub fn read(socket: &mut impl Read, longest: u64) -> io::Result<Frame> {
+pub fn read(socket: &mut impl Read, longest: u64) -> io::Result<Packet> {
     let mut header = [0; 16];
     socket.read_exact(&mut header)?;
     let [m0, m1, m2, kind, from0, from1, to0, to1, length @ ..] = header;
@@ -45,7 +45,7 @@ pub fn read(socket: &mut impl Read, longest: u64) -> io::Result<Frame> {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
     let [from, to] = [[from0, from1], [to0, to1]].map(|rank| usize::from(u16::from_le_bytes(rank)));
-    Ok(Frame { kind, from, to, body })
+    Ok(Packet { kind, from, to, body })
 }
 
 #[cfg(test)]
@@ -58,10 +58,11 @@ mod tests {
     proptest! {
         #[test]
         fn a_frame_comes_back_whole_or_not_at_all(kind in 0..KINDS.len(), from in 0..65536usize, body in vec(any::<u8>(), 0..40)) {
-            let (kind, mut bytes) = (KINDS[kind], Vec::new());
+            let kind = KINDS[kind];
+            let mut bytes = Vec::new();
             write(&mut bytes, kind, (from, 7), &body)?;
             prop_assert!((0..bytes.len()).all(|cut| read(&mut &bytes[..cut], 40).is_err()));
-            prop_assert_eq!(read(&mut &bytes[..], 40)?, Frame { kind, from, to: 7, body });
+            prop_assert_eq!(read(&mut &bytes[..], 40)?, Packet { kind, from, to: 7, body });
         }
 
         #[test]

@@ -49,7 +49,8 @@ fn describe(ordinal: i32, nvml: Option<&Nvml>) -> Result<([i32; 3], Card), Drive
         ([domain?, bus?, slot?], driver::device::total_mem(device)? as u64)
     };
     // A slice is named as in "NVIDIA A100-SXM4-40GB MIG 1g.5gb".
-    let (name, ordinal) = (driver::device::get_name(device)?, ordinal as usize);
+    let name = driver::device::get_name(device)?;
+    let ordinal = ordinal as usize;
     let uuid = uuid_text(if name.contains(" MIG ") { "MIG" } else { "GPU" }, uuid.bytes.map(|byte| byte as u8));
     let (physical_index, free_bytes) = nvml.and_then(|nvml| nvml.index_and_free_bytes(&uuid)).unwrap_or_default();
     Ok((address, Card { number: ordinal, ordinal, physical_index, name, uuid, free_bytes, total_bytes }))
@@ -81,7 +82,10 @@ impl Nvml {
         type Index = unsafe extern "C" fn(Handle, *mut c_uint) -> c_int;
         // nvmlMemory_t: total, free and used bytes.
         type Memory = unsafe extern "C" fn(Handle, *mut [u64; 3]) -> c_int;
-        let (uuid, mut handle, mut index, mut memory) = (CString::new(uuid).ok()?, std::ptr::null_mut(), 0, [0; 3]);
+        let uuid = CString::new(uuid).ok()?;
+        let mut handle = std::ptr::null_mut();
+        let mut index = 0;
+        let mut memory = [0; 3];
         // SAFETY: the signatures are those of nvml.h, and the handle is used only after it was found.
         unsafe {
             (self.0.get::<Find>("nvmlDeviceGetHandleByUUID").ok()?(uuid.as_ptr(), &mut handle) == 0).then_some(())?;

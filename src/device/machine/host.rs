@@ -66,7 +66,8 @@ impl Controller {
     fn room(&self, cgroup: &Path) -> Option<u64> {
         let read = |name| std::fs::read_to_string(cgroup.join(name)).unwrap_or_default();
         let number = |text: &str| text.trim().parse::<u64>().ok();
-        let (limit, stat) = (number(&read(self.limit))?, read("memory.stat"));
+        let limit = number(&read(self.limit))?;
+        let stat = read("memory.stat");
         let lines = stat.lines().filter_map(|line| line.split_once(' '));
         let reclaimable = lines.filter(|(key, _)| self.reclaimable.contains(key)).filter_map(|line| number(line.1));
         Some(limit.saturating_sub(number(&read(self.usage)).unwrap_or(0).saturating_sub(reclaimable.sum())))

@@ -51,7 +51,9 @@ impl Evidence<'_> {
     /// Judged by the louder half of each band's values, which noise in the recording leaves alone.
     pub fn leaves_only_noise(&self, guess: &Guess) -> bool {
         let predicted = self.predict(guess);
-        let (mut count, mut variance, mut covariance) = (0.0, 0.0, 0.0);
+        let mut count = 0.0;
+        let mut variance = 0.0;
+        let mut covariance = 0.0;
         for band in 0..self.passband(guess) {
             let places = (band..predicted.len()).step_by(self.mels);
             let middle = median(places.clone().map(|at| predicted[at].into()));

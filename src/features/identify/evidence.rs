@@ -71,10 +71,11 @@ impl<'a> Evidence<'a> {
         let extremes =
             |own| band(own).fold((f32::MAX, f32::MIN), |(low, high), &value| (low.min(value), high.max(value)));
         let extremes: Vec<(f32, f32)> = (0..mels).map(extremes).collect();
-        let (mut given, mut is_linear) = (Vec::new(), Vec::new());
+        let mut given = Vec::new();
+        let mut is_linear = Vec::new();
         for (run, frame) in runs.iter().flat_map(|run| run.clone().map(move |frame| (run, frame))) {
-            let (column, is_inner) =
-                (&mel[frame * mels..][..mels], frame >= run.start + MARGIN && frame + MARGIN < run.end);
+            let column = &mel[frame * mels..][..mels];
+            let is_inner = frame >= run.start + MARGIN && frame + MARGIN < run.end;
             given.extend(column);
             is_linear.extend(
                 column.iter().zip(&extremes).map(|(value, (low, high))| is_inner && low < value && value < high),
@@ -92,12 +93,14 @@ impl<'a> Evidence<'a> {
 
     /// What `guess` makes of the clip, shaped as [`Self::given`] but with the guess's bands.
     pub fn predict(&self, guess: &Guess) -> Vec<f32> {
-        let (mel, clip) = (&guess.mel, self.audio.at(guess.mel.rate));
+        let mel = &guess.mel;
+        let clip = self.audio.at(guess.mel.rate);
         let lowest = match mel.dynamic_range > 0.0 {
             true => self.highest / mel.factor as f32 - (mel.shift + mel.dynamic_range) as f32,
             false => f32::NEG_INFINITY,
         };
-        let (analyzer, mut all) = (Analyzer::new(mel), Vec::new());
+        let analyzer = Analyzer::new(mel);
+        let mut all = Vec::new();
         for run in &self.runs {
             let first = guess.start(run.start);
             let starts: Vec<u32> = run.clone().map(|frame| (guess.start(frame) - first) as u32).collect();
@@ -125,7 +128,8 @@ impl<'a> Evidence<'a> {
 
     /// By least squares. A band that hardly ever changes has none.
     pub fn lines(&self, guess: &Guess) -> Vec<Option<Line>> {
-        let (predicted, mut sums) = (self.predict(guess), vec![[0.0; 6]; self.mels]);
+        let predicted = self.predict(guess);
+        let mut sums = vec![[0.0; 6]; self.mels];
         for at in (0..predicted.len()).filter(|&at| self.is_linear[at]) {
             let (x, y, [count, sx, sy, sxx, sxy, syy]) =
                 (f64::from(predicted[at]), f64::from(self.given[at]), &mut sums[at % self.mels]);
@@ -133,7 +137,9 @@ impl<'a> Evidence<'a> {
                 (*count + 1.0, *sx + x, *sy + y, *sxx + x * x, *sxy + x * y, *syy + y * y);
         }
         let line = |[count, x, y, xx, xy, yy]: [f64; 6]| {
-            let (xx, xy, yy) = ((xx - x * x / count).max(1e-6), (xy - x * y / count).max(0.0), yy - y * y / count);
+            let xx = (xx - x * x / count).max(1e-6);
+            let xy = (xy - x * y / count).max(0.0);
+            let yy = yy - y * y / count;
             let residual = (1.0 - xy * xy / (xx * yy)).max(1e-10).sqrt();
             let line = Line { slope: xy / xx, predicted_mean: x / count, given_mean: y / count, residual };
             (count >= 8.0 && yy > 0.0).then_some(line)
@@ -159,12 +165,13 @@ impl<'a> Evidence<'a> {
 
     /// As [`Self::error`], over the passband, after the gain of at most `decibels` that helps most.
     pub fn passband_error(&self, guess: &Guess, decibels: f64) -> f64 {
-        let (predicted, bands) = (self.predict(guess), self.passband(guess));
+        let predicted = self.predict(guess);
+        let bands = self.passband(guess);
         let places = (0..predicted.len()).filter(|at| at % self.mels < bands);
         let per_decibel = f64::from(guess.mel.power) * std::f64::consts::LN_10 / 20.0;
         let slopes: Vec<f64> = (0..bands).map(|band| per_decibel / f64::from(guess.mel.nats_line(band).0)).collect();
-        let (error, slope) =
-            (|at: usize| f64::from(self.given[at] - predicted[at]), |at: usize| slopes[at % self.mels]);
+        let error = |at: usize| f64::from(self.given[at] - predicted[at]);
+        let slope = |at: usize| slopes[at % self.mels];
         let gain = median(places.clone().map(|at| error(at) / slope(at))).clamp(-decibels, decibels);
         let total: f64 = places.map(|at| (error(at) - gain * slope(at)).abs()).sum();
         total / (predicted.len() / self.mels * bands) as f64 / self.spread

@@ -17,8 +17,8 @@ pub struct SharedLine {
 impl SharedLine {
     pub fn new(evidence: &Evidence, guess: &Guess) -> Self {
         let lines: Vec<Line> = evidence.lines(guess).into_iter().flatten().collect();
-        let (slope, residual) =
-            (median(lines.iter().map(|line| line.slope)), median(lines.iter().map(|line| line.residual)));
+        let slope = median(lines.iter().map(|line| line.slope));
+        let residual = median(lines.iter().map(|line| line.residual));
         Self { slope, residual, lines }
     }
 
@@ -50,7 +50,8 @@ impl Evidence<'_> {
         }
 
         // Rounding may add half as much as is unexplained anyway.
-        let (tolerance, slope) = ((0.5 * shared.residual).clamp(1e-4, 0.15), shared.slope);
+        let tolerance = (0.5 * shared.residual).clamp(1e-4, 0.15);
+        let slope = shared.slope;
         let per_nat = |log: LogBase| f64::from(log.per_nat());
         let round = (1..=5)
             .flat_map(|digits| [LogBase::Log10, LogBase::Ln].map(|log| (log, rounded(slope / per_nat(log), digits))));
@@ -66,7 +67,8 @@ impl Evidence<'_> {
 
     /// With the statistics that take each band of `guess`, which has none, to the given one.
     pub fn standardised(&self, guess: &Guess) -> Guess {
-        let (lines, predicted) = (self.lines(guess), self.predict(guess));
+        let lines = self.lines(guess);
+        let predicted = self.predict(guess);
         let usual = median(lines.iter().flatten().map(|line| line.slope));
         let band = |(band, line): (usize, &Option<Line>)| {
             let (slope, x, y) = match line {

@@ -80,15 +80,16 @@ impl Pair<'_> {
 
     /// Calls `work` with the sampled and the whole evidence, unless there is too little to tell anything from.
     fn examine<T>(&self, work: impl FnOnce(&Evidence, &Evidence) -> Option<T>) -> Option<T> {
-        let (frames, all) = (self.frames(), self.mel.len() / self.mels);
+        let frames = self.frames();
+        let all = self.mel.len() / self.mels;
         let hop = self.seconds() / frames as f64;
         if frames < FEWEST_FRAMES || self.mels > MOST_MELS || !(0.0005..0.2).contains(&hop) {
             return None;
         }
         let searched = ((SEARCHED_SECONDS / self.seconds() * all as f64) as usize).min(SEARCHED_FRAMES).min(frames);
         let samples = ((searched + 32) as f64 * hop * f64::from(self.rate)) as usize;
-        let (audio, mel) =
-            (Audio::new(&self.samples[..samples.min(self.samples.len())], self.rate), &self.mel[..frames * self.mels]);
+        let audio = Audio::new(&self.samples[..samples.min(self.samples.len())], self.rate);
+        let mel = &self.mel[..frames * self.mels];
         let whole = Evidence::whole(&audio, mel, self.mels, searched);
         let sampled = Evidence::sampled(&audio, mel, self.mels, searched);
         (whole.spread > 0.0).then(|| work(&sampled, &whole))?

@@ -32,7 +32,8 @@ pub const BLUR: [Axis; 2] = [Axis::Blur(0), Axis::Blur(1)];
 impl Axis {
     /// A step of 1 is about as far as a first guess is out.
     fn moved(self, from: &Guess, step: f64, pivot: f64) -> Guess {
-        let (at_least_one, mel) = (|samples: f64| samples.abs().max(1.0).round().copysign(step), &from.mel);
+        let at_least_one = |samples: f64| samples.abs().max(1.0).round().copysign(step);
+        let mel = &from.mel;
         let win = (mel.win as f64 + at_least_one(0.2 * step * mel.win as f64)) as usize;
         from.with(|guess| match self {
             Self::Onset => guess.onset += at_least_one(0.2 * step * from.hop),
@@ -57,21 +58,23 @@ impl Axis {
 }
 
 #[derive(Clone)]
-pub struct Scored {
+pub struct Candidate {
     pub guess: Guess,
     pub misfit: f64,
 }
 
 impl Evidence<'_> {
-    fn scored(&self, guess: Guess) -> Scored {
-        Scored { misfit: self.misfit(&guess), guess }
+    fn scored(&self, guess: Guess) -> Candidate {
+        Candidate { misfit: self.misfit(&guess), guess }
     }
 
     /// A pattern search: each axis's step doubles after a gain and halves after none, down to `least_step`.
-    pub fn descend(&self, from: Guess, axes: &[Axis], first_step: f64, least_step: f64) -> Scored {
-        let (mut best, mut steps) = (self.scored(from), vec![first_step; axes.len()]);
+    pub fn descend(&self, from: Guess, axes: &[Axis], first_step: f64, least_step: f64) -> Candidate {
+        let mut best = self.scored(from);
+        let mut steps = vec![first_step; axes.len()];
         for _ in 0..MOST_SWEEPS {
-            let (before, were_small) = (best.misfit, steps.iter().all(|step| step.abs() <= least_step));
+            let before = best.misfit;
+            let were_small = steps.iter().all(|step| step.abs() <= least_step);
             for (axis, step) in axes.iter().zip(&mut steps) {
                 let tried = if *axis == Axis::Power { &[*step][..] } else { &[*step, -*step] };
                 let moves = tried.iter().map(|&step| (step, axis.moved(&best.guess, step, self.pivot())));
@@ -90,7 +93,7 @@ impl Evidence<'_> {
     }
 
     /// The best of the first guesses, in seconds and hertz, with finer bins than any recipe has.
-    pub fn roughly(&self, firsts: [Guess; 2]) -> Scored {
+    pub fn roughly(&self, firsts: [Guess; 2]) -> Candidate {
         let axes = [Axis::Onset, Axis::Hop, Axis::Fmax, Axis::Fmin, Axis::FreeWindow, Axis::Power, BLUR[0], BLUR[1]];
         let ends = firsts.into_par_iter().map(|first| self.descend(first, &axes, 1.0, 0.3));
         let best = least(ends.collect::<Vec<_>>());
@@ -122,10 +125,10 @@ impl Evidence<'_> {
     pub fn exactly(&self, rough: &Guess, expected_rate: u32) -> Vec<Guess> {
         let rates = self.rates_for(rough, expected_rate);
         let starts: Vec<Guess> = rates.iter().flat_map(|&rate| self.at_rate(rough, rate)).collect();
-        let mut scored: Vec<Scored> = starts.into_par_iter().map(|guess| self.scored(guess)).collect();
+        let mut scored: Vec<Candidate> = starts.into_par_iter().map(|guess| self.scored(guess)).collect();
         scored.sort_by(|a, b| a.misfit.total_cmp(&b.misfit));
         let own_rate = scored.iter().position(|start| start.guess.mel.rate == self.audio.rate);
-        let mut starts: Vec<Scored> = Vec::new();
+        let mut starts: Vec<Candidate> = Vec::new();
         for (index, start) in scored.into_iter().enumerate() {
             if (starts.len() < FINALISTS || Some(index) == own_rate)
                 && !starts.iter().any(|other| are_twins(&other.guess, &start.guess))
@@ -176,7 +179,8 @@ impl Evidence<'_> {
     /// `rough` with each FFT length that is in use for such a window.
     pub fn at_rate(&self, rough: &Guess, rate: u32) -> Vec<Guess> {
         let ratio = f64::from(rate) / f64::from(rough.mel.rate);
-        let (hop, win) = (rough.hop * ratio, rough.mel.win as f64 * ratio);
+        let hop = rough.hop * ratio;
+        let win = rough.mel.win as f64 * ratio;
         if hop < 1.0 || (hop.round() / hop - 1.0).abs() * self.pivot() > 0.4 {
             return Vec::new();
         }
@@ -218,7 +222,9 @@ impl Evidence<'_> {
             bottoms.into_iter().map(|fmin| guess.with(|guess| guess.mel.fmin = fmin)).collect()
         });
         choose(&|guess| {
-            let (n_fft, hop, is_full) = (guess.mel.n_fft, guess.hop as usize, guess.mel.win == guess.mel.n_fft);
+            let n_fft = guess.mel.n_fft;
+            let hop = guess.hop as usize;
+            let is_full = guess.mel.win == guess.mel.n_fft;
             let wins = near(guess.mel.win as f64, &[n_fft as f64, guess.hop, 100.0, 64.0, 10.0, 2.0, 1.0]);
             let mut options = Vec::new();
             for win in wins.into_iter().map(|win| win as usize).filter(|win| win.abs_diff(guess.mel.win) < win / 4) {
@@ -249,7 +255,7 @@ fn are_twins(a: &Guess, b: &Guess) -> bool {
     at(a, b) == at(b, a)
 }
 
-fn least(options: Vec<Scored>) -> Scored {
+fn least(options: Vec<Candidate>) -> Candidate {
     options.into_iter().min_by(|a, b| a.misfit.total_cmp(&b.misfit)).expect("there are options")
 }
 

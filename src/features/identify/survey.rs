@@ -35,13 +35,15 @@ fn dot(left: &[f32], right: &[f32]) -> f32 {
 /// The hop and the onset at which the mel's level follows the clip's best. The mel has `frames` in `seconds`.
 pub fn timing(whole: &Evidence, frames: usize, seconds: f64) -> Guess {
     let rate = whole.audio.rate.min(48_000);
-    let (clip, samples) = (whole.audio.at(rate), seconds * f64::from(rate));
+    let clip = whole.audio.at(rate);
+    let samples = seconds * f64::from(rate);
     let rough = samples / frames as f64;
     let mut guess = Guess::plain(rate, whole.mels);
     let win = (4.0 * rough).clamp(0.025 * f64::from(rate), 0.06 * f64::from(rate)) as usize;
     guess.set_window(win, (win * 3 / 2).next_power_of_two());
 
-    let (fine, fmax) = ((rough as usize / FINE).max(1), f64::from(rate / 2).min(8000.0));
+    let fine = (rough as usize / FINE).max(1);
+    let fmax = f64::from(rate / 2).min(8000.0);
     let config = MelConfig { hop: fine, pad: guess.mel.n_fft / 2, mels: 24, fmax, floor: 1e-6, ..guess.mel.clone() };
     let own = envelope(&log_mel(&clip, &config), config.mels);
     let given = normalized(&envelope(&whole.given, whole.mels), 1).remove(0);
@@ -69,7 +71,8 @@ pub fn band_edges(evidence: &Evidence, timed: &Guess) -> [Guess; 2] {
     let energies: Vec<f32> = evidence.predict(&probes).iter().map(|nats| nats.exp()).collect();
     let reach = (PROBES * 4 / 5 / evidence.mels).max(2);
     let widened = |at: usize| {
-        let (column, probe) = (&energies[at - at % PROBES..][..PROBES], at % PROBES);
+        let column = &energies[at - at % PROBES..][..PROBES];
+        let probe = at % PROBES;
         let near = (probe + 1).saturating_sub(reach)..(probe + reach).min(PROBES);
         near.map(|other| column[other] * (reach - other.abs_diff(probe)) as f32).sum::<f32>().max(1e-5).ln()
     };

@@ -47,7 +47,8 @@ fn a_standardised_mel_gives_its_statistics() {
 
 #[test]
 fn a_smooth_and_noisy_mel_in_a_padded_batch_keeps_its_recipe() {
-    let (recipe, mut random) = (MelConfig::named("hifigan").unwrap(), Random::new("prediction", &[]));
+    let recipe = MelConfig::named("hifigan").unwrap();
+    let mut random = Random::new("prediction", &[]);
     let sharp = mel_of(&speech(3), &recipe);
     let around = |at: usize| [-80, -1, 0, 1, 80].map(|step| sharp[at.saturating_add_signed(step).min(sharp.len() - 1)]);
     let mut mel: Vec<f32> =
@@ -60,7 +61,8 @@ fn a_smooth_and_noisy_mel_in_a_padded_batch_keeps_its_recipe() {
 
 #[test]
 fn what_another_resampler_leaves_in_the_top_bands_is_no_other_recipe() {
-    let (recipe, narrow) = (MelConfig::named("vocos").unwrap(), resample(&speech(1), RATE, 12_000));
+    let recipe = MelConfig::named("vocos").unwrap();
+    let narrow = resample(&speech(1), RATE, 12_000);
     let mut mel = log_mel(&resample(&narrow, 12_000, recipe.rate), &recipe);
     mel.chunks_mut(100).for_each(|column| column[80..].iter_mut().for_each(|value| *value += 3.0));
     let pair = Pair { mel: &mel, mels: 100, samples: &narrow, rate: 12_000 };
@@ -77,7 +79,8 @@ fn a_filter_bank_for_another_rate_is_in_doubt() {
 
 #[test]
 fn pre_emphasis_is_a_missing_step_and_noise_is_none() {
-    let (recipe, clip) = (MelConfig { fmin: 55.0, ..MelConfig::default() }, speech(2));
+    let recipe = MelConfig { fmin: 55.0, ..MelConfig::default() };
+    let clip = speech(2);
     let emphasised: Vec<f32> = [&[0.0], &clip[..]].concat().windows(2).map(|pair| pair[1] - 0.97 * pair[0]).collect();
     let doubt = identify(&mel_of(&emphasised, &recipe), 80, &clip).unwrap().doubt;
     assert!(matches!(doubt, Some(Doubt::MissingStep)), "{doubt:?}");

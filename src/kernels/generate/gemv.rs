@@ -116,15 +116,18 @@ impl Operands {
     /// While the tiles of one panel are computed, they share the work of prefetching the next, of whichever layer.
     #[inline(always)]
     unsafe fn sweep<S: Simd, const FORMAT: u8, const VECTORS: usize>(self, simd: S) {
-        let (width, tiles) = (VECTORS * S::LANES, self.rows.div_ceil(TALLEST_TILE).max(1));
+        let width = VECTORS * S::LANES;
+        let tiles = self.rows.div_ceil(TALLEST_TILE).max(1);
         let (height, taller, share) = match tiles {
             1 => (self.rows, 0, width),
             _ => (self.rows / tiles, self.rows % tiles, width.div_ceil(tiles)),
         };
-        let (mut panel, mut column) = (self, 0);
+        let mut panel = self;
+        let mut column = 0;
         while column < self.columns {
             let next = panel.weights.wrapping_add((1 + self.depth) * width);
-            let (mut tile, mut ahead) = (panel, Cursor::new(next.addr(), share * size_of::<f32>()));
+            let mut tile = panel;
+            let mut ahead = Cursor::new(next.addr(), share * size_of::<f32>());
             for index in 0..tiles {
                 let height = height + usize::from(index < taller);
                 // SAFETY: the heights add up to the rows, and the panels to the columns.
@@ -154,7 +157,8 @@ impl Operands {
         simd: S,
         ahead: &mut Cursor,
     ) {
-        let (width, inputs_per_word) = (VECTORS * S::LANES, if FORMAT == OVERLAID { 2 } else { 1 });
+        let width = VECTORS * S::LANES;
+        let inputs_per_word = if FORMAT == OVERLAID { 2 } else { 1 };
         // SAFETY: all addresses lie in the first `ROWS` rows and the first panel. The depth is a multiple of 16.
         unsafe {
             let mut sums = [[[simd.splat(0.0); VECTORS]; ROWS]; CHAINS];
@@ -165,7 +169,8 @@ impl Operands {
                     sums[0][row][vector] = if self.adds { bias + simd.read_f32(out) } else { bias };
                 }
             }
-            let (mut input, mut weights) = (self.input, self.weights.add(width));
+            let mut input = self.input;
+            let mut weights = self.weights.add(width);
             for _ in 0..self.depth / CHAINS {
                 for chain in 0..CHAINS {
                     ahead.advance();
@@ -177,7 +182,8 @@ impl Operands {
                         for row in 0..ROWS {
                             let value = simd.splat(input.add(row * self.input_stride + half).read());
                             for vector in 0..VECTORS {
-                                let (word, sum) = (words[vector], sums[chain][row][vector]);
+                                let word = words[vector];
+                                let sum = sums[chain][row][vector];
                                 sums[chain][row][vector] = match FORMAT {
                                     PAIRS => simd.dot_pairs(value, word, sum),
                                     _ => value.mul_add(word, sum),
@@ -213,13 +219,17 @@ mod tests {
     fn every_format_gives_the_plain_matmul_at_every_tile_height() {
         let mut random = Random::new("operands", &[]);
         for (isa, rows) in Isa::available().into_iter().flat_map(|isa| (1..=14).map(move |rows| (isa, rows))) {
-            let (outputs, inputs) = (1 + random.below(150), 1 + random.below(100));
+            let outputs = 1 + random.below(150);
+            let inputs = 1 + random.below(100);
             let mut noise = |count: usize| (0..count).map(|_| random.within(1.0)).collect::<Vec<_>>();
-            let (weights, biases, input) = (noise(outputs * inputs), noise(outputs), noise(rows * 128));
+            let weights = noise(outputs * inputs);
+            let biases = noise(outputs);
+            let input = noise(rows * 128);
             for (format, tolerance) in [(Format::F32, 1e-5), (Format::Pairs, 0.04), (Format::Overlaid, 0.03)] {
                 let mut packer = Packer::new(isa, format);
                 let dense = packer.push([outputs, inputs], |o, i| weights[o * inputs + i], |o| biases[o]);
-                let (mut gemv, mut got) = (Gemv::new(packer).unwrap(), vec![7.0; rows * dense.outputs]);
+                let mut gemv = Gemv::new(packer).unwrap();
+                let mut got = vec![7.0; rows * dense.outputs];
                 gemv.apply(dense, View::new(&input, 128), ViewMut::new(&mut got, dense.outputs));
                 gemv.add(dense, View::new(&input, 128), ViewMut::new(&mut got, dense.outputs));
                 for (input, got) in input.chunks(128).zip(got.chunks(dense.outputs)) {

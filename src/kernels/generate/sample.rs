@@ -32,7 +32,8 @@ impl Sampling {
         for lanes in logits.chunks_exact(S::LANES) {
             largest = largest.max(simd.load(lanes));
         }
-        let (largest, scale) = (simd.splat(largest.max_lane()), simd.splat((LOG2_E / self.temperature).min(1e30)));
+        let largest = simd.splat(largest.max_lane());
+        let scale = simd.splat((LOG2_E / self.temperature).min(1e30));
         let just_below_cut = simd.splat(self.tail_cut * (1.0 - f32::EPSILON));
         for (group, mass) in logits.chunks_exact_mut(GROUP).zip(masses) {
             let mut sum = simd.splat(0.0);
@@ -79,7 +80,8 @@ mod tests {
                 let odds = logits.iter().map(|logit| ((logit - largest) / temperature).exp());
                 let odds: Vec<f32> = odds.map(|odds| if odds < tail_cut { 0.0 } else { odds }).collect();
                 let per_odds = DRAWS as f32 / odds.iter().sum::<f32>();
-                let (mut chi_square, mut freedom) = (0.0, -1.0_f32);
+                let mut chi_square = 0.0;
+                let mut freedom = -1.0_f32;
                 for (count, expected) in counts.into_iter().zip(odds.iter().map(|odds| odds * per_odds)) {
                     if expected == 0.0 {
                         assert_eq!(count, 0.0);

@@ -64,7 +64,8 @@ impl Format {
             Self::F32 => weight(0).to_bits(),
             Self::Pairs => half(1) << 16 | half(0),
             Self::Overlaid => {
-                let (low, second) = (half(0), weight(1));
+                let low = half(0);
+                let second = weight(1);
                 // A zero would come out subnormal, which is slow to multiply.
                 let magnitude = second.abs().max(1e-20).to_bits();
                 second.to_bits() & 1 << 31 | (magnitude - low + 0x8000) & 0x7fff_0000 | low
@@ -88,7 +89,8 @@ impl Packer {
         let dense =
             Dense { offset: self.words.len(), inputs: padded(inputs), outputs: outputs.next_multiple_of(WIDEST_PANEL) };
         let weight = |output, input| if output < outputs && input < inputs { weight(output, input) } else { 0.0 };
-        let (width, format) = (panel_width(self.isa), self.format);
+        let width = panel_width(self.isa);
+        let format = self.format;
         for panel in (0..dense.outputs).step_by(width).map(|first| first..first + width) {
             self.words.extend(panel.clone().map(|output| if output < outputs { bias(output) } else { 0.0 }));
             for input in (0..dense.inputs).step_by(format.per_word()) {

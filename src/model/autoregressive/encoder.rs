@@ -21,10 +21,10 @@ pub struct Encoder {
     pub identity: Buffer<f32>,
     classes: usize,
     hop: usize,
-    backend: Backend,
+    backend: Form,
 }
 
-enum Backend {
+enum Form {
     Cpu(Arc<ThreadPool>, Quantizer),
     #[cfg(feature = "cuda")]
     Gpu(Box<GpuClasses>),
@@ -38,10 +38,10 @@ impl Encoder {
     /// `upload` takes the identity to the device.
     pub fn new(device: &Device, spec: &Spec, upload: impl FnOnce(&[f32]) -> Result<Buffer<f32>>) -> Result<Self> {
         let backend = match device {
-            Device::Cpu(pool) => Backend::Cpu(pool.clone(), Quantizer::new(&spec.audio)),
+            Device::Cpu(pool) => Form::Cpu(pool.clone(), Quantizer::new(&spec.audio)),
             #[cfg(feature = "cuda")]
             Device::Gpu(gpu) => {
-                Backend::Gpu(Box::new(GpuClasses::new(gpu, spec.audio.classes(), spec.audio.preemphasis)?))
+                Form::Gpu(Box::new(GpuClasses::new(gpu, spec.audio.classes(), spec.audio.preemphasis)?))
             }
         };
         let classes = spec.audio.classes();
@@ -63,7 +63,7 @@ impl Encoder {
         previous.set_len(rows)?;
         targets.set_len(rows)?;
         match &mut self.backend {
-            Backend::Cpu(pool, quantizer) => pool.install(|| {
+            Form::Cpu(pool, quantizer) => pool.install(|| {
                 classify(quantizer, &batch.wave, &lengths, previous.host_mut(), targets.host_mut());
                 let mut rest = previous.host_mut();
                 for (noise, &length) in noise.iter().zip(&lengths) {
@@ -71,7 +71,7 @@ impl Encoder {
                 }
             }),
             #[cfg(feature = "cuda")]
-            Backend::Gpu(gpu) => {
+            Form::Gpu(gpu) => {
                 gpu.classes(&batch.wave, &lengths, bytemuck::cast_slice(&noise), previous.gpu(), targets.gpu())?
             }
         }
@@ -120,7 +120,9 @@ mod tests {
         {
             let audio = AudioConfig { bits, preemphasis };
             let spec = Spec { audio, ..testing::wavenet(1, 1, 1, 1, 1).with_hop(hop).with_mels(1) };
-            let (mut wave, mut previous, mut targets) = (Vec::new(), Vec::new(), Vec::new());
+            let mut wave = Vec::new();
+            let mut previous = Vec::new();
+            let mut targets = Vec::new();
             let training = TrainConfig { input_noise: if bits == 10 { 0.0 } else { 9.0 }, ..TrainConfig::default() };
             for (item, frames) in frames.iter().enumerate() {
                 let mut own: Vec<f32> = (0..frames * hop + 2).map(|_| random.within(1.1).powi(5)).collect();

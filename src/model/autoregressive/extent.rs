@@ -1,4 +1,4 @@
-//! The sizes that a stage's memory grows with, for each form's `Network::bytes`.
+//! The sizes that a group's memory grows with, for each form's `Network::bytes`.
 
 /// Of one micro-batch.
 #[derive(Clone, Copy)]
@@ -19,13 +19,13 @@ impl Extent {
         if self.training { count } else { 0 }
     }
 
-    /// The bytes of the caller's buffers: the rows' losses, and `values` and their gradient for each neighbouring stage.
+    /// The bytes of the caller's buffers: the rows' losses, and `values` and their gradient for each neighbouring group.
     pub fn boundary_bytes(self, values: usize, is_first: bool, is_last: bool) -> usize {
         let neighbours = usize::from(!is_first) + usize::from(!is_last);
         size_of::<f32>() * (self.lanes * self.rows + neighbours * (self.lanes + 1) * values)
     }
 
-    /// The same on a CPU, where a copy of each is also in transit between the two stages that share it.
+    /// The same on a CPU, where a copy of each is also in transit between the two groups that share it.
     pub fn host_boundary_bytes(self, values: usize, is_first: bool, is_last: bool) -> usize {
         self.boundary_bytes(values + values / 2, is_first, is_last)
     }

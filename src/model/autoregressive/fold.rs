@@ -73,7 +73,8 @@ mod tests {
             let mels: Vec<&[f32]> = (0..=random.below(6)).map(|_| &noise[..=random.below(longest)]).collect();
             let streams = 2 + random.below(100);
             let rounds = fold(&mels, &one_band(), streams);
-            let (mut done, mut open) = (vec![0; mels.len()], None);
+            let mut done = vec![0; mels.len()];
+            let mut open = None;
             for Piece { clip, frames } in rounds.concat() {
                 assert!(frames.start == done[clip] && !frames.is_empty() && open.is_none_or(|open| open == clip));
                 (done[clip], open) = (frames.end, (frames.end < mels[clip].len()).then_some(clip));

@@ -25,13 +25,13 @@ pub trait Backbone: Layers {
     /// What one stream remembers while it generates, in f32.
     fn stream_bytes(&self) -> usize;
 
-    fn cpu_stage(&self, spec: &Spec, layout: &Layout, ctx: CpuContext) -> Box<dyn Network>;
+    fn cpu_network(&self, spec: &Spec, layout: &Layout, ctx: CpuContext) -> Box<dyn Network>;
 
     fn cpu_stepper(&self, model: &Model, pool: Arc<ThreadPool>, isa: Isa, format: Format) -> Result<Box<dyn Stepper>>;
 
     /// `None` if the kernels do not support the shape.
     #[cfg(feature = "cuda")]
-    fn cuda_stage(&self, spec: &Spec, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Network>>>;
+    fn cuda_network(&self, spec: &Spec, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Network>>>;
 
     /// For the CUDA generation kernels: the layers before the head, and the projection from the conditioner's hidden
     /// layer to their frame edges.

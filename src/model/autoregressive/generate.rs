@@ -68,7 +68,9 @@ impl Speaker for Generator {
     }
 
     fn push(&mut self, Frames { mel, .. }: Frames, is_last: bool) -> Result<Vec<f32>> {
-        let (mels, mut backlog, mut samples) = (self.spec.mel.mels, std::mem::take(&mut self.backlog), Vec::new());
+        let mels = self.spec.mel.mels;
+        let mut backlog = std::mem::take(&mut self.backlog);
+        let mut samples = Vec::new();
         backlog.mel.extend_from_slice(mel);
         let ready = backlog.end(mels).saturating_sub(if is_last { 0 } else { self.lookahead() });
         if backlog.done == 0 && ready > 0 {
@@ -101,7 +103,8 @@ impl Generator {
             let cause = format!("the model has a weight of {weight:.1e}, so its predictions would overflow");
             return Err(failure(cause, "its training diverged; use an earlier checkpoint"));
         }
-        let (spec, backlog) = (model.spec.clone(), Backlog::default());
+        let spec = model.spec.clone();
+        let backlog = Backlog::default();
         Ok(Self { spec, stepper, stream_bytes, sampling, backlog, last_sample: 0.0 })
     }
 
@@ -110,7 +113,9 @@ impl Generator {
         let mut random = Random::new("bench", &[]);
         let mel: Vec<f32> = (0..4096 * self.spec.mel.mels).map(|_| random.normal()).collect();
         let mut running = self.start((0..streams).map(|stream| (mel.as_slice(), stream)))?;
-        let (began, mut frames, mut rates) = (Instant::now(), 1, Vec::new());
+        let began = Instant::now();
+        let mut frames = 1;
+        let mut rates = Vec::new();
         while began.elapsed() < TIMED[0] {
             let call = Instant::now();
             let samples = self.advance(&mut running, frames)?.len();
@@ -134,7 +139,8 @@ impl Generator {
     }
 
     fn round(&mut self, mels: &[&[f32]], pieces: &[Piece], joiner: &mut Joiner, sink: &mut dyn Sink) -> Result<()> {
-        let (config, hop) = (self.spec.mel.clone(), self.spec.mel.hop);
+        let config = self.spec.mel.clone();
+        let hop = self.spec.mel.hop;
         let lead = |piece: &Piece| piece.frames.start.min(config.frames_in(WARM_UP_SECONDS));
         let longest = pieces.iter().map(|piece| lead(piece) + piece.frames.len()).max().unwrap_or(0);
         let total = longest + config.frames_in(MARGIN_SECONDS);
@@ -142,7 +148,8 @@ impl Generator {
 
         let mut streams =
             self.start(pieces.iter().map(|piece| (mels[piece.clip], piece.frames.start - lead(piece))))?;
-        let (mut made, mut done) = (vec![0.0; pieces.len() * total * hop], 0);
+        let mut made = vec![0.0; pieces.len() * total * hop];
+        let mut done = 0;
         for frames in self.chunks(total) {
             let samples = self.advance(&mut streams, frames)?;
             for (made, new) in made.chunks_mut(total * hop).zip(samples.chunks(frames * hop)) {
@@ -183,8 +190,12 @@ impl Generator {
 
     /// The next samples, `[streams, frames × hop]`. Past the end of a mel, its last column repeats.
     fn advance(&mut self, streams: &mut [Stream], frames: usize) -> Result<Vec<f32>> {
-        let (hop, mels, synth) = (self.spec.mel.hop, self.spec.mel.mels, self.spec.synth);
-        let (mut mel, mut draws, seed) = (Vec::new(), vec![0.0; streams.len() * frames * hop], self.sampling.seed);
+        let hop = self.spec.mel.hop;
+        let mels = self.spec.mel.mels;
+        let synth = self.spec.synth;
+        let mut mel = Vec::new();
+        let mut draws = vec![0.0; streams.len() * frames * hop];
+        let seed = self.sampling.seed;
         for stream in streams.iter() {
             for column in stream.frame..=stream.frame + frames + 2 * CONTEXT {
                 let column = (column.saturating_sub(CONTEXT) - stream.first).min(stream.mel.len() / mels - 1);
@@ -198,11 +209,13 @@ impl Generator {
                 draws.fill_with(|| random.unit());
             }
         });
-        let (temperature, tail_cut) = ((synth.temperature as f32).max(COLDEST), synth.tail_cut as f32);
+        let temperature = (synth.temperature as f32).max(COLDEST);
+        let tail_cut = synth.tail_cut as f32;
         let chunk = Chunk { frames, mel: &mel, draws: &draws, temperature, tail_cut, forced: None };
         let classes = self.stepper.generate(chunk, None)?;
 
-        let (mu_law, mut samples) = (MuLaw::new(&self.spec.audio), draws);
+        let mu_law = MuLaw::new(&self.spec.audio);
+        let mut samples = draws;
         let parts = classes.par_chunks(frames * hop).zip(samples.par_chunks_mut(frames * hop));
         streams.par_iter_mut().zip(parts).for_each(|(stream, (classes, samples))| {
             mu_law.decode(&mut stream.last_sample, classes, samples);
@@ -262,7 +275,7 @@ mod tests {
 
     fn spoken(mels: &[&[f32]], streams: Option<usize>, seed: u64) -> Vec<Vec<f32>> {
         let mut sink = Counted(vec![Vec::new(); mels.len()], 0);
-        echo(streams, seed).speak(mels, &mut sink).unwrap();
+        echo(streams, seed).speak(&mels.iter().map(|mel| Frames::from(*mel)).collect::<Vec<_>>(), &mut sink).unwrap();
         assert_eq!(sink.1, mels.concat().len());
         sink.0
     }

@@ -89,7 +89,8 @@ struct Round {
 impl Projector {
     fn new(mel: &MelConfig, rounds: usize) -> Self {
         let mut planner = RealFftPlanner::new();
-        let (forward, inverse) = (planner.plan_fft_forward(mel.n_fft), planner.plan_fft_inverse(mel.n_fft));
+        let forward = planner.plan_fft_forward(mel.n_fft);
+        let inverse = planner.plan_fft_inverse(mel.n_fft);
         let correction = Correction { transform: Transform::new(mel), forward, inverse };
         Self { correction, pad: mel.pad, rounds: (0..rounds).map(|_| Round::default()).collect() }
     }
@@ -174,7 +175,8 @@ mod tests {
         for name in ["tacotron2", "hifigan", "whisper"] {
             let config = MelConfig::named(name).unwrap();
             let real = voiced(29 * config.hop + config.n_fft, &mut Random::new("example", &[0]));
-            let (mel, loud) = (log_mel(&real, &config), Vec::from_iter(real.iter().map(|sample| 3.0 * sample)));
+            let mel = log_mel(&real, &config);
+            let loud = Vec::from_iter(real.iter().map(|sample| 3.0 * sample));
             let inner = 2 * config.n_fft..real.len() - 2 * config.n_fft;
             let error = relative_error(&projected(&config, 1, &mel, &loud)[inner.clone()], &real[inner]);
             assert!(error < 0.03, "{name}: {error}");
@@ -186,13 +188,16 @@ mod tests {
     fn pieces_of_any_size_give_the_same_bits_for_any_framing() {
         let mut random = Random::new("projection", &[]);
         for _ in 0..60 {
-            let (n_fft, frames, rounds) = (16 + random.below(100), 1 + random.below(30), 1 + random.below(3));
+            let n_fft = 16 + random.below(100);
+            let frames = 1 + random.below(30);
+            let rounds = 1 + random.below(3);
             let config = MelConfig { pad: random.below(2 * n_fft), ..recipe(n_fft, 1 + random.below(n_fft)) };
             let mel: Vec<f32> = (0..frames * config.mels).map(|_| random.within(30.0)).collect();
             let samples: Vec<f32> = (0..frames * config.hop).map(|_| random.within(1.0)).collect();
             let whole = projected(&config, rounds, &mel, &samples);
             assert!(whole.len() == samples.len() && whole.iter().all(|sample| sample.is_finite()));
-            let (mut projector, mut joined) = (Projector::new(&config, rounds), Vec::new());
+            let mut projector = Projector::new(&config, rounds);
+            let mut joined = Vec::new();
             let mut columns = mel.chunks(config.mels * (1 + random.below(5)));
             let mut parts = samples.chunks(1 + random.below(3 * config.hop));
             while columns.len() + parts.len() > 0 {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::config::LstmConfig;
 use crate::kernels::generate::{Between, Dense, Format, Gemv, Packer, blend};
-use crate::model::autoregressive::cpu_stepper::group::Network;
+use crate::model::autoregressive::cpu_stepper::group::SteppedLayers;
 use crate::model::autoregressive::cpu_stepper::tensors::{Gates, Tensors};
 use melwave_kernels::{Isa, Matrix, View, ViewMut, elementwise, padded};
 
@@ -14,10 +14,10 @@ pub struct Lstm {
     /// `[classes, 4 × width]`.
     table: Vec<f32>,
     width: usize,
-    layers: Vec<Layer>,
+    layers: Vec<SteppedLstmLayer>,
 }
 
-struct Layer {
+struct SteppedLstmLayer {
     input: Option<Dense>,
     recurrent: Dense,
 }
@@ -44,15 +44,17 @@ impl Lstm {
             let bias = |row: usize| if has_bias { bias.values[row] } else { 0.0 };
             Gates { count: 4, width: shape.hidden }.pack(packer, weight.columns, |row, at| weight.at(row, at), bias)
         };
-        let layer = |index: usize| Layer {
+        let layer = |index: usize| SteppedLstmLayer {
             input: (index > 0).then(|| pack(packer, "ih", index, true)),
             recurrent: pack(packer, "hh", index, true),
         };
         let layers = (0..shape.layers).map(layer).collect();
         let projections = vec![tensors.pack_linear("cond.proj", per_frame), pack(per_frame, "ih", 0, true)];
 
-        let (mut once, embedding) = (Packer::new(isa, Format::F32), tensors.get("embed.weight"));
-        let (input, mut rows) = (pack(&mut once, "ih", 0, false), Matrix::default());
+        let mut once = Packer::new(isa, Format::F32);
+        let embedding = tensors.get("embed.weight");
+        let input = pack(&mut once, "ih", 0, false);
+        let mut rows = Matrix::default();
         rows.reshape(embedding.rows, input.inputs).copy_from(View::new(embedding.values, embedding.columns));
         let mut table = vec![0.0; embedding.rows * input.outputs];
         Gemv::new(once)?.apply(input, rows.view(), ViewMut::new(&mut table, input.outputs));
@@ -60,7 +62,7 @@ impl Lstm {
     }
 }
 
-impl Network for Lstm {
+impl SteppedLayers for Lstm {
     type State = State;
 
     fn start(&self, streams: usize) -> State {

@@ -10,7 +10,9 @@ use melwave_cuda::kernels::generate::{Dense, LstmBody, Matrix, Shape, StepWeight
 /// The first layer's input is an embedding plus interpolated edges, so its input weights are folded into both.
 pub fn arrange(tensors: &Tensors, config: &LstmConfig, gpu: &Gpu) -> Result<(StepWeights, Dense)> {
     let LstmConfig { layers, hidden, embed, cond, .. } = *config;
-    let (width, head, embedding) = (padded(hidden), padded(config.head), tensors.matrix("embed.weight"));
+    let width = padded(hidden);
+    let head = padded(config.head);
+    let embedding = tensors.matrix("embed.weight");
     let shape = Shape { body: &LstmBody, layers, dilation_cycle: 1, width, skip: 0, head, classes: embedding.rows };
     let gate_and_unit = (0..4 * width).map(|row| (row / 16 % 2 * 2 + row % 2, row / 32 * 8 + row / 2 % 8));
     let rows: Vec<usize> =
@@ -33,7 +35,8 @@ pub fn arrange(tensors: &Tensors, config: &LstmConfig, gpu: &Gpu) -> Result<(Ste
         Dense::new(gpu, &input_weights, bias)?.apply(&gpu.upload(inputs)?, embed, &mut products)?;
         anyhow::Ok(products)
     };
-    let (proj, proj_bias) = (tensors.matrix("cond.proj.weight"), tensors.matrix("cond.proj.bias"));
+    let proj = tensors.matrix("cond.proj.weight");
+    let proj_bias = tensors.matrix("cond.proj.bias");
     let inputs = Matrix::from_fn(shape.classes, embed, |class, at| embedding.get(class, at) + proj_bias.get(at, 0));
     let table = multiply(&inputs.values, &bias(0))?;
     let no_bias = vec![0.0; 4 * width];

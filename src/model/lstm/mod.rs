@@ -16,7 +16,7 @@ impl Backbone for LstmConfig {
         self.layers * 2 * self.hidden * size_of::<f32>()
     }
 
-    fn cpu_stage(&self, spec: &Spec, layout: &Layout, ctx: CpuContext) -> Box<dyn Network> {
+    fn cpu_network(&self, spec: &Spec, layout: &Layout, ctx: CpuContext) -> Box<dyn Network> {
         match ctx.precision {
             Precision::F32 => Fused::boxed(cpu::Lstm::<f32>::new(spec, self, layout), spec, layout, ctx),
             Precision::Bf16 => Fused::boxed(cpu::Lstm::<half::bf16>::new(spec, self, layout), spec, layout, ctx),
@@ -30,8 +30,8 @@ impl Backbone for LstmConfig {
     }
 
     #[cfg(feature = "cuda")]
-    fn cuda_stage(&self, spec: &Spec, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Network>>> {
-        cuda::stage(spec, *self, layout, ctx)
+    fn cuda_network(&self, spec: &Spec, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Network>>> {
+        cuda::open(spec, *self, layout, ctx)
     }
 
     #[cfg(feature = "cuda")]

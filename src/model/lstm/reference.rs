@@ -22,7 +22,8 @@ impl Layers for LstmConfig {
         let first = state
             .take()
             .map_or_else(|| Tensor::zeros(state_shape, DType::F32, graph.device), |s| s.reshape(state_shape))?;
-        let (packing, mut last_states) = (Packing::new(&graph.lengths().collect::<Vec<_>>()), Vec::new());
+        let packing = Packing::new(&graph.lengths().collect::<Vec<_>>());
+        let mut last_states = Vec::new();
         for (index, layer) in graph.layout.layers.clone().enumerate() {
             let (output, last) = recur(graph, layer, &packing, &x, &first.get_on_dim(1, index)?)?;
             x = dropout(graph, self, layer, output)?;
@@ -33,7 +34,8 @@ impl Layers for LstmConfig {
     }
 
     fn values_per_row(&self, layout: &Layout, classes: usize) -> RowValues {
-        let (layers, head) = (layout.layers.len() * self.hidden, usize::from(layout.is_last));
+        let layers = layout.layers.len() * self.hidden;
+        let head = usize::from(layout.is_last);
         RowValues {
             saved: 44 * layers + 6 * self.embed + classes + head * (6 * self.head + 6 * classes),
             transient: 48 * self.hidden + 6 * self.embed + 10 * (self.head + classes),
@@ -73,7 +75,8 @@ impl Packing {
         let starts: Vec<usize> = (0..lengths.len()).map(|item| lengths[..item].iter().sum()).collect();
         let mut longest_first: Vec<usize> = (0..lengths.len()).collect();
         longest_first.sort_by_key(|&item| Reverse(lengths[item]));
-        let (mut active, mut rows) = (Vec::new(), Vec::new());
+        let mut active = Vec::new();
+        let mut rows = Vec::new();
         for t in 0..lengths[longest_first[0]] {
             let count = longest_first.partition_point(|&item| lengths[item] > t);
             rows.extend(longest_first[..count].iter().map(|&item| starts[item] + t));
@@ -111,14 +114,16 @@ fn drive(graph: &Graph, layer: usize, x: &Tensor) -> Result<Tensor> {
 fn cell(graph: &Graph, layer: usize, drive: &Tensor, state: &Tensor) -> Result<Tensor> {
     let before = state.chunk(2, 1)?;
     let gates = (drive + project(&before[0].contiguous()?, graph.weight(&format!("lstm.weight_hh_l{layer}")))?)?;
-    let (open, candidate) = (sigmoid(&gates)?.chunk(4, 1)?, gates.chunk(4, 1)?[2].tanh()?);
+    let open = sigmoid(&gates)?.chunk(4, 1)?;
+    let candidate = gates.chunk(4, 1)?[2].tanh()?;
     let memory = ((&open[1] * &before[1])? + (&open[0] * candidate)?)?;
     Tensor::cat(&[&(&open[3] * memory.tanh()?)?, &memory], 1)
 }
 
 fn dropout(graph: &Graph, shape: &LstmConfig, layer: usize, x: Tensor) -> Result<Tensor> {
     let Some(training) = graph.training.filter(|_| shape.dropout > 0.0) else { return Ok(x) };
-    let (threshold, scale) = ((shape.dropout * 2f64.powi(32)) as u32, (1.0 - shape.dropout).recip() as f32);
+    let threshold = (shape.dropout * 2f64.powi(32)) as u32;
+    let scale = (1.0 - shape.dropout).recip() as f32;
     let mask = graph.items.iter().zip(graph.lengths()).flat_map(|(item, length)| {
         let key = training.dropout_key(item.slot, layer);
         (0..length * shape.hidden).map(move |unit| if hash32(key, unit as u32) < threshold { 0.0 } else { scale })

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::loss::{Gradient, Loss, Signals, Terms};
+use super::loss::{Loss, Signals, Terms, WantedGradient};
 use crate::config::MelConfig;
 use crate::device::{Buffer, Device};
 use crate::model::{CarriedState, Given, Network, Pass, Wanted};
@@ -48,7 +48,7 @@ impl Network for Scored {
             self.gradients.push(self.device.zeros(0)?);
         }
         let of_made = &mut self.gradients[pass.lane];
-        let gradient = pass.training.map(|training| Gradient { scale: training.loss_scale, of_made });
+        let gradient = pass.training.map(|training| WantedGradient { scale: training.loss_scale, of_made });
         let signals = Signals { made: &self.made, real: &pass.features.wave, items: pass.features.items.len() };
         self.loss.compare(signals, output, gradient)
     }

@@ -9,7 +9,7 @@ use melwave_kernels::Precision;
 
 use super::testing::{Check, Example, Group, recipe};
 use super::{fused_with_loss, reference, reference_with_loss};
-use crate::config::{Architecture, Config, Layer};
+use crate::config::{Architecture, Config, Overlay};
 use crate::device::{Device, test_devices};
 use crate::model::testing::relative_error;
 use crate::model::{Compute, Kernels, Model, Sampling, open_speaker};
@@ -112,7 +112,7 @@ fn the_references_lanes_add_up_in_every_group_and_wild_frames_stay_finite() -> R
 
 #[test]
 fn initial_weights_have_the_spread_of_the_peers() -> Result<()> {
-    let model = Model::without_statistics(&Config::resolve(&[Layer::open(Path::new("spectral-base"))?])?);
+    let model = Model::without_statistics(&Config::resolve(&[Overlay::open(Path::new("spectral-base"))?])?);
     let layout = model.spec.layout();
     let uniform = |fan: f32| (3.0 * fan).sqrt().recip();
     for (name, expected) in [

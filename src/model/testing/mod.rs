@@ -1,6 +1,6 @@
 //! Holds any stage or stepper to the reference on the CPU.
 
-mod stages;
+mod chain;
 mod steppers;
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub use melwave_core::testing::relative_error;
 
-pub use self::stages::{Check, PASSES};
+pub use self::chain::{Check, PASSES};
 pub use self::steppers::check_stepper;
 use super::autoregressive::encoder::identity;
 use super::autoregressive::reference::Reference;
@@ -65,7 +65,9 @@ pub fn features(spec: &Spec, frames: &[usize], seed: u64, device: &Device) -> Re
     let mut random = Random::new("features", &[seed]);
     let items: Vec<Item> =
         frames.iter().enumerate().map(|(place, &frames)| Item { slot: 2 * place + 1, frames }).collect();
-    let (mut previous, mut targets, mut mel) = (Vec::new(), Vec::new(), Vec::new());
+    let mut previous = Vec::new();
+    let mut targets = Vec::new();
+    let mut mel = Vec::new();
     for item in &items {
         let mut class = spec.audio.silence();
         for _ in 0..item.frames * spec.mel.hop {
@@ -82,7 +84,9 @@ pub fn features(spec: &Spec, frames: &[usize], seed: u64, device: &Device) -> Re
             mel.extend(bands.map(|(mean, std)| mean + std * (level + 0.7 * random.normal())));
         }
     }
-    let (previous, targets, mel) = (device.upload(&previous)?, device.upload(&targets)?, device.upload(&mel)?);
+    let previous = device.upload(&previous)?;
+    let targets = device.upload(&targets)?;
+    let mel = device.upload(&mel)?;
     Ok(Features { items, previous, targets, mel, ..Features::empty(device)? })
 }
 
@@ -99,7 +103,7 @@ pub fn check_on_gpu(spec: Spec, precision: Precision, cuts: &[usize], passes: &[
     let check = Check { spec, device: Device::Gpu(gpu.clone()), precision, cuts, passes };
     check.run(|spec, layout, _| {
         let ctx = melwave_cuda::kernels::GemmContext::new(&gpu, precision);
-        Ok(super::autoregressive::backbone(spec).cuda_stage(spec, layout, ctx)?.expect("the card is too small"))
+        Ok(super::autoregressive::backbone(spec).cuda_network(spec, layout, ctx)?.expect("the card is too small"))
     })
 }
 

@@ -18,7 +18,8 @@ const CHUNKS: [Range<usize>; 2] = [0..1, 1..FRAMES];
 /// For each count of `streams`, over two chunks: fed the true samples and then running freely, the stepper's logits
 /// are those of the full pass, and each sample is the class that its draw selects from them.
 pub fn check_stepper(model: &Model, stepper: &mut dyn Stepper, precision: Precision, streams: &[usize]) -> Result<()> {
-    let (spec, cpu) = (&model.spec, Device::cpu(1)?);
+    let spec = &model.spec;
+    let cpu = Device::cpu(1)?;
     let reference = Reference::whole(model, &cpu)?;
     for &count in streams {
         let mut features = features(spec, &vec![FRAMES; count], count as u64, &cpu)?;
@@ -47,9 +48,11 @@ pub fn check_stepper(model: &Model, stepper: &mut dyn Stepper, precision: Precis
 
 /// Generates `whole` in [`CHUNKS`], and returns its classes and logits.
 fn generate(model: &Model, stepper: &mut dyn Stepper, whole: Chunk, with_logits: bool) -> Result<(Vec<u32>, Vec<f32>)> {
-    let (hop, mels) = (model.spec.mel.hop, model.spec.mel.mels);
+    let hop = model.spec.mel.hop;
+    let mels = model.spec.mel.mels;
     let streams = whole.draws.len() / (FRAMES * hop);
-    let (mut classes, mut logits) = (Vec::new(), Vec::new());
+    let mut classes = Vec::new();
+    let mut logits = Vec::new();
     stepper.reset(streams)?;
     for frames in CHUNKS {
         let samples = frames.start * hop..frames.end * hop;
@@ -82,12 +85,14 @@ fn feed_back(features: &mut Features, classes: &[u32], silence: u32) {
 fn check_sample(logits: &[f32], chunk: Chunk, row: usize, class: usize) {
     let largest = logits.iter().copied().fold(f32::MIN, f32::max);
     let odds: Vec<f64> = logits.iter().map(|logit| f64::from((logit - largest) / chunk.temperature).exp()).collect();
-    let (draw, cut) = (f64::from(chunk.draws[row]), f64::from(chunk.tail_cut));
+    let draw = f64::from(chunk.draws[row]);
+    let cut = f64::from(chunk.tail_cut);
     if odds.iter().any(|odds| (odds - cut).abs() < 1e-4 * cut) {
         return;
     }
     let mass = |classes: &[f64]| classes.iter().filter(|&&odds| odds >= cut).sum::<f64>();
-    let (from, to) = (mass(&odds[..class]) / mass(&odds), mass(&odds[..=class]) / mass(&odds));
+    let from = mass(&odds[..class]) / mass(&odds);
+    let to = mass(&odds[..=class]) / mass(&odds);
     assert!(odds[class] >= cut, "row {row}: class {class} is in the cut tail");
     assert!((from - 1e-4..to + 1e-4).contains(&draw), "row {row}: class {class} covers {from}..{to}, not {draw}");
 }

@@ -22,7 +22,7 @@ fn check(
     println!("{isa:?} on {threads} threads");
     let check = Check { spec, device: Device::Cpu(pool.clone()), precision, cuts, passes };
     check.run(|spec, layout, _| {
-        Ok(backbone(spec).cpu_stage(spec, layout, CpuContext { pool: pool.clone(), isa, precision }))
+        Ok(backbone(spec).cpu_network(spec, layout, CpuContext { pool: pool.clone(), isa, precision }))
     })
 }
 
@@ -53,7 +53,7 @@ fn built_in_widths_match_the_reference() -> Result<()> {
 }
 
 #[test]
-fn odd_widths_match_in_stages() -> Result<()> {
+fn odd_widths_match_in_groups() -> Result<()> {
     for (spec, cuts) in [(wavenet(4, 4, 40, 70, 9), [1, 3]), (lstm(21, 45, 4, 0.5, 50, 9), [1, 3])] {
         for precision in [F32, Bf16] {
             let spec = spec.clone().with_bits(6).with_mels(7).with_hop(37);
@@ -96,12 +96,13 @@ const TRAINING: Training = Training { loss_scale: 1e-3, seed: 3, step: 9 };
 fn train(spec: &Spec, threads: usize, features: &Features, state: Option<&mut Buffer<f32>>) -> Result<[Vec<f32>; 2]> {
     let layout = spec.layout();
     let ctx = CpuContext { pool: pool(threads)?, isa: Isa::best(), precision: Bf16 };
-    let mut stage = backbone(spec).cpu_stage(spec, &layout, ctx);
-    stage.load_weights(&Buffer::Host(Model::initial(spec.clone(), 1).weights))?;
+    let mut network = backbone(spec).cpu_network(spec, &layout, ctx);
+    network.load_weights(&Buffer::Host(Model::initial(spec.clone(), 1).weights))?;
     let pass = Pass { features, lane: 0, training: Some(TRAINING) };
-    let (mut nll, mut gradient) = (Buffer::Host(Vec::new()), Buffer::Host(vec![0.0; layout.len()]));
-    stage.forward(pass, None, state, &mut nll)?;
-    stage.backward(pass, None, None, &mut gradient)?;
+    let mut nll = Buffer::Host(Vec::new());
+    let mut gradient = Buffer::Host(vec![0.0; layout.len()]);
+    network.forward(pass, None, state, &mut nll)?;
+    network.backward(pass, None, None, &mut gradient)?;
     Ok([nll.to_vec()?, gradient.to_vec()?])
 }
 
@@ -125,17 +126,21 @@ fn excerpt(spec: &Spec, all: &Features, item: usize, frames: std::ops::Range<usi
     let item = Item { frames: frames.len(), ..all.items[item] };
     let rows = |values: &Buffer<u32>| Buffer::Host(values.host()[first_row..][..item.frames * spec.mel.hop].to_vec());
     let mel = all.mel.host()[first_column * spec.mel.mels..][..item.columns() * spec.mel.mels].to_vec();
-    let (previous, targets, mel) = (rows(&all.previous), rows(&all.targets), Buffer::Host(mel));
+    let previous = rows(&all.previous);
+    let targets = rows(&all.targets);
+    let mel = Buffer::Host(mel);
     Ok(Features { items: vec![item], previous, targets, mel, ..Features::empty(&Device::cpu(1)?)? })
 }
 
 #[test]
 fn an_lstm_item_is_the_same_alone_as_in_a_batch() -> Result<()> {
-    let (spec, state_len) = (lstm(16, 40, 2, 0.5, 32, 16), 2 * 2 * 40);
+    let spec = lstm(16, 40, 2, 0.5, 32, 16);
+    let state_len = 2 * 2 * 40;
     let batch = features(&spec, &[2, 7, 1, 4], 0, &Device::cpu(1)?)?;
     let mut states = Buffer::Host(vec![0.25; 4 * state_len]);
     let [nll, _] = train(&spec, 2, &batch, Some(&mut states))?;
-    let (mut nll_alone, mut states_alone) = (Vec::<f32>::new(), Vec::new());
+    let mut nll_alone = Vec::<f32>::new();
+    let mut states_alone = Vec::new();
     for (place, item) in batch.items.iter().enumerate() {
         let mut state = Buffer::Host(vec![0.25; state_len]);
         nll_alone.extend(&train(&spec, 1, &excerpt(&spec, &batch, place, 0..item.frames)?, Some(&mut state))?[0]);
@@ -149,7 +154,8 @@ fn an_lstm_item_is_the_same_alone_as_in_a_batch() -> Result<()> {
 fn an_lstm_clip_in_pieces_gives_the_loss_of_the_whole() -> Result<()> {
     let spec = lstm(16, 40, 2, 0.0, 32, 16);
     let clip = features(&spec, &[9], 0, &Device::cpu(1)?)?;
-    let (mut state, mut pieces) = (Buffer::Host(vec![0.0; 2 * 2 * 40]), Vec::new());
+    let mut state = Buffer::Host(vec![0.0; 2 * 2 * 40]);
+    let mut pieces = Vec::new();
     for frames in [0..4, 4..5, 5..9] {
         pieces.extend(&train(&spec, 2, &excerpt(&spec, &clip, 0, frames)?, Some(&mut state))?[0]);
     }

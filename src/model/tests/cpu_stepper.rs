@@ -11,7 +11,8 @@ const FORMATS: [(Format, Precision); 3] =
     [(Format::F32, Precision::F32), (Format::Pairs, Precision::Bf16), (Format::Overlaid, Precision::Bf16)];
 
 fn check(spec: Spec, isas: &[Isa], streams: &[usize]) -> Result<()> {
-    let (model, pool) = (Model::initial(spec, 3), pool(2)?);
+    let model = Model::initial(spec, 3);
+    let pool = pool(2)?;
     for (&isa, (format, precision)) in isas.iter().flat_map(|isa| FORMATS.map(|format| (isa, format))) {
         let mut stepper = backbone(&model.spec).cpu_stepper(&model, pool.clone(), isa, format)?;
         check_stepper(&model, &mut *stepper, precision, streams)?;

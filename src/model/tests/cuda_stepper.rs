@@ -5,13 +5,14 @@ use anyhow::{Context, Result};
 use crate::architecture::CONTEXT;
 use crate::model::autoregressive::cuda_stepper::stepper;
 use crate::model::testing::{check_stepper, lstm, wavenet};
-use crate::model::{Chunk, Layout, Model, Spec};
+use crate::model::{Chunk, Model, Spec};
 use melwave_cuda::device::Gpu;
 use melwave_kernels::Precision::{self, Bf16, F32};
 use melwave_kernels::random::Random;
 
 fn check(spec: Spec, precisions: &[Precision], streams: &[usize]) -> Result<()> {
-    let (gpu, model) = (Gpu::open(0)?, Model::initial(spec, 3));
+    let gpu = Gpu::open(0)?;
+    let model = Model::initial(spec, 3);
     for &precision in precisions {
         let mut stepper = stepper(&model, &gpu, precision)?.context("the shape is not supported")?;
         check_stepper(&model, &mut *stepper, precision, streams)?;
@@ -65,9 +66,13 @@ fn full_sized_models_match_the_full_pass() -> Result<()> {
 /// An output layer with no weights gives every sample the same odds, those of its biases.
 #[test]
 fn frequencies_match_probabilities() -> Result<()> {
-    let (streams, hop, temperature, tail_cut) = (16, 500, 0.8, 0.05);
+    let streams = 16;
+    let hop = 500;
+    let temperature = 0.8;
+    let tail_cut = 0.05;
     let mut model = Model::initial(lstm(8, 32, 1, 0.0, 32, 8).with_hop(hop).with_bits(6), 3);
-    let (layout, mut random) = (model.spec.layout(), Random::new("frequencies", &[]));
+    let layout = model.spec.layout();
+    let mut random = Random::new("frequencies", &[]);
     model.weights[layout.get("head.out.weight").range()].fill(0.0);
     let logits = &mut model.weights[layout.get("head.out.bias").range()];
     logits.fill_with(|| random.within(1.5));

@@ -16,14 +16,16 @@ fn train(model: &Model, frames: &[usize]) -> Result<(Vec<f32>, Vec<f32>)> {
 }
 
 fn train_on(model: &Model, features: &Features) -> Result<(Vec<f32>, Vec<f32>)> {
-    let (cpu, layout) = (Device::cpu(1)?, model.spec.layout());
-    let mut stage = reference(&model.spec, &layout, &cpu)?;
+    let cpu = Device::cpu(1)?;
+    let layout = model.spec.layout();
+    let mut network = reference(&model.spec, &layout, &cpu)?;
     let training = Training { loss_scale: 1.0 / features.rows() as f32, seed: 1, step: 1 };
     let pass = Pass { features, lane: 0, training: Some(training) };
-    let (mut nll, mut gradient) = (cpu.zeros(0)?, cpu.zeros(layout.len())?);
-    stage.load_weights(&cpu.upload(&model.weights)?)?;
-    stage.forward(pass, None, None, &mut nll)?;
-    stage.backward(pass, None, None, &mut gradient)?;
+    let mut nll = cpu.zeros(0)?;
+    let mut gradient = cpu.zeros(layout.len())?;
+    network.load_weights(&cpu.upload(&model.weights)?)?;
+    network.forward(pass, None, None, &mut nll)?;
+    network.backward(pass, None, None, &mut gradient)?;
     Ok((nll.to_vec()?, gradient.to_vec()?))
 }
 
@@ -60,7 +62,7 @@ fn losses_and_gradients_are_those_of_pytorch() -> Result<()> {
 }
 
 #[test]
-fn a_chain_of_stages_on_any_device_is_the_whole_model() -> Result<()> {
+fn a_chain_of_groups_on_any_device_is_the_whole_model() -> Result<()> {
     for device in test_devices() {
         for spec in small_models() {
             let check =
@@ -74,7 +76,8 @@ fn a_chain_of_stages_on_any_device_is_the_whole_model() -> Result<()> {
 #[test]
 fn gradients_match_finite_differences() -> Result<()> {
     for spec in small_models() {
-        let (model, frames) = (Model::initial(spec, 2), [2, 1, 3]);
+        let model = Model::initial(spec, 2);
+        let frames = [2, 1, 3];
         let gradient = train(&model, &frames)?.1;
         for tensor in model.spec.layout().parameters {
             let norm = gradient[tensor.range()].iter().map(|grad| grad * grad).sum::<f32>().sqrt();
@@ -103,7 +106,8 @@ fn a_gradient_keeps_its_digits_over_many_rows() -> Result<()> {
         mel: Buffer::Host(once.mel.host().repeat(500)),
         ..Features::empty(&cpu)?
     };
-    let (got, expected) = (train_on(&model, &often)?.1, train_on(&model, &once)?.1);
+    let got = train_on(&model, &often)?.1;
+    let expected = train_on(&model, &once)?.1;
     for tensor in model.spec.layout().parameters {
         let error = relative_error(&got[tensor.range()], &expected[tensor.range()]);
         assert!(error < 2e-5, "{}: {error:e}", tensor.name);

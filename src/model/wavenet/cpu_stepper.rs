@@ -2,7 +2,7 @@
 
 use crate::config::WavenetConfig;
 use crate::kernels::generate::{Between, Dense, Gemv, Packer, conditioned_gate};
-use crate::model::autoregressive::cpu_stepper::group::Network;
+use crate::model::autoregressive::cpu_stepper::group::SteppedLayers;
 use crate::model::autoregressive::cpu_stepper::tensors::{Gates, Tensors};
 use melwave_kernels::{Matrix, View, elementwise, padded};
 
@@ -13,10 +13,10 @@ pub struct Wavenet {
     /// `[classes, residual]`.
     embedding: Vec<f32>,
     residual: usize,
-    layers: Vec<Layer>,
+    layers: Vec<SteppedWavenetLayer>,
 }
 
-struct Layer {
+struct SteppedWavenetLayer {
     dilation: usize,
     earlier_tap: Dense,
     current_tap: Dense,
@@ -54,14 +54,15 @@ impl Wavenet {
     ) -> (Self, Vec<Dense>) {
         let (width, [skip, skip_bias]) = (shape.residual, tensors.linear("skip"));
         let layer = |index: usize| {
-            let (gate, halves) = (tensors.get(&format!("layers.{index}.gate.weight")), Gates { count: 2, width });
+            let gate = tensors.get(&format!("layers.{index}.gate.weight"));
+            let halves = Gates { count: 2, width };
             let [earlier_tap, current_tap] =
                 [0, 1].map(|tap| halves.pack(packer, width, |row, input| gate.at(row, 2 * input + tap), |_| 0.0));
             let residual =
                 (index + 1 < shape.layers).then(|| tensors.pack_linear(&format!("layers.{index}.res"), packer));
             let bias = |row: usize| if index == 0 { skip_bias.values[row] } else { 0.0 };
             let skip = packer.push([shape.skip, width], |row, input| skip.at(row, index * width + input), bias);
-            Layer { dilation: shape.dilation(index), earlier_tap, current_tap, residual, skip }
+            SteppedWavenetLayer { dilation: shape.dilation(index), earlier_tap, current_tap, residual, skip }
         };
         let layers = (0..shape.layers).map(layer).collect();
         let ([weight, bias], gates) = (tensors.linear("cond.proj"), Gates { count: 2 * shape.layers, width });
@@ -70,11 +71,13 @@ impl Wavenet {
     }
 }
 
-impl Network for Wavenet {
+impl SteppedLayers for Wavenet {
     type State = State;
 
     fn start(&self, streams: usize) -> State {
-        let (mut state, first, width) = (State::default(), &self.layers[0], padded(self.residual));
+        let mut state = State::default();
+        let first = &self.layers[0];
+        let width = padded(self.residual);
         for layer in &self.layers {
             let ahead = layer.dilation.min(1 << (ROWS_AHEAD / streams).max(1).ilog2());
             let mut own = LayerState { ahead, ..LayerState::default() };
@@ -91,13 +94,16 @@ impl Network for Wavenet {
 
     fn step<'a>(&self, gemv: &mut Gemv, state: &'a mut State, previous: &[u32], cond: Between) -> View<'a, f32> {
         let State { time, layers, x, gated, skip, active } = state;
-        let (isa, streams, width) = (gemv.isa(), previous.len(), padded(self.residual));
+        let isa = gemv.isa();
+        let streams = previous.len();
+        let width = padded(self.residual);
         let embedding = View::new(&self.embedding, self.residual);
         for (stream, &class) in previous.iter().enumerate() {
             x.view_mut().rows(stream..stream + 1).copy_from(embedding.rows(class as usize..class as usize + 1));
         }
         for (index, (layer, LayerState { ring, preacts, ahead })) in self.layers.iter().zip(layers).enumerate() {
-            let (slot, turn) = ((*time & (layer.dilation - 1)) * streams, (*time & (*ahead - 1)) * streams);
+            let slot = (*time & (layer.dilation - 1)) * streams;
+            let turn = (*time & (*ahead - 1)) * streams;
             if turn == 0 {
                 gemv.apply(layer.earlier_tap, ring.view().rows(slot..slot + *ahead * streams), preacts.view_mut());
             }

@@ -9,13 +9,17 @@ use melwave_cuda::kernels::generate::{Dense, Matrix, Shape, StepWeights, Wavenet
 
 pub fn arrange(tensors: &Tensors, config: &WavenetConfig, gpu: &Gpu) -> Result<(StepWeights, Dense)> {
     let WavenetConfig { layers, dilation_cycle, residual, cond, .. } = *config;
-    let (width, skip, embedding) = (padded(residual), padded(config.skip), tensors.matrix("embed.weight"));
+    let width = padded(residual);
+    let skip = padded(config.skip);
+    let embedding = tensors.matrix("embed.weight");
     let shape = Shape { body: &WavenetBody, layers, dilation_cycle, width, skip, head: skip, classes: embedding.rows };
     let gate_rows = |first: usize| {
         (0..2 * width).map(move |row| if row / 2 < residual { first + row % 2 * residual + row / 2 } else { PADDING })
     };
-    let (skips, skip_bias) = (tensors.matrix("skip.weight"), tensors.matrix("skip.bias"));
-    let (mut matrices, mut biases) = (Vec::new(), Vec::new());
+    let skips = tensors.matrix("skip.weight");
+    let skip_bias = tensors.matrix("skip.bias");
+    let mut matrices = Vec::new();
+    let mut biases = Vec::new();
     for layer in 0..layers {
         let [gate, res, res_bias] =
             ["gate.weight", "res.weight", "res.bias"].map(|name| tensors.matrix(&format!("layers.{layer}.{name}")));

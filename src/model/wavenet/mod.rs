@@ -16,7 +16,7 @@ impl Backbone for WavenetConfig {
         self.receptive_field() * self.residual * size_of::<f32>()
     }
 
-    fn cpu_stage(&self, spec: &Spec, layout: &Layout, ctx: CpuContext) -> Box<dyn Network> {
+    fn cpu_network(&self, spec: &Spec, layout: &Layout, ctx: CpuContext) -> Box<dyn Network> {
         match ctx.precision {
             Precision::F32 => Fused::boxed(cpu::Wavenet::<f32>::new(spec, self, layout), spec, layout, ctx),
             Precision::Bf16 => Fused::boxed(cpu::Wavenet::<half::bf16>::new(spec, self, layout), spec, layout, ctx),
@@ -30,7 +30,7 @@ impl Backbone for WavenetConfig {
     }
 
     #[cfg(feature = "cuda")]
-    fn cuda_stage(&self, spec: &Spec, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Network>>> {
+    fn cuda_network(&self, spec: &Spec, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Network>>> {
         Ok(Some(Box::new(cuda::Wavenet::new(spec, *self, layout, ctx)?)))
     }
 

@@ -18,8 +18,8 @@ impl Layers for WavenetConfig {
         let edges = graph.linear("cond.proj", &cond)?.reshape(((), graph.layout.layers.len(), 2 * self.residual))?;
         let mut gated = Vec::new();
         for (index, layer) in graph.layout.layers.clone().enumerate() {
-            let (earlier, cond) =
-                (delayed(graph, &x, self.dilation(layer))?, graph.upsample(&edges.get_on_dim(1, index)?)?);
+            let earlier = delayed(graph, &x, self.dilation(layer))?;
+            let cond = graph.upsample(&edges.get_on_dim(1, index)?)?;
             let z = gate(graph, layer, &earlier, &x, &cond)?;
             let z = graph.tape.cut(z)?;
             if layer + 1 < self.layers {
@@ -37,7 +37,8 @@ impl Layers for WavenetConfig {
     }
 
     fn values_per_row(&self, layout: &Layout, classes: usize) -> RowValues {
-        let (layers, head) = (layout.layers.len() * self.residual, usize::from(layout.is_last));
+        let layers = layout.layers.len() * self.residual;
+        let head = usize::from(layout.is_last);
         RowValues {
             saved: 24 * layers + 4 * self.skip + classes + head * (10 * self.skip + 6 * classes),
             transient: 6 * layers + 24 * self.residual + 16 * self.skip + 10 * classes,
@@ -51,7 +52,8 @@ impl Layers for WavenetConfig {
     }
 
     fn step(&self, graph: &Graph, memory: &mut [VecDeque<Tensor>], cond: &Tensor) -> Result<Tensor> {
-        let (mut x, mut gated) = (graph.embed()?, Vec::new());
+        let mut x = graph.embed()?;
+        let mut gated = Vec::new();
         for (layer, (inputs, cond)) in memory.iter_mut().zip(cond.chunk(self.layers, 1)?).enumerate() {
             let z = gate(graph, layer, &inputs[0], &x, &cond)?;
             inputs.pop_front();
@@ -73,7 +75,8 @@ fn gate(graph: &Graph, layer: usize, earlier: &Tensor, x: &Tensor, cond: &Tensor
 
 /// The residual stream, the skip sum so far and the conditioner's hidden layer.
 fn inputs(graph: &Graph, shape: &WavenetConfig, input: Option<&Tensor>) -> Result<[Tensor; 3]> {
-    let (rows, edges) = (graph.lengths().sum::<usize>(), graph.items.iter().map(Item::edges).sum::<usize>());
+    let rows = graph.lengths().sum::<usize>();
+    let edges = graph.items.iter().map(Item::edges).sum::<usize>();
     let Some(input) = input else {
         let no_skip = Tensor::zeros((rows, shape.skip), DType::F32, graph.device)?;
         return Ok([graph.embed()?, no_skip, graph.conditioner()?]);

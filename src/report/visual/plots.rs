@@ -22,7 +22,9 @@ fn centre(points: &[(f64, f64)]) -> (f64, f64) {
 
 /// The training and validation loss over the steps of a run.
 pub fn loss_plot(metrics: &[Metric]) -> Picture {
-    let (mut training, mut validation, mut label) = (Vec::new(), Vec::new(), "loss");
+    let mut training = Vec::new();
+    let mut validation = Vec::new();
+    let mut label = "loss";
     for metric in metrics {
         if let Metric::Training { step, loss, .. } = *metric {
             training.push((step as f64, f64::from(loss)));
@@ -38,7 +40,8 @@ pub fn loss_plot(metrics: &[Metric]) -> Picture {
     let settled = training.iter().chain(&validation).filter(|point| point.0 >= OPENING_SHARE * last_step);
     let (low, high) = extent(settled.map(|point| point.1));
     let margin = 0.05 * (high - low);
-    let (x, y) = (Axis::new("step", 0.0, last_step), Axis::new(label, low - margin, high + margin));
+    let x = Axis::new("step", 0.0, last_step);
+    let y = Axis::new(label, low - margin, high + margin);
 
     let mut curves = vec![("training".to_string(), BLUE.stroke_width(2), training.clone())];
     if training.len() > 2 * SMOOTH_POINTS {
@@ -65,7 +68,8 @@ pub fn loss_plot(metrics: &[Metric]) -> Picture {
 pub fn waveform(title: &str, samples: &[f32], rate: u32) -> Picture {
     let peak = f64::from(samples.iter().fold(1.0f32, |peak, sample| peak.max(sample.abs())));
     let seconds = |index: usize| index as f64 / f64::from(rate);
-    let (x, y) = (Axis::new("time (s)", 0.0, seconds(samples.len())), Axis::new("amplitude", -peak, peak));
+    let x = Axis::new("time (s)", 0.0, seconds(samples.len()));
+    let y = Axis::new("amplitude", -peak, peak);
     chart(title, 250, [&x, &y], None, |chart| {
         let stride = (samples.len() / columns(chart)).max(1);
         let stroke = |start: usize| {
@@ -80,7 +84,8 @@ pub fn waveform(title: &str, samples: &[f32], rate: u32) -> Picture {
 /// One bar for each value, from `x = 0` on, each `width` wide.
 pub fn bars(title: &str, [x_label, y_label]: [&str; 2], width: f64, values: &[f64]) -> Picture {
     let (low, high) = extent(values.iter().copied().chain([0.0]));
-    let (x, y) = (Axis::new(x_label, 0.0, width * values.len() as f64), Axis::new(y_label, 1.05 * low, 1.05 * high));
+    let x = Axis::new(x_label, 0.0, width * values.len() as f64);
+    let y = Axis::new(y_label, 1.05 * low, 1.05 * high);
     let bar = |(index, &value): (usize, &f64)| {
         Rectangle::new([((index as f64 + 0.1) * width, 0.0), ((index as f64 + 0.9) * width, value)], BLUE.filled())
     };
@@ -90,7 +95,8 @@ pub fn bars(title: &str, [x_label, y_label]: [&str; 2], width: f64, values: &[f6
 
 /// How many of `values`, none of them negative, fall in each of 50 equal ranges.
 pub fn histogram(title: &str, labels: [&str; 2], values: &[f64]) -> Picture {
-    let (width, mut counts) = (values.iter().copied().fold(1e-3, f64::max) / 49.5, [0.0; 50]);
+    let width = values.iter().copied().fold(1e-3, f64::max) / 49.5;
+    let mut counts = [0.0; 50];
     values.iter().for_each(|value| counts[(value / width) as usize] += 1.0);
     bars(title, labels, width, &counts)
 }
@@ -112,7 +118,8 @@ mod tests {
     fn a_falling_loss_is_drawn_falling_with_validation_above_it() {
         let mut metrics: Vec<_> = (1..=500).map(|step| training(step, 5.0 - step as f32 / 250.0)).collect();
         metrics.extend([training(7, f32::NAN), Metric::Validation(Validation::new(250, "nll", 4.5))]);
-        let (picture, middle) = (loss_plot(&metrics), (LEFT + RIGHT) / 2);
+        let picture = loss_plot(&metrics);
+        let middle = (LEFT + RIGHT) / 2;
         let line = |column: u32| (column..column + 9).flat_map(|x| picture.rows_of(x, BLUE)).max().unwrap();
         assert!(line(LEFT + 100) < line(middle) && line(middle) < line(RIGHT - 100));
         assert!(picture.rows_of(middle, ORANGE)[0] < line(middle) - 50);

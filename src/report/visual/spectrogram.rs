@@ -42,7 +42,8 @@ pub fn spectrograms(panels: &[(&str, &[f32])], config: &MelConfig) -> Picture {
 /// A mel, `[frames, mels]`, whose recipe is not known.
 pub fn mel_picture(title: &str, mel: &[f32], mels: usize) -> Picture {
     let frames = mel.len() / mels;
-    let (x, y) = (Axis::new("frame", 0.0, frames as f64), Axis::new("mel band", 0.0, mels as f64));
+    let x = Axis::new("frame", 0.0, frames as f64);
+    let y = Axis::new("mel band", 0.0, mels as f64);
     map(title, [&x, &y], &level_axis(mel.iter()), mel, [frames, mels])
 }
 

@@ -20,7 +20,9 @@ impl Interface {
     }
 
     fn way(self, way: &str) -> Option<String> {
-        let (mut words, mut reworded, mut is_command) = (way.split(' '), Vec::new(), false);
+        let mut words = way.split(' ');
+        let mut reworded = Vec::new();
+        let mut is_command = false;
         while let Some(word) = words.next() {
             is_command ^= word.matches('`').count() % 2 == 1;
             reworded.push(match word {

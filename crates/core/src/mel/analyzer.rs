@@ -142,7 +142,9 @@ impl Analyzer {
     /// For each lane, whether an `error` in every magnitude is too small to show.
     #[inline(always)]
     fn are_certain<S: Simd>(&self, simd: S, energies: &[f32], error: S::Vector) -> [bool; MOST_LANES] {
-        let (mut sum, mut largest, floor) = (simd.splat(0.0), simd.splat(0.0), simd.splat(self.config.least_energy()));
+        let mut sum = simd.splat(0.0);
+        let mut largest = simd.splat(0.0);
+        let floor = simd.splat(self.config.least_energy());
         for (energy, &sensitivity) in energies.chunks_exact(S::LANES).zip(&self.sensitivities) {
             let energy = simd.load(energy).max(floor);
             let doubt = simd.splat(sensitivity) / if self.config.power == 1 { energy } else { energy.sqrt() };
@@ -158,8 +160,12 @@ impl Analyzer {
     #[inline(always)]
     fn compress(&self, column: &mut [f32], lowest: f32) {
         let config = &self.config;
-        let (floor, ceiling, per_nat) = (config.floor as f32, config.largest_energy(), config.log.per_nat());
-        let (offset, shift, factor) = (config.offset as f32, config.shift as f32, config.factor as f32);
+        let floor = config.floor as f32;
+        let ceiling = config.largest_energy();
+        let per_nat = config.log.per_nat();
+        let offset = config.offset as f32;
+        let shift = config.shift as f32;
+        let factor = config.factor as f32;
         for value in &mut *column {
             *value = ((ln(value.max(floor).min(ceiling) + offset) * per_nat).max(lowest) + shift) * factor;
         }
@@ -179,7 +185,8 @@ pub fn for_each_chunk<E>(
 ) -> Result<(), E> {
     let columns = if samples.is_empty() { 0 } else { config.columns(samples.len()) };
     let starts: Vec<u32> = (0..columns.min(CHUNK_COLUMNS)).map(|column| (column * config.hop) as u32).collect();
-    let (floors, mut chunk) = (vec![f32::NEG_INFINITY; starts.len()], Vec::new());
+    let floors = vec![f32::NEG_INFINITY; starts.len()];
+    let mut chunk = Vec::new();
     for first in (0..columns).step_by(CHUNK_COLUMNS) {
         let count = (columns - first).min(CHUNK_COLUMNS);
         chunk.resize((count - 1) * config.hop + config.n_fft, 0.0);
@@ -205,7 +212,8 @@ pub fn limit_range(mel: &mut [f32], config: &MelConfig) -> Option<f32> {
 
 /// The mel of a whole clip, `[columns, mels]`.
 pub fn log_mel(samples: &[f32], config: &MelConfig) -> Vec<f32> {
-    let (analyzer, mut mel) = (Analyzer::new(config), Vec::new());
+    let analyzer = Analyzer::new(config);
+    let mut mel = Vec::new();
     let Ok(()) = for_each_chunk(samples, config, |chunk, starts, floors| {
         let done = mel.len();
         mel.resize(done + starts.len() * config.mels, 0.0);

@@ -53,7 +53,8 @@ impl MelBasis {
 
     /// What to tell the user about bands that fall between two bins, and so hold nothing but the floor.
     pub fn warning(&self) -> Option<String> {
-        let (empty, all) = (self.bands.iter().filter(|bins| bins.is_empty()).count(), self.bands.len());
+        let empty = self.bands.iter().filter(|bins| bins.is_empty()).count();
+        let all = self.bands.len();
         (empty > 0).then(|| {
             format!("{empty} of {all} mel bands are empty, as they cover no FFT bin; lower mel.mels or raise mel.n_fft")
         })
@@ -62,7 +63,8 @@ impl MelBasis {
 
 /// In hertz. `fmin` is at band -1, and `fmax` one past the last.
 pub fn band_centre(config: &MelConfig, band: f64) -> f64 {
-    let (low, high) = (to_mel(config.fmin, config.scale), to_mel(config.fmax, config.scale));
+    let low = to_mel(config.fmin, config.scale);
+    let high = to_mel(config.fmax, config.scale);
     to_hz(low + (high - low) * (band + 1.0) / (config.mels + 1) as f64, config.scale)
 }
 

@@ -171,8 +171,8 @@ impl MelConfig {
         let rule = format!("a row of {0} means and a row of {0} scales, one for each of mel.mels", self.mels);
         require(lengths == [self.mels; 2], "stats", &format!("{} rows of {}", lengths.len(), lengths[0]), rule)?;
         self.stats[0].iter().zip(&self.stats[1]).enumerate().try_for_each(|(band, (mean, scale))| {
-            let (holds, pair) =
-                (mean.abs() <= 1e6 && (1e-6..=1e6).contains(scale), format!("{mean} ± {scale} in band {band}"));
+            let holds = mean.abs() <= 1e6 && (1e-6..=1e6).contains(scale);
+            let pair = format!("{mean} ± {scale} in band {band}");
             require(holds, "stats", &pair, "a mean within ±1e6 and a scale from 1e-6 to 1e6".into())
         })
     }

@@ -45,9 +45,11 @@ impl PreciseSpectrum {
         self.pack(samples, &mut packed[..length]);
         self.fft.process_with_scratch(&mut packed[..length], aligned(rest));
         packed[length] = packed[0];
-        let (pairs, lags) = (packed.iter().zip(packed.iter().rev()), self.cosines.iter().zip(&self.sines));
+        let pairs = packed.iter().zip(packed.iter().rev());
+        let lags = self.cosines.iter().zip(&self.sines);
         for ((power, (&own, mirror)), (&cosine, &sine)) in powers.iter_mut().zip(pairs).zip(lags) {
-            let (even, odd) = (own + mirror.conj(), own - mirror.conj());
+            let even = own + mirror.conj();
+            let odd = own - mirror.conj();
             *power = (even + odd * Complex64::new(sine, -cosine)).norm_sqr() as f32;
         }
     }

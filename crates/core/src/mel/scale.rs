@@ -63,7 +63,8 @@ impl ScaleCheck {
     pub fn new(recipe: &MelConfig) -> Self {
         let gains = band_sums(recipe);
         let widths = band_sums(&MelConfig { norm: MelNorm::None, ..recipe.clone() });
-        let (window, exponent) = (window(recipe), recipe.power as i32);
+        let window = window(recipe);
+        let exponent = recipe.power as i32;
         // The squared magnitudes of half a spectrum sum to this, for a signal of power 1.
         let parseval = recipe.n_fft as f32 / 2.0 * window.iter().map(|weight| weight * weight).sum::<f32>();
         let loudest = gains.iter().copied().fold(0.0, f32::max) * window.iter().sum::<f32>().powi(exponent);
@@ -108,7 +109,8 @@ impl ScaleCheck {
     }
 
     fn count(&self, tally: &mut Tally, frame: &[f32]) {
-        let (mut power, mut under_floor) = (0.0, 0);
+        let mut power = 0.0;
+        let mut under_floor = 0;
         for (band, value) in self.bands.iter().zip(frame) {
             let nats = band.slope * value + band.intercept;
             let energy = (nats.min(LARGEST_ENERGY).exp() - band.silent_energy).max(0.0);
@@ -211,7 +213,8 @@ mod tests {
     #[test]
     fn decibels_and_plain_energies_are_refused_even_of_a_faint_sound() {
         let recipe = MelConfig::default();
-        let (check, mel) = (ScaleCheck::new(&recipe), mel_of(&recipe, buzz(0.002)));
+        let check = ScaleCheck::new(&recipe);
+        let mel = mel_of(&recipe, buzz(0.002));
         let error = |map: fn(f32) -> f32| check.whole(&Vec::from_iter(mel.iter().copied().map(map)), "it").unwrap_err();
         assert!(error(|nats| 8.686 * nats).to_string().contains("decibels"));
         assert!(error(f32::exp).to_string().contains("logarithm"));
@@ -220,7 +223,8 @@ mod tests {
     #[test]
     fn a_stream_has_the_verdict_of_the_whole_however_it_is_cut() {
         let recipe = MelConfig::default();
-        let (check, speech) = (ScaleCheck::new(&recipe), mel_of(&recipe, buzz(0.1)).repeat(10));
+        let check = ScaleCheck::new(&recipe);
+        let speech = mel_of(&recipe, buzz(0.1)).repeat(10);
         for (frames, wild, passes) in
             [(180, 0..1, true), (180, 100..105, true), (180, 150..180, false), (180, 0..20, false), (12, 3..4, false)]
         {

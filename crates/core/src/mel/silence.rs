@@ -41,7 +41,8 @@ impl Silence {
     /// Mutes `samples`, which begin at sample `start` of `mel`. A silent frame beside a sounding one fades, so that
     /// nothing clicks. `mel` includes the frames on either side of the samples, where the clip has them.
     pub fn mute(&self, mel: &[f32], start: usize, samples: &mut [f32]) {
-        let (hop, mels) = (self.hop, self.floor.len());
+        let hop = self.hop;
+        let mels = self.floor.len();
         let sounds = |frame: usize| mel.get(frame * mels..(frame + 1) * mels).is_some_and(|own| !self.is_silent(own));
         let end = start + samples.len();
         for frame in (start / hop..end.div_ceil(hop)).filter(|&frame| !sounds(frame)) {
@@ -72,7 +73,8 @@ mod tests {
     #[test]
     fn digital_silence_is_known_in_every_recipe_and_in_half_precision() {
         for recipe in RECIPES.into_iter().filter_map(MelConfig::named) {
-            let (silence, mut frame) = (Silence::new(&recipe), log_mel(&[0.0; 4096], &recipe)[..recipe.mels].to_vec());
+            let silence = Silence::new(&recipe);
+            let mut frame = log_mel(&[0.0; 4096], &recipe)[..recipe.mels].to_vec();
             frame.iter_mut().for_each(|value| *value = f32::from_bits((value.to_bits() + 0x8000) & 0xffff_0000));
             assert!(silence.is_silent(&frame), "{}", recipe.recipe);
             frame[3] += 0.2;
@@ -83,10 +85,12 @@ mod tests {
     #[test]
     fn only_silent_frames_change_and_they_fade_however_the_samples_are_cut() {
         let recipe = MelConfig { mels: 1, hop: 100, ..MelConfig::default() };
-        let (silence, floor) = (Silence::new(&recipe), recipe.floor_value(0));
+        let silence = Silence::new(&recipe);
+        let floor = recipe.floor_value(0);
         let mel = [floor, -3.0, 0.0, floor, 0.0, -2.0];
         assert_eq!(*silence.tamed(&mel), [floor, -3.0, floor, floor, floor, -2.0]);
-        let (mut whole, mut pieces) = ([1.0; 600], [1.0; 600]);
+        let mut whole = [1.0; 600];
+        let mut pieces = [1.0; 600];
         silence.mute(&mel, 0, &mut whole);
         pieces.chunks_mut(37).enumerate().for_each(|(index, piece)| silence.mute(&mel, 37 * index, piece));
         assert_eq!(whole, pieces);

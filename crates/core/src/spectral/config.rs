@@ -47,7 +47,8 @@ impl SpectralConfig {
 
     /// With the usual values of the further keys.
     pub fn new(rounds: usize, stages: usize, blocks: usize, width: usize) -> Self {
-        let (rumble_gain, pulse_weight) = (usual_rumble_gain(), usual_pulse_weight());
+        let rumble_gain = usual_rumble_gain();
+        let pulse_weight = usual_pulse_weight();
         Self { rounds, stages, blocks, width, treble_db: 0.0, rumble_gain, pulse_weight, pulse_coupling: 0.0 }
     }
 
@@ -93,7 +94,8 @@ impl SpectralConfig {
 
     /// The tensors of a contiguous group of stages.
     pub fn layout(&self, n_fft: usize, stages: std::ops::Range<usize>) -> Layout {
-        let (mut layout, width) = (Layout::empty(stages.clone(), self.stages), self.width);
+        let mut layout = Layout::empty(stages.clone(), self.stages);
+        let width = self.width;
         let sides = Octave::all(n_fft).map(|octave| octave.bins * PER_BIN);
         if layout.is_first {
             layout.push("band", &[BANDS, width]);

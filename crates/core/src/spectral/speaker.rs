@@ -108,8 +108,10 @@ impl<E: Engine> SpectralSpeaker<E> {
 
     /// Starts on equally long windows.
     fn launch(&mut self, windows: &[Window]) -> Result<E::Pending> {
-        let (mels, frames) = (self.recipe.mels, windows[0].frames());
-        let (mut columns, mut keys) = (Vec::with_capacity(windows.len() * frames * mels), Vec::new());
+        let mels = self.recipe.mels;
+        let frames = windows[0].frames();
+        let mut columns = Vec::with_capacity(windows.len() * frames * mels);
+        let mut keys = Vec::new();
         for Window { own, around, mel, first, .. } in windows {
             for frame in own.start..own.start + frames {
                 let column = frame.saturating_sub(around[0] + first).min(mel.len() / mels - 1);
@@ -125,7 +127,8 @@ impl<E: Engine> SpectralSpeaker<E> {
         let (&MelConfig { hop, pad, .. }, mut signals) = (&self.recipe, E::wait(signals)?);
         let each = signals.len() / windows.len();
         for (window, signal) in windows.iter().zip(signals.chunks_mut(each)) {
-            let (start, length) = (window.around[0] * hop + pad, window.own.len() * hop);
+            let start = window.around[0] * hop + pad;
+            let length = window.own.len() * hop;
             if let Some(treble) = &self.treble {
                 let filtered = treble.filter(&signal[start - Treble::REACH..start + length + hop + Treble::REACH]);
                 signal[start..][..filtered.len()].copy_from_slice(&filtered);
@@ -145,7 +148,8 @@ impl<E: Engine> SpectralSpeaker<E> {
 
     /// Speaks the stream up to frame `end`, and computes `after` frames more.
     fn advance(&mut self, end: usize, after: usize, sink: &mut dyn Sink) -> Result<()> {
-        let (mut stream, context) = (std::mem::take(&mut self.stream), self.context());
+        let mut stream = std::mem::take(&mut self.stream);
+        let context = self.context();
         let rest = end - stream.done + after;
         let past = (context + rest).next_multiple_of(TILE) - rest;
         let around = [past.min(stream.done + MARGIN), after];
@@ -160,7 +164,8 @@ impl<E: Engine> SpectralSpeaker<E> {
 
 impl<E: Engine> Speaker for SpectralSpeaker<E> {
     fn speak(&mut self, clips: &[Frames], sink: &mut dyn Sink) -> Result<()> {
-        let (context, mut windows) = (self.context(), Vec::new());
+        let context = self.context();
+        let mut windows = Vec::new();
         for (clip, Frames { mel }) in clips.iter().enumerate() {
             let frames = mel.len() / self.recipe.mels;
             windows.extend((0..frames).step_by(OWN_FRAMES).map(|start| {
@@ -182,7 +187,8 @@ impl<E: Engine> Speaker for SpectralSpeaker<E> {
     }
 
     fn push(&mut self, frames: Frames, is_last: bool) -> Result<Vec<f32>> {
-        let (mels, mut samples) = (self.recipe.mels, vec![Vec::new()]);
+        let mels = self.recipe.mels;
+        let mut samples = vec![Vec::new()];
         for part in frames.mel.chunks(OWN_FRAMES * mels) {
             self.stream.mel.extend_from_slice(part);
             let end = self.stream.end(mels);
@@ -232,9 +238,12 @@ mod tests {
 
     #[test]
     fn windows_join_to_the_clip_computed_at_once() -> Result<()> {
-        let (config, frames) = (recipe(128, 32), OWN_FRAMES + 20);
-        let (mut speaker, mel) = (speaker(&config), voiced_mel(&config, frames, 0));
-        let (mut whole, short) = (vec![Vec::new()], [&mel[..20], &mel[20..40]]);
+        let config = recipe(128, 32);
+        let frames = OWN_FRAMES + 20;
+        let mut speaker = speaker(&config);
+        let mel = voiced_mel(&config, frames, 0);
+        let mut whole = vec![Vec::new()];
+        let short = [&mel[..20], &mel[20..40]];
         speaker.compute(&[Window { clip: 0, own: 0..frames, around: [MARGIN; 2], mel: &mel, first: 0 }], &mut whole)?;
         let clips = spoken(&mut speaker, &[short[0], short[1], &mel])?;
         for (joined, whole) in clips[2].chunks(4 * config.hop).zip(whole[0].chunks(4 * config.hop)) {
@@ -248,10 +257,12 @@ mod tests {
     #[test]
     fn a_stream_keeps_up_and_agrees_with_the_whole_clip() -> Result<()> {
         let config = MelConfig { pad: 48, ..recipe(128, 32) };
-        let (mut speaker, mel) = (speaker(&config), voiced_mel(&config, 70, 1));
+        let mut speaker = speaker(&config);
+        let mel = voiced_mel(&config, 70, 1);
         let whole = spoken(&mut speaker, &[&mel])?.remove(0);
         for frames in [1, 7, 100] {
-            let (mut samples, mut pushed) = (Vec::new(), 0);
+            let mut samples = Vec::new();
+            let mut pushed = 0;
             for part in mel.chunks(frames * config.mels) {
                 samples.extend(speaker.push(part.into(), false)?);
                 pushed += part.len() / config.mels;
@@ -268,7 +279,8 @@ mod tests {
     #[test]
     fn silent_frames_are_silent_and_a_wild_one_spoils_only_its_neighbours() -> Result<()> {
         let config = recipe(128, 32);
-        let (mut speaker, mut mel) = (speaker(&config), voiced_mel(&config, 80, 2));
+        let mut speaker = speaker(&config);
+        let mut mel = voiced_mel(&config, 80, 2);
         mel[..20 * config.mels].fill(config.floor_value(0));
         let plain = spoken(&mut speaker, &[&mel])?.remove(0);
         assert!(plain[..12 * config.hop].iter().all(|sample| sample.abs() < 1e-3));

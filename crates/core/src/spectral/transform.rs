@@ -59,7 +59,9 @@ pub struct Transform {
 
 impl Transform {
     pub fn new(mel: &MelConfig) -> Self {
-        let (n_fft, hop, count) = (mel.n_fft, mel.hop, mel.n_fft / 2);
+        let n_fft = mel.n_fft;
+        let hop = mel.hop;
+        let count = mel.n_fft / 2;
         let basis = MelBasis::new(mel);
         let dense = basis.dense();
         let mel_band = |(band, (bins, row)): (usize, (&Range<usize>, &[f32]))| {

@@ -40,7 +40,8 @@ impl Gpu {
         let address = match unsafe { driver::malloc_sync(bytes) } {
             Err(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
                 let (free, _) = driver::mem_get_info()?;
-                let (held, more) = (self.0.live_bytes.load(Ordering::Relaxed) >> 20, bytes.div_ceil(1 << 20));
+                let held = self.0.live_bytes.load(Ordering::Relaxed) >> 20;
+                let more = bytes.div_ceil(1 << 20);
                 return Err(failure(
                     format!(
                         "the GPU is out of memory: {more} MiB are needed beyond {held} MiB, and {} MiB are free",

@@ -19,6 +19,7 @@ impl<T> Copy for Ptr<T> {}
 impl<T> Ptr<T> {
     pub const NULL: Self = Self(0, PhantomData);
 
+    #[expect(clippy::should_implement_trait, reason = "named as a pointer's")]
     pub fn add(self, elements: usize) -> Self {
         Self(self.0 + (elements * size_of::<T>()) as u64, PhantomData)
     }

@@ -14,16 +14,16 @@ const BLOCKS_PER_SIZE: usize = 16;
 const SMALLEST_BLOCK: usize = 1 << 16;
 
 /// Page-locked memory, and the event that marks the end of the last copy through it.
-struct Block {
+struct Pinned {
     start: *mut u8,
     bytes: usize,
     copied: CudaEvent,
 }
 
 // SAFETY: a block is plain memory with one owner.
-unsafe impl Send for Block {}
+unsafe impl Send for Pinned {}
 
-impl Drop for Block {
+impl Drop for Pinned {
     fn drop(&mut self) {
         if self.copied.synchronize().is_ok() {
             // SAFETY: the memory came from `malloc_host`, and no copy uses it any more.
@@ -34,10 +34,10 @@ impl Drop for Block {
 
 /// Blocks that nobody holds, oldest first.
 #[derive(Default)]
-pub(super) struct Pool(VecDeque<Block>);
+pub(super) struct Pool(VecDeque<Pinned>);
 
 impl Gpu {
-    fn take_block(&self, bytes: usize) -> Result<Block> {
+    fn take_block(&self, bytes: usize) -> Result<Pinned> {
         let bytes = bytes.next_power_of_two().max(SMALLEST_BLOCK);
         let mut pool = self.0.staging.lock().unwrap();
         let crowded = pool.0.iter().filter(|block| block.bytes == bytes).count() >= BLOCKS_PER_SIZE;
@@ -52,10 +52,10 @@ impl Gpu {
         let copied = self.0.stream.context().new_event(None)?;
         // SAFETY: the context is current, and each use writes the bytes that it later reads.
         let start = unsafe { driver::malloc_host(bytes, 0) }?.cast();
-        Ok(Block { start, bytes, copied })
+        Ok(Pinned { start, bytes, copied })
     }
 
-    fn return_block(&self, block: Block) {
+    fn return_block(&self, block: Pinned) {
         self.0.staging.lock().unwrap().0.push_back(block);
     }
 
@@ -106,7 +106,7 @@ impl Gpu {
 
 /// A copy to the host that may still be running. Any thread can wait for it.
 pub struct Download<T> {
-    block: Block,
+    block: Pinned,
     gpu: Gpu,
     len: usize,
     element: PhantomData<T>,

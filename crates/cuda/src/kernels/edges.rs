@@ -98,8 +98,8 @@ impl GemmContext {
     /// The gradient with respect to the edges.
     pub fn edge_gradient(&self, row_index: &RowIndex, moments: &Moments, out: Matrix) -> Result<()> {
         assert!(out.has_shape(row_index.edge_table.len(), moments.channels));
-        let (source, segments) =
-            (moments.target(row_index.rows(), 0..moments.channels), row_index.hop / moments.segment_rows);
+        let source = moments.target(row_index.rows(), 0..moments.channels);
+        let segments = row_index.hop / moments.segment_rows;
         let launch = grid(out.rows(), out.channels().div_ceil(512), 256);
         let arguments: [&dyn Argument; 5] =
             [&out, &row_index.edge_table.ptr(), &source, &(segments as u32), &(row_index.hop as u32)];

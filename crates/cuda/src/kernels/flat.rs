@@ -24,7 +24,8 @@ pub fn add(target: &mut GpuBuffer<f32>, source: &GpuBuffer<f32>) -> Result<()> {
 /// One kernel, since each copy or fill by the driver leaves the card idle for several microseconds.
 pub fn drain(totals: &mut GpuBuffer<f32>, others: &GpuBuffer<f32>) -> Result<Download<f32>> {
     let (gpu, [total_count, count]) = (totals.device(), [totals.len(), others.len()].map(|len| len as u32));
-    let (kernel, launch) = (gpu.kernel(&MODULE, "drain")?, Launch::elementwise(4 * 256 * gpu.multiprocessors()));
+    let kernel = gpu.kernel(&MODULE, "drain")?;
+    let launch = Launch::elementwise(4 * 256 * gpu.multiprocessors());
     // SAFETY: each count is that of its buffer, and the kernel writes every element of the copy.
     unsafe {
         gpu.receive(totals.len(), |copy| {
@@ -44,7 +45,9 @@ pub fn accumulate(
         Some(scratch) => scratch,
         None => scratch.insert(gpu.zeros(SUM_BLOCKS + 1)?),
     };
-    let (first, count, squares) = (source.ptr().add(range.start), range.len() as u32, u32::from(squares));
+    let first = source.ptr().add(range.start);
+    let count = range.len() as u32;
+    let squares = u32::from(squares);
     let launch = Launch { early: true, ..Launch::new(SUM_BLOCKS, 512) };
     // SAFETY: the range and the index are inside their buffers; the scratch holds a sum per block and a counter.
     unsafe {

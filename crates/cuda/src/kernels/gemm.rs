@@ -164,7 +164,8 @@ impl GemmContext {
         weights: Matrix<'a>,
         outputs: usize,
     ) -> (Launch, Gemm<'a>) {
-        let (across, resident) = (outputs.div_ceil(tiling.0), tiling.resident_blocks(&self.gpu));
+        let across = outputs.div_ceil(tiling.0);
+        let resident = tiling.resident_blocks(&self.gpu);
         // With a grid that is a multiple of `across`, each block keeps the same weights for all its tiles.
         let blocks = if resident >= 8 * across { resident / across * across } else { resident };
         let launch = tiling.launch(kernel, [blocks.min(across * input.rows() / BLOCK_ROWS), 1, 1]);

@@ -41,7 +41,8 @@ impl GemmContext {
 
     /// The loss of the logits `input × weightsᵀ + bias`. The targets must be below `classes`.
     pub fn gemm_loss(&self, input: Matrix, weights: Matrix, bias: Bias, loss: Loss) -> Result<()> {
-        let (rows, classes) = (loss.targets.len(), loss.classes);
+        let rows = loss.targets.len();
+        let classes = loss.classes;
         let (gradient, scale) = loss.gradient.unwrap_or((Matrix::ABSENT, 0.0));
         assert!(loss.nll.len() == rows && input.rows() == padded_rows(rows));
         assert!(gradient.is_absent() || gradient.has_shape(input.rows(), classes));

@@ -46,7 +46,8 @@ impl<'a> Matrix<'a> {
     ) -> Self {
         assert!(rows.is_multiple_of(BLOCK_ROWS) && channels.is_multiple_of(32));
         assert!((first + rows * channels) * element_bytes <= memory.len());
-        let (data, planes) = (memory.ptr().add(first * element_bytes), (channels / 8) as u32);
+        let data = memory.ptr().add(first * element_bytes);
+        let planes = (channels / 8) as u32;
         Self {
             data,
             pitch: planes,

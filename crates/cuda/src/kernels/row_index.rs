@@ -64,7 +64,9 @@ impl RowIndex {
             return Ok(());
         }
         self.item_frames = item_frames;
-        let (mut frames, mut edges, mut column) = (Vec::new(), Vec::new(), 0);
+        let mut frames = Vec::new();
+        let mut edges = Vec::new();
+        let mut column = 0;
         for &count in &self.item_frames {
             for index in 0..=count {
                 let frame = frames.len() as i32;

@@ -41,7 +41,9 @@ impl GemmContext {
     fn convert(&self, name: &str, matrix: Matrix, row_major: RowMajor) -> Result<()> {
         let RowMajor { buffer, first, rows, width } = row_major;
         assert!(row_major.end() <= buffer.len() && matrix.has_shape(padded_rows(rows), padded_width(width)));
-        let (first, rows, width) = (buffer.ptr().add(first), rows as u32, width as u32);
+        let first = buffer.ptr().add(first);
+        let rows = rows as u32;
+        let width = width as u32;
         // SAFETY: both shapes were checked above.
         unsafe { self.kernel(&MODULE, name)?.launch(over_rows(matrix, 8), &[&matrix, &first, &rows, &width]) }
     }
@@ -50,7 +52,8 @@ impl GemmContext {
     /// previous kernel, as [`Self::weight_grad_concurrent`] does.
     pub fn embed(&self, classes: &GpuBuffer<u32>, table: Matrix, out: Matrix) -> Result<()> {
         assert!(out.has_shape(padded_rows(classes.len()), table.channels()));
-        let (first, rows) = (classes.ptr(), classes.len() as u32);
+        let first = classes.ptr();
+        let rows = classes.len() as u32;
         // SAFETY: the shapes were checked above, and mu-law gives no class beyond the table.
         unsafe { self.kernel(&MODULE, "embed")?.launch(over_rows(out, 32), &[&out, &table, &first, &rows]) }
     }

@@ -27,8 +27,8 @@ impl GemmContext {
     /// The split-K count that keeps every multiprocessor busy on this gradient.
     pub fn weight_grad_splits(&self, source: &WeightMap) -> usize {
         let tiling = self.tiling(source.inputs);
-        let (tiles, resident) =
-            (source.outputs.div_ceil(128) * source.inputs.div_ceil(tiling.0), tiling.resident_blocks(&self.gpu));
+        let tiles = source.outputs.div_ceil(128) * source.inputs.div_ceil(tiling.0);
+        let resident = tiling.resident_blocks(&self.gpu);
         // Two waves of blocks, where one would leave more than a twentieth of the card idle.
         let waves = if 20 * (resident % tiles) > resident && 2 * (resident % tiles) >= tiles { 2 } else { 1 };
         (waves * resident / tiles).max(1)

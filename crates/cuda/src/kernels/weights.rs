@@ -29,7 +29,8 @@ pub struct WeightMap<'a> {
 impl<'a> WeightMap<'a> {
     /// `weight(output, input)` is also called for the padding.
     pub fn new(outputs: usize, inputs: usize, weight: impl Fn(usize, usize) -> Option<usize> + 'a) -> Self {
-        let (outputs, inputs) = (padded_width(outputs), padded_width(inputs));
+        let outputs = padded_width(outputs);
+        let inputs = padded_width(inputs);
         Self { outputs, inputs, weight: Box::new(weight), biases: Box::new(|_| [None; 2]) }
     }
 
@@ -119,9 +120,10 @@ impl WeightPlan {
 
     /// Reserves a gradient's split-K partial sums. No flat value may belong to two gradients.
     pub fn gradient(&mut self, source: &WeightMap, splits: usize) -> GradientSlot {
-        let (outputs, inputs) = (source.outputs, source.inputs);
-        let (slot, first_index) =
-            (GradientSlot { first: self.partial_values, outputs, inputs, splits }, self.gradient_map.len());
+        let outputs = source.outputs;
+        let inputs = source.inputs;
+        let slot = GradientSlot { first: self.partial_values, outputs, inputs, splits };
+        let first_index = self.gradient_map.len();
         source.append_planes(0..outputs, &mut self.gradient_map);
         self.gradient_map.extend((0..outputs).flat_map(|output| source.biases(output).into_iter().chain([PADDING; 6])));
         let map = &self.gradient_map[first_index..];
@@ -216,7 +218,8 @@ impl Weights {
 
     pub fn load(&mut self, ctx: &GemmContext, flat: &GpuBuffer<f32>) -> Result<()> {
         assert!(flat.len() >= self.flat_len);
-        let (packs, biases) = (self.matrix_map.len() / 8, self.bias_map.len());
+        let packs = self.matrix_map.len() / 8;
+        let biases = self.bias_map.len();
         let arguments: [&dyn Argument; 7] = [
             &flat.ptr(),
             &self.matrices.ptr(),

@@ -30,7 +30,8 @@ unsafe fn sweep(unit: impl Unit, block: &Block, prefetches: &mut PrefetchQueue) 
     for row in (0..block.rows).step_by(2 * SIDE) {
         // Unused registers keep their full height, since a new layout is slow to load.
         let height = |first: usize| if first < block.rows { (block.rows - first).min(SIDE) } else { SIDE } as u8;
-        let (upper, lower) = (height(row), height(row + SIDE));
+        let upper = height(row);
+        let lower = height(row + SIDE);
         unit.configure([upper, upper, lower, lower, upper, lower, SIDE as u8, SIDE as u8]);
         for column in (0..block.columns).step_by(2 * SIDE) {
             // SAFETY: the promise of `compute` is passed on, and the registers end with the block's rows.
@@ -56,7 +57,8 @@ unsafe fn squares<const LOWER: bool>(
     let mut ahead = prefetches.take(depth / SIDE * PREFETCH_STEPS, out.addr());
     // SAFETY: all addresses lie in the block's rows and columns, which the caller of `compute` vouches for.
     unsafe {
-        let (start, out) = (start.add(row * start_stride + column), out.add(row * out_stride + column));
+        let start = start.add(row * start_stride + column);
+        let out = out.add(row * out_stride + column);
         unit.load::<0>(start, start_stride);
         unit.load::<1>(start.add(SIDE), start_stride);
         if LOWER {
@@ -65,8 +67,8 @@ unsafe fn squares<const LOWER: bool>(
         }
         for run in runs {
             for k in (0..run.depth).step_by(SIDE) {
-                let (left, right) =
-                    (run.left.add(row * run.row_stride + k), run.right.add(k * run.right_step + column));
+                let left = run.left.add(row * run.row_stride + k);
+                let right = run.right.add(k * run.right_step + column);
                 unit.load::<4>(left, run.row_stride);
                 unit.load::<6>(right, run.right_step);
                 unit.multiply::<0, 4, 6>();

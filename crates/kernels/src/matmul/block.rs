@@ -74,11 +74,13 @@ impl Block<'_> {
         assert_eq!(self.columns, VECTORS * S::LANES);
         let tallest = const { if S::REGISTERS == 32 && VECTORS < 4 { 8 } else { 6 } };
         let tiles = self.rows.div_ceil(tallest);
-        let (height, taller) = (self.rows / tiles.max(1), self.rows % tiles.max(1));
+        let height = self.rows / tiles.max(1);
+        let taller = self.rows % tiles.max(1);
         let steps = self.runs.iter().map(|run| run.depth).sum();
         let mut row = 0;
         for tile in 0..tiles {
-            let (height, ahead) = (height + usize::from(tile < taller), prefetches.take(steps, self.out.addr()));
+            let height = height + usize::from(tile < taller);
+            let ahead = prefetches.take(steps, self.out.addr());
             // SAFETY: the promise of `compute_on_vectors` is passed on, and the heights add up to the block's rows.
             unsafe {
                 match height {
@@ -118,7 +120,8 @@ impl Block<'_> {
                 }
             }
             for run in runs {
-                let (mut left, mut right) = (run.left.add(first_row * run.row_stride), run.right);
+                let mut left = run.left.add(first_row * run.row_stride);
+                let mut right = run.right;
                 for _ in 0..run.depth {
                     ahead.advance();
                     let mut columns = [simd.splat(0.0); VECTORS];
@@ -128,7 +131,8 @@ impl Block<'_> {
                     for row in 0..ROWS {
                         let word = simd.splat(left.add(row * run.row_stride).read_unaligned());
                         for vector in 0..VECTORS {
-                            let (column, sum) = (columns[vector], sums[row][vector]);
+                            let column = columns[vector];
+                            let sum = sums[row][vector];
                             sums[row][vector] =
                                 if PAIRS { simd.dot_pairs(word, column, sum) } else { word.mul_add(column, sum) };
                         }

@@ -64,7 +64,8 @@ impl Weights {
         if !operands.pairs() {
             return self.forward.resize(weights.len()).copy_from_slice(weights);
         }
-        let (depth, back_depth) = (operands.depth(inputs), operands.depth(self.outputs));
+        let depth = operands.depth(inputs);
+        let back_depth = operands.depth(self.outputs);
         if self.forward.len() != self.outputs * depth {
             self.forward.zeroed(self.outputs * depth);
             self.backward.zeroed(back_depth * inputs);
@@ -136,7 +137,8 @@ impl Matmul {
 
     fn multiply(&mut self, left: Left, right: &[f32], start: Option<&[f32]>, out: &mut [f32]) {
         let Operands { isa, .. } = self.operands;
-        let (rows, depth) = (out.len() / TOKENS, self.operands.depth(right.len() / TOKENS));
+        let rows = out.len() / TOKENS;
+        let depth = self.operands.depth(right.len() / TOKENS);
         let right = match self.operands.pairs() {
             true => pair_channels(isa, right, self.right.resize(depth * TOKENS)),
             false => right,
@@ -176,8 +178,10 @@ impl Matmul {
     /// so it should be the one with fewer channels.
     pub fn add_weight_grad(&mut self, rows: &[f32], columns: &[f32], sum: &mut [f32]) {
         let (Operands { isa, .. }, pairs) = (self.operands, self.operands.pairs());
-        let (height, stride) = (rows.len() / TOKENS, self.operands.grad_stride(columns.len() / TOKENS));
-        let (depth, sum) = (self.operands.depth(TOKENS), sum[..height * stride].as_mut_ptr());
+        let height = rows.len() / TOKENS;
+        let stride = self.operands.grad_stride(columns.len() / TOKENS);
+        let depth = self.operands.depth(TOKENS);
+        let sum = sum[..height * stride].as_mut_ptr();
         let left = if pairs { pair_tokens(isa, rows, self.left.resize(height * depth)) } else { rows };
         let right = self.right.resize(depth * stride);
         match pairs {
@@ -186,10 +190,13 @@ impl Matmul {
         }
         // Panels of nearly equal width, since a narrow one is slow.
         let widest = if self.operands.on_amx() { stride } else { panel_width(isa) };
-        let (panels, grain) = (stride.div_ceil(widest), widest.min(16));
+        let panels = stride.div_ceil(widest);
+        let grain = widest.min(16);
         let bound = |panel: usize| panel * (stride / grain) / panels * grain;
         for panel in 0..panels {
-            let (left, right, out) = (left.as_ptr(), right[bound(panel)..].as_ptr(), sum.wrapping_add(bound(panel)));
+            let left = left.as_ptr();
+            let right = right[bound(panel)..].as_ptr();
+            let out = sum.wrapping_add(bound(panel));
             let runs = &[Run { left, row_stride: depth, left_step: 1, right, right_step: stride, depth }];
             let columns = bound(panel + 1) - bound(panel);
             let block =
@@ -204,7 +211,8 @@ impl Matmul {
 fn pair_channels<'a>(isa: Isa, values: &[f32], words: &'a mut [f32]) -> &'a [f32] {
     let mut rows = values.as_chunks::<TOKENS>().0.iter();
     dispatch!(isa, |simd| for out in words.as_chunks_mut::<TOKENS>().0 {
-        let (first, second) = (rows.next().unwrap_or(&ZEROS.0), rows.next().unwrap_or(&ZEROS.0));
+        let first = rows.next().unwrap_or(&ZEROS.0);
+        let second = rows.next().unwrap_or(&ZEROS.0);
         for vector in 0..TOKENS / simd.lanes() {
             let at = vector * simd.lanes();
             simd.store(&mut out[at..], simd.round_and_pair(simd.load(&first[at..]), simd.load(&second[at..])));
@@ -233,11 +241,13 @@ fn pair_tokens<'a>(isa: Isa, values: &[f32], words: &'a mut [f32]) -> &'a [f32] 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain loops of constant length keep the square in registers")]
 fn transpose<S: Simd, const PAIRS: bool>(simd: S, values: &[f32], words: &mut [f32]) {
-    let (rows, depth) = (values.as_chunks().0, if PAIRS { TOKENS / 2 } else { TOKENS });
+    let rows = values.as_chunks().0;
+    let depth = if PAIRS { TOKENS / 2 } else { TOKENS };
     let stride = words.len() / depth;
     for channel in (0..stride).step_by(S::LANES) {
         for vector in 0..depth / S::LANES {
-            let (mut square, at) = ([simd.splat(0.0); MOST_LANES], vector * S::LANES);
+            let mut square = [simd.splat(0.0); MOST_LANES];
+            let at = vector * S::LANES;
             for line in 0..S::LANES {
                 let row = rows.get(channel + line).unwrap_or(&ZEROS.0);
                 square[line] = if PAIRS { token_pairs(simd, row, at) } else { simd.load(&row[at..]) };
@@ -264,7 +274,8 @@ mod tests {
     fn check(operands: Operands, outputs: usize, inputs: usize) {
         let mut random = Random::new("channel major", &[outputs as u64]);
         let [w, x, g] = [outputs * inputs, inputs * TOKENS, outputs * TOKENS].map(|len| integers(&mut random, len));
-        let (mut weights, mut matmul) = (Weights::default(), Matmul::new(operands));
+        let mut weights = Weights::default();
+        let mut matmul = Matmul::new(operands);
         weights.load(operands, &w, inputs);
         let case = format!("{:?}, {:?}: {outputs} × {inputs}", operands.isa, operands.precision);
 

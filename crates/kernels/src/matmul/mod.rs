@@ -70,7 +70,8 @@ impl Multiplier {
 
     /// `out = start + Σ inputs × weights`, over at least one term.
     pub fn multiply<E: Element>(&mut self, terms: &[(View<E>, &Packed<E>)], start: Start, mut out: ViewMut<f32>) {
-        let (rows, columns) = (out.view().height(), out.view().width());
+        let rows = out.view().height();
+        let columns = out.view().width();
         for (inputs, weights) in terms {
             assert_eq!((inputs.height(), inputs.width()), (rows, weights.depth * E::PER_WORD));
             assert_eq!((weights.columns, weights.panel_width), (columns, self.panel_width));
@@ -123,7 +124,8 @@ impl Multiplier {
             assert_eq!((sum.view().height(), sum.view().width()), (grads.width(), inputs.width()));
             let inputs = row_paired(self.isa, inputs, right);
             for panel in panels(inputs.width(), self.panel_width) {
-                let (right, right_step) = (inputs.at(0, panel.start), inputs.stride());
+                let right = inputs.at(0, panel.start);
+                let right_step = inputs.stride();
                 let run = Run { left, row_stride, left_step, right, right_step, depth: inputs.height() };
                 // SAFETY: the assertions above hold the run to `grads` and to one panel of `inputs`.
                 unsafe { self.sum_runs::<E>([run].into_iter(), Start::Output, &mut sum, panel) };
@@ -144,10 +146,13 @@ impl Multiplier {
         panel: Range<usize>,
     ) {
         let out = out.columns(panel.clone());
-        let (first_out, out_stride) = (out.view().at(0, 0), out.view().stride());
+        let first_out = out.view().at(0, 0);
+        let out_stride = out.view().stride();
         let mut pieces = runs.flat_map(cut).peekable();
         while let Some(first) = pieces.next() {
-            let (mut runs, mut count, mut depth) = ([first; MOST_RUNS], 1, first.depth);
+            let mut runs = [first; MOST_RUNS];
+            let mut count = 1;
+            let mut depth = first.depth;
             while let Some(run) = pieces.next_if(|run| count < MOST_RUNS && depth + run.depth <= BLOCK_DEPTH) {
                 (runs[count], count, depth) = (run, count + 1, depth + run.depth);
             }
@@ -224,14 +229,16 @@ mod tests {
     fn check_matmul<E: Element>(isa: Isa, rows: usize) {
         let mut random = Random::new("matmul", &[rows as u64]);
         let mut width = |most: usize| 32 * (1 + random.below(most));
-        let (columns, depths) = (width(4), [width(2), width(10), width(2)]);
+        let columns = width(4);
+        let depths = [width(2), width(10), width(2)];
         let inputs = depths.map(|depth| integers(&mut random, rows * depth));
         let weights = depths.map(|depth| integers(&mut random, depth * columns));
         let operands = [0, 1, 2].map(|term| operand::<E>(isa, &inputs[term], depths[term]));
         let mut packed: [Packed<E>; 3] = Default::default();
         (0..3).for_each(|term| packed[term].fill(isa, View::new(&weights[term], columns)));
         let terms = [0, 1, 2].map(|term| (operands[term].view(), &packed[term]));
-        let (bias, before) = (integers(&mut random, columns), integers(&mut random, rows * columns));
+        let bias = integers(&mut random, columns);
+        let before = integers(&mut random, rows * columns);
         let starts = [(Start::Zero, vec![0.0; before.len()]), (Start::Row(&bias), bias.repeat(rows))];
         let mut multiplier = Multiplier::new(isa);
         for (start, mut expected) in starts.into_iter().chain([(Start::Output, before.clone())]) {
@@ -250,14 +257,17 @@ mod tests {
 
     fn check_gradient<E: Element>(isa: Isa, rows: usize) {
         let mut random = Random::new("gradient", &[rows as u64]);
-        let (outputs, columns) = (32 * (1 + random.below(4)), 32 * (1 + random.below(4)));
-        let (grads, inputs) = (integers(&mut random, rows * outputs), integers(&mut random, rows * columns));
+        let outputs = 32 * (1 + random.below(4));
+        let columns = 32 * (1 + random.below(4));
+        let grads = integers(&mut random, rows * outputs);
+        let inputs = integers(&mut random, rows * columns);
         let mut got = integers(&mut random, outputs * columns);
         let term =
             |index: usize, row: usize| grads[row * outputs + index / columns] * inputs[row * columns + index % columns];
         let expected: Vec<f32> =
             (0..got.len()).map(|index| (0..rows).fold(got[index], |sum, row| sum + term(index, row))).collect();
-        let (grads, inputs) = (operand::<E>(isa, &grads, outputs), operand::<E>(isa, &inputs, columns));
+        let grads = operand::<E>(isa, &grads, outputs);
+        let inputs = operand::<E>(isa, &inputs, columns);
         Multiplier::new(isa).add_weight_grads(grads.view(), [(inputs.view(), ViewMut::new(&mut got, columns))]);
         assert!(got == expected, "{isa:?}: {outputs} × {rows} × {columns}");
     }

@@ -25,7 +25,8 @@ fn pair_rows<E: Element>(isa: Isa, values: View<E>, mut words: ViewMut<f32>) {
         out = if exact { first.pair(second) } else { first.round_to_bf16().pair(second.round_to_bf16()) };
     });
     if values.height() % 2 == 1 {
-        let (last, out) = (values.rows(2 * whole..values.height()), words.rows(whole..whole + 1));
+        let last = values.rows(2 * whole..values.height());
+        let out = words.rows(whole..whole + 1);
         elementwise!(isa, |simd; last; out| { out = last.round_to_bf16().pair(simd.splat(0.0)) });
     }
 }

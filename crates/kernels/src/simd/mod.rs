@@ -203,7 +203,8 @@ pub trait Simd: Copy + Send + Sync {
 
 #[inline(always)]
 fn dot_pairs_by_halves<V: Vector>(left: V, right: V, sum: V) -> V {
-    let (left, right) = (left.unpair(), right.unpair());
+    let left = left.unpair();
+    let right = right.unpair();
     left.0.mul_add(right.0, left.1.mul_add(right.1, sum))
 }
 
@@ -277,7 +278,8 @@ mod tests {
     fn activations_match_f64_and_saturate() {
         let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
         for (isa, bound) in Isa::available().into_iter().flat_map(|isa| [(isa, 8.0), (isa, 1e4)]) {
-            let (xs, ys) = (noise(0, bound), noise(1, bound));
+            let xs = noise(0, bound);
+            let ys = noise(1, bound);
             let check = |got: Vec<f32>, expected: &dyn Fn(f64, f64) -> f64| {
                 for ((got, &x), &y) in got.into_iter().zip(&xs).zip(&ys) {
                     assert!((f64::from(got) - expected(x.into(), y.into())).abs() < 5e-7, "{isa:?} at {x}, {y}");
@@ -316,7 +318,8 @@ mod tests {
 
     #[test]
     fn bf16_rounds_to_nearest_even_and_multiplies_in_pairs() {
-        let (mut xs, ys) = (noise(2, 3.0), noise(3, 3.0));
+        let mut xs = noise(2, 3.0);
+        let ys = noise(3, 3.0);
         xs[..2].copy_from_slice(&[0x3f80_8000, 0x3f81_8000].map(f32::from_bits));
         let rounded = |values: &[f32]| values.iter().map(|&value| bf16::from_f32(value)).collect::<Vec<_>>();
         for isa in Isa::available() {

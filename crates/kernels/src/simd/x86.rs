@@ -90,7 +90,8 @@ impl Vector for Ymm {
         fn lanes_from(self, next: Self, first: usize) -> Self {
             let lanes = _mm256_add_epi32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), _mm256_set1_epi32(first as i32));
             let is_next = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(lanes));
-            let (own, next) = (_mm256_permutevar8x32_ps(self.0, lanes), _mm256_permutevar8x32_ps(next.0, lanes));
+            let own = _mm256_permutevar8x32_ps(self.0, lanes);
+            let next = _mm256_permutevar8x32_ps(next.0, lanes);
             Self(_mm256_blendv_ps(own, next, is_next))
         }
         fn max(self, other: Self) -> Self { Self(_mm256_max_ps(other.0, self.0)) }
@@ -201,7 +202,8 @@ impl Simd for Avx2 {
         fn transpose(self, square: &mut [Ymm; MOST_LANES]) -> () {
             // The corners of 4 × 4 change places, and then two perfect shuffles turn each.
             for row in 0..4 {
-                let (upper, lower) = (square[row].0, square[row + 4].0);
+                let upper = square[row].0;
+                let lower = square[row + 4].0;
                 square[row] = Ymm(_mm256_permute2f128_ps::<0x20>(upper, lower));
                 square[row + 4] = Ymm(_mm256_permute2f128_ps::<0x31>(upper, lower));
             }
@@ -274,7 +276,8 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
             for _ in 0..4 {
                 let before = *square;
                 for row in 0..8 {
-                    let (upper, lower) = (before[row].0, before[row + 8].0);
+                    let upper = before[row].0;
+                    let lower = before[row + 8].0;
                     square[2 * row] = Zmm(_mm512_permutex2var_ps(upper, first_halves, lower));
                     square[2 * row + 1] = Zmm(_mm512_permutex2var_ps(upper, second_halves, lower));
                 }

@@ -105,7 +105,8 @@ impl<W: Send> Team<W> {
         let cursors: Vec<_> = (0..count).map(|run| OwnLine(AtomicUsize::new(start(run)))).collect();
         let share: Loop<W> = &|thread, scratch| {
             for run in (thread..count).chain(0..thread) {
-                let (cursor, end) = (&cursors[run].0, start(run + 1));
+                let cursor = &cursors[run].0;
+                let end = start(run + 1);
                 while let Ok(index) = cursor.fetch_update(Relaxed, Relaxed, |next| (next < end).then_some(next + 1)) {
                     work(scratch, index);
                 }
@@ -137,7 +138,8 @@ mod tests {
 
     /// Adds to each of 40 counters in all loops that reach it.
     fn count_up(pool: &Pool) {
-        let (mut counters, mut done) = ([0; 40], vec![0; pool.threads()]);
+        let mut counters = [0; 40];
+        let mut done = vec![0; pool.threads()];
         pool.run(&mut done, |threads| {
             for jobs in 0..=40 {
                 threads.each(&mut counters[..jobs], |done, counter| (*done, *counter) = (*done + 1, *counter + 1));

@@ -130,7 +130,8 @@ fn words(name: &str) -> Vec<String> {
 }
 
 fn meaning(name: &str) -> Meaning {
-    let (whole, words) = (plain(name), words(name));
+    let whole = plain(name);
+    let words = words(name);
     if let Some(time) = time(&whole) {
         return Meaning::Time(time);
     }

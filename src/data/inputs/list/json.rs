@@ -29,7 +29,8 @@ fn is_json(text: &str) -> bool {
 
 /// Python writes and reads `NaN` and `Infinity`, which JSON lacks. They become strings.
 fn without_python_numbers(text: &str) -> String {
-    let (mut strict, mut is_in_string) = (String::with_capacity(text.len()), false);
+    let mut strict = String::with_capacity(text.len());
+    let mut is_in_string = false;
     for piece in text.split_inclusive('"') {
         if is_in_string {
             strict += piece;
@@ -47,8 +48,10 @@ fn without_python_numbers(text: &str) -> String {
 pub fn entries(first_line: usize, text: &str, list: &str) -> Result<Vec<Entry>> {
     let text = "\n".repeat(first_line - 1) + &without_python_numbers(text);
     let mut values = Deserializer::from_str(&text).into_iter::<Value>();
-    let (mut rows, mut fields) = (Vec::new(), HashMap::new());
-    let (mut line, mut counted) = (1, 0);
+    let mut rows = Vec::new();
+    let mut fields = HashMap::new();
+    let mut line = 1;
+    let mut counted = 0;
     while let Some(value) = values.next() {
         let remedy = r#"write one object a line, such as {"audio_filepath": "a.wav"}"#;
         let value = value.map_err(|error| failure(format!("{list} is not JSON: {error}"), remedy))?;

@@ -67,7 +67,8 @@ fn read_text(path: &Path) -> Result<String> {
 
 /// The entries, and the file that has their lines.
 fn entries(list: &Path, bases: &Bases) -> Result<(Vec<Entry>, PathBuf)> {
-    let (text, segments) = (read_text(list)?, list.with_file_name("segments"));
+    let text = read_text(list)?;
+    let segments = list.with_file_name("segments");
     let entries = if has_extension(list, &["scp"]) {
         let recordings = kaldi::recordings(&text, &shown(list))?;
         if list.file_name().is_some_and(|name| name.eq_ignore_ascii_case("wav.scp")) && segments.is_file() {
@@ -121,7 +122,8 @@ pub fn read(list: &Path, accept: Accept, audio_dir: Option<&Path>) -> Result<Inp
     };
     let paths: Vec<_> = entries.iter().map(locate).collect();
 
-    let (mut found, mut names) = (Inputs { lists: vec![list.into(), source.clone()], ..Inputs::default() }, Vec::new());
+    let mut found = Inputs { lists: vec![list.into(), source.clone()], ..Inputs::default() };
+    let mut names = Vec::new();
     let headings = headings(&entries, &paths);
     let finds_files = paths.iter().any(Option::is_some);
     for (entry, path) in entries.into_iter().zip(paths).skip(headings) {

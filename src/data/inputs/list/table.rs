@@ -97,7 +97,8 @@ impl Form {
         let judge = |column: usize| {
             let cells = rows[skipped..].iter().map(|row| cell(row, column));
             let files: HashSet<&str> = cells.filter(|cell| names_file(cell)).collect();
-            let (is_named, are_paths) = (named == Some(column), files.iter().any(has_clip_extension));
+            let is_named = named == Some(column);
+            let are_paths = files.iter().any(has_clip_extension);
             // A number or a word in a later column may be some file's stem by chance.
             let counts = column == 0 || is_named || are_paths || 2 * files.len() > rows.len() - skipped;
             (is_named, if counts { files.len() } else { 0 }, are_paths)

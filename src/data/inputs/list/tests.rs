@@ -53,8 +53,11 @@ fn a_table_saved_in_any_way_gives_the_same_clips() -> Result<()> {
     for case in 0..200 {
         let mut random = Random::new("table", &[case]);
         let mut pick = |choices: &[&'static str]| choices[random.below(choices.len())];
-        let (separator, end, quote) = (pick(&["|", "\t", ",", ";"]), pick(&["\n", "\r\n", "\r"]), pick(&["", "\""]));
-        let (mut text, capitals) = (pick(&["", "\u{feff}"]).to_string() + pick(&["", "My corpus\n"]), pick(&["", "A"]));
+        let separator = pick(&["|", "\t", ",", ";"]);
+        let end = pick(&["\n", "\r\n", "\r"]);
+        let quote = pick(&["", "\""]);
+        let mut text = pick(&["", "\u{feff}"]).to_string() + pick(&["", "My corpus\n"]);
+        let capitals = pick(&["", "A"]);
         for row in table {
             let line = row.map(|cell| format!("{quote}{cell}{quote}{}", pick(&["", " "]))).join(separator);
             text += &if capitals.is_empty() { line } else { line.to_uppercase() };
@@ -139,7 +142,8 @@ fn both_forms(names: [&str; 2], rows: [[&str; 2]; 2]) -> [String; 2] {
 
 #[test]
 fn times_are_understood_under_their_many_names() {
-    let (ends, lengths) = ([["0.5", "1.5"], ["2", "3"]], [["0.5", "1"], ["2", "1"]]);
+    let ends = [["0.5", "1.5"], ["2", "3"]];
+    let lengths = [["0.5", "1"], ["2", "1"]];
     for (names, rows) in [
         (["onset", "offset"], ends),
         (["offset", "end"], ends),

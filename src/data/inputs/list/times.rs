@@ -171,7 +171,8 @@ fn check_fits(length: f64, ends: &[Stated], durations: &[Stated]) -> Result<(), 
         duration.time.is_plain && matches!(duration.seconds(), Ok(Some(most)) if most > 0.0 && length > most + 1.0)
     };
     let Some(Stated { cell, .. }) = durations.iter().find(is_exceeded) else { return Ok(()) };
-    let (end, duration) = (&ends[0].cell.field.name, &cell.field.name);
+    let end = &ends[0].cell.field.name;
+    let duration = &cell.field.name;
     Err(Fault::Layout(format!("the segment up to {end:?} lasts {length} s, but {duration:?} is {}", cell.text)))
 }
 
@@ -179,7 +180,10 @@ fn check_fits(length: f64, ends: &[Stated], durations: &[Stated]) -> Result<(), 
 fn unnamed_times(rows: &[Row], has_known_names: bool) -> Option<[&Field; 2]> {
     let rows: Vec<_> = rows.iter().filter(|row| row.entry.segment.is_ok() && !row.cells.is_empty()).collect();
     let behave_so = |[first, second]: &[&Field; 2]| {
-        let (mut starts, mut ascend, mut have_fractions, mut share_files) = (HashMap::new(), true, false, false);
+        let mut starts = HashMap::new();
+        let mut ascend = true;
+        let mut have_fractions = false;
+        let mut share_files = false;
         for row in &rows {
             let value =
                 |field: &Field| seconds(&row.cells.iter().find(|cell| cell.field.name == field.name)?.text, 1.0);

@@ -109,7 +109,9 @@ fn is_in_slurm_shell(get: Variables) -> bool {
 impl RankEnv {
     #[cfg(test)]
     pub fn on_loopback(rank: usize, ranks: usize, port: u16) -> Self {
-        let (job, host, timeout) = ("job".into(), "127.0.0.1".into(), Duration::from_secs(20));
+        let job = "job".into();
+        let host = "127.0.0.1".into();
+        let timeout = Duration::from_secs(20);
         Self { rank, ranks, local_rank: rank, is_one_machine: true, job, host, port, timeout }
     }
 
@@ -123,7 +125,8 @@ impl RankEnv {
             return Ok(None);
         };
         let count = |name| anyhow::Ok(number(get, name)?.map(usize::from));
-        let (rank, ranks) = (count(launcher.rank)?.unwrap_or(0), count(launcher.ranks)?.unwrap_or(1));
+        let rank = count(launcher.rank)?.unwrap_or(0);
+        let ranks = count(launcher.ranks)?.unwrap_or(1);
         if rank >= ranks {
             let cause = format!("{}={rank} is not below {}={ranks}", launcher.rank, launcher.ranks);
             return Err(usage(cause, "unset both to train in one process"));
@@ -175,7 +178,9 @@ fn number(get: Variables, name: &str) -> Result<Option<u16>> {
 
 /// The first name of a Slurm host list such as `rack[2-3]-gpu[07,09-12],spare`.
 fn first_host(hosts: &str) -> String {
-    let (mut name, mut in_brackets, mut skipping) = (String::new(), false, false);
+    let mut name = String::new();
+    let mut in_brackets = false;
+    let mut skipping = false;
     for character in hosts.chars() {
         match character {
             '[' => in_brackets = true,

@@ -61,7 +61,8 @@ impl Communicator {
             api.check(unsafe { (api.unique_id)(&mut id) })?;
             Ok(id.0.to_vec())
         })?;
-        let (id, activity) = (UniqueId(id.as_slice().try_into()?), &endpoint.exchange.activity);
+        let id = UniqueId(id.as_slice().try_into()?);
+        let activity = &endpoint.exchange.activity;
         let handle = activity.waiting(endpoint.rank, || init_rank(api, gpu, id, endpoint))?;
         let unfinished = Arc::<Unfinished>::default();
         let watched = Arc::downgrade(&unfinished);
@@ -108,7 +109,8 @@ impl Communicator {
     fn launch(&self, meet: impl Fn() -> Result<()>, launch: impl FnOnce(CUstream) -> Result<()>) -> Result<()> {
         let meet = || if self.endpoint.exchange.spans_processes() { Ok(()) } else { meet() };
         meet()?;
-        let (before, stream) = (self.gpu.record_event()?, self.gpu.bind()?);
+        let before = self.gpu.record_event()?;
+        let stream = self.gpu.bind()?;
         // The first operation between two ranks blocks until they have connected.
         self.endpoint.exchange.activity.waiting(self.endpoint.rank, || launch(stream))?;
         self.unfinished.push([before, self.gpu.record_event()?]);

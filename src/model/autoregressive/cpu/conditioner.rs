@@ -10,7 +10,7 @@ use melwave_kernels::{Element, Matrix, View, ViewMut, elementwise};
 pub struct Conditioner {
     mean: Vec<f32>,
     std: Vec<f32>,
-    /// Only in the first stage; the others are given its result.
+    /// Only in the first group; the others are given its result.
     convolution: Option<Linear<f32>>,
     projection: Linear<f32>,
     hidden_grads: Matrix<f32>,
@@ -39,7 +39,7 @@ impl Conditioner {
         self.convolution.iter_mut().chain([&mut self.projection]).map(|linear| linear as _)
     }
 
-    /// `hidden` comes from an earlier stage.
+    /// `hidden` comes from an earlier group.
     pub fn forward<E: Element>(
         &self,
         workers: &mut Workers<E>,
@@ -59,7 +59,8 @@ impl Conditioner {
 
     /// Each edge's normalized columns, in the order of the convolution's weights: by band, then by tap.
     fn fill_windows(&self, features: &Features, mut windows: ViewMut<f32>) {
-        let (mel, mut first_column) = (View::new(features.mel.host(), self.mean.len()), 0);
+        let mel = View::new(features.mel.host(), self.mean.len());
+        let mut first_column = 0;
         for item in &features.items {
             let mut windows = windows.take_rows(item.edges());
             for (edge, tap) in (0..item.edges()).flat_map(|edge| (0..WINDOW).map(move |tap| (edge, tap))) {
@@ -72,7 +73,7 @@ impl Conditioner {
         }
     }
 
-    /// `later` is the hidden layer's gradients in later stages. Returns them with this stage's, for an earlier one.
+    /// `later` is the hidden layer's gradients in later groups. Returns them with this group's, for an earlier one.
     pub fn backward<E: Element>(
         &mut self,
         workers: &mut Workers<E>,

@@ -38,9 +38,10 @@ impl<E: Element> Head<E> {
         nll: &mut [f32],
         fill: impl Fn(&mut Worker<E>, &Tile, ViewMut<E>) + Sync,
     ) {
-        let (rows, targets) = (nll.len(), pass.features.targets.host());
-        let (inputs, hidden) =
-            (tape.inputs.reshape(rows, self.hidden.inputs()), tape.hidden.reshape(rows, self.out.inputs()));
+        let rows = nll.len();
+        let targets = pass.features.targets.host();
+        let inputs = tape.inputs.reshape(rows, self.hidden.inputs());
+        let hidden = tape.hidden.reshape(rows, self.out.inputs());
         let scale = pass.training.map(|training| training.loss_scale);
         let grads = scale.map(|_| tape.logit_grads.reshape(rows, self.out.outputs()));
         let outputs = ((inputs, hidden), (grads, ViewMut::new(nll, 1)));

@@ -102,7 +102,8 @@ impl<E: Element> Linear<E> {
         sum: &mut Matrix<f32>,
         gradient: &mut [f32],
     ) {
-        let (mut rest, mut bias) = (sum.reshape(self.outputs(), self.inputs()), vec![0.0; self.outputs()]);
+        let mut rest = sum.reshape(self.outputs(), self.inputs());
+        let mut bias = vec![0.0; self.outputs()];
         let width = workers.strip_width(self.outputs());
         let strips = bias.chunks_mut(width).enumerate().map(|(strip, bias)| {
             (grads.columns(strip * width..strip * width + bias.len()), rest.take_rows(bias.len()), bias)
@@ -148,7 +149,8 @@ impl Linear<f32> {
                 worker.multiplier.multiply(&[(tile.of(grads), &self.backward)], Start::Output, out);
             });
         }
-        let (tiles, no_outputs) = (Tile::cover_rows(inputs.height()), None::<ViewMut<f32>>);
+        let tiles = Tile::cover_rows(inputs.height());
+        let no_outputs = None::<ViewMut<f32>>;
         let [sum] = workers.sum([self.sum_shape()], &tiles, no_outputs, |worker, tile, _, [sum]| {
             self.add_weight_grad(&mut worker.multiplier, tile.of(grads), tile.of(inputs), sum);
         });

@@ -22,7 +22,7 @@ use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 use melwave_kernels::Precision;
 use melwave_kernels::{Element, Isa, Matrix, Pool};
 
-/// Where and how a stage computes.
+/// Where and how a group computes.
 pub struct CpuContext {
     pub pool: Arc<ThreadPool>,
     pub isa: Isa,
@@ -61,7 +61,7 @@ pub trait CpuLayers: Send + Sync + 'static {
     /// Of the tapes and the activations' gradients.
     fn bytes(&self, extent: Extent) -> usize;
 
-    /// How many values pass between two stages.
+    /// How many values pass between two groups.
     fn boundary_len(&self, rows: usize, edges: usize) -> usize;
 
     fn forward(&self, sweep: &mut Sweep<Self::Element>, tape: &mut Self::Tape, buffers: Forward);
@@ -110,7 +110,8 @@ impl<N: CpuLayers> Fused<N> {
     fn sweep(&mut self, pass: Pass, work: impl FnOnce(&mut N, &mut Sweep<N::Element>, &mut N::Tape) + Send) {
         self.tapes.resize_with(self.tapes.len().max(pass.lane + 1), Default::default);
         let tiles = Tile::cover(&pass.features.items, self.hop);
-        let (layers, tape) = (&mut self.layers, &mut self.tapes[pass.lane]);
+        let layers = &mut self.layers;
+        let tape = &mut self.tapes[pass.lane];
         self.pool.run(&mut self.workers, |threads| {
             let workers = Workers { isa: self.isa, threads: threads.reborrow(), subtrees: &mut self.subtrees };
             work(layers, &mut Sweep { pass, hop: self.hop, tiles: &tiles, workers }, tape);
@@ -120,7 +121,8 @@ impl<N: CpuLayers> Fused<N> {
 
 impl<N: CpuLayers> Network for Fused<N> {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
-        let (weights, parts) = (weights.host(), self.layers.weights());
+        let weights = weights.host();
+        let parts = self.layers.weights();
         self.pool.run(&mut self.workers, |threads| {
             threads.each(parts, |worker, part| part.load(worker.isa, weights, &mut worker.floats));
         });
@@ -128,9 +130,12 @@ impl<N: CpuLayers> Network for Fused<N> {
     }
 
     fn forward(&mut self, pass: Pass, input: Given, state: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
-        let (rows, edges) = (pass.features.rows(), pass.features.edges());
+        let rows = pass.features.rows();
+        let edges = pass.features.edges();
         output.set_len(if self.is_last { rows } else { self.layers.boundary_len(rows, edges) })?;
-        let (input, state, output) = (input.map(Buffer::host), state.map(Buffer::host_mut), output.host_mut());
+        let input = input.map(Buffer::host);
+        let state = state.map(Buffer::host_mut);
+        let output = output.host_mut();
         self.sweep(pass, |layers, sweep, tape| layers.forward(sweep, tape, Forward { input, state, output }));
         Ok(())
     }
@@ -139,7 +144,9 @@ impl<N: CpuLayers> Network for Fused<N> {
         if let Some(grads) = &mut earlier {
             grads.set_len(self.layers.boundary_len(pass.features.rows(), pass.features.edges()))?;
         }
-        let (later, earlier, gradient) = (later.map(Buffer::host), earlier.map(Buffer::host_mut), gradient.host_mut());
+        let later = later.map(Buffer::host);
+        let earlier = earlier.map(Buffer::host_mut);
+        let gradient = gradient.host_mut();
         self.sweep(pass, |layers, sweep, tape| layers.backward(sweep, tape, Backward { later, earlier, gradient }));
         Ok(())
     }
@@ -147,10 +154,12 @@ impl<N: CpuLayers> Network for Fused<N> {
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
         let extent = Extent::new(items, frames, self.hop, lanes);
         let sizes = self.shapes.iter().map(|&(rows, columns)| Matrix::<f32>::bytes(rows, columns));
-        let (packed, largest) = (2 * sizes.clone().sum::<usize>(), sizes.max().unwrap_or(0));
+        let packed = 2 * sizes.clone().sum::<usize>();
+        let largest = sizes.max().unwrap_or(0);
         let widest = self.shapes.iter().map(|&(rows, columns)| rows.max(columns)).max().unwrap_or(0);
         // A worker unpacks whole weight matrices, and has four more matrices of a tile's rows.
-        let (threads, worker) = (self.workers.len(), largest + 4 * Matrix::<f32>::bytes(TALLEST, widest));
+        let threads = self.workers.len();
+        let worker = largest + 4 * Matrix::<f32>::bytes(TALLEST, widest);
         // Each thread may hold four partial weight gradients, and one more at every level of the tree that sums them.
         let leaves = 4 * (extent.rows / TALLEST + items).isqrt() + 1;
         let partial_sums = extent.if_training(leaves.min(threads * (4 + leaves.ilog2() as usize)) * 2 * largest);

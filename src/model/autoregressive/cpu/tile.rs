@@ -21,7 +21,8 @@ pub struct Tile {
 impl Tile {
     /// Tiles for all samples of `items`, in order.
     pub fn cover(items: &[Item], hop: usize) -> Vec<Self> {
-        let (mut tiles, mut start) = (Vec::new(), 0);
+        let mut tiles = Vec::new();
+        let mut start = 0;
         for (item, length) in items.iter().map(|item| item.frames * hop).enumerate() {
             let count = length.div_ceil(TALLEST);
             let bound = |tile: usize| start + tile * length / count;
@@ -77,7 +78,9 @@ impl Tile {
     pub fn frames(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>, Phase)> {
         let (Range { start, end }, hop) = (self.rows(), self.hop);
         (start / hop..end.div_ceil(hop)).map(move |frame| {
-            let (first, last, edge) = (start.max(frame * hop), end.min((frame + 1) * hop), frame + self.item);
+            let first = start.max(frame * hop);
+            let last = end.min((frame + 1) * hop);
+            let edge = frame + self.item;
             (first - start..last - start, edge..edge + 2, Phase { first: first - frame * hop, hop })
         })
     }

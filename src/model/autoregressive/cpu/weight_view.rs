@@ -83,7 +83,8 @@ impl WeightView {
     }
 
     pub fn read(self, weights: &[f32], out: &mut Matrix<f32>) {
-        let (mut out, step) = (out.zeroed(self.shape().0, self.shape().1), self.columns.stride);
+        let mut out = out.zeroed(self.shape().0, self.shape().1);
+        let step = self.columns.stride;
         self.for_each_run(|row, columns, first| {
             let run = &mut out.row(row)[columns];
             match step {
@@ -96,7 +97,8 @@ impl WeightView {
     pub fn add(self, values: View<f32>, gradient: &mut [f32]) {
         let step = self.columns.stride;
         self.for_each_run(|row, columns, first| {
-            let (run, sums) = (&values.row(row)[columns], &mut gradient[first..]);
+            let run = &values.row(row)[columns];
+            let sums = &mut gradient[first..];
             match step {
                 1 => sums.iter_mut().zip(run).for_each(|(sum, value)| *sum += value),
                 _ => run.iter().enumerate().for_each(|(index, value)| sums[index * step] += value),

@@ -24,7 +24,7 @@ impl<E: Element> Worker<E> {
         }
     }
 
-    /// Rounds rows from another stage, and pads them to the width of `out`.
+    /// Rounds rows from another group, and pads them to the width of `out`.
     pub fn import(&mut self, values: View<f32>, out: ViewMut<E>) {
         self.floats.reshape(values.height(), out.view().width()).copy_from(values);
         elementwise::convert(self.isa, self.floats.view(), out);
@@ -106,7 +106,8 @@ impl<E: Element> Workers<'_, E> {
         };
         // Every leaf costs a sum of its own, so a larger batch gets both more leaves and longer ones.
         let tree = Tree { shapes: &shapes, leaf: tiles.len().isqrt().div_ceil(2), work: &work };
-        let (mut jobs, mut merges) = (Vec::new(), Vec::new());
+        let mut jobs = Vec::new();
+        let mut merges = Vec::new();
         tree.cut(tiles, 4 * self.threads.count() - 3, &mut jobs, &mut merges);
         self.subtrees.resize_with(self.subtrees.len().max(jobs.len()), Sums::new);
         let subtrees = &mut self.subtrees[..jobs.len()];

@@ -36,7 +36,8 @@ impl Conditioner {
 
     /// Moves on to the next frame, whose later edge sees the columns that each of `windows` starts with.
     pub fn advance<'a>(&self, spec: &Spec, windows: impl ExactSizeIterator<Item = &'a [f32]>, edges: &mut Edges) {
-        let (mut gemv, streams) = (self.gemv.clone(), windows.len());
+        let mut gemv = self.gemv.clone();
+        let streams = windows.len();
         let [normalized, hidden, spare] = &mut edges.inputs;
         let mut normalized = normalized.zeroed(streams, self.convolution.inputs);
         for (stream, window) in windows.enumerate() {

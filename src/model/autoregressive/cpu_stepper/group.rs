@@ -11,7 +11,7 @@ use crate::model::autoregressive::Chunk;
 use melwave_kernels::{Matrix, View, ViewMut, elementwise};
 
 /// A model's layers between the conditioner and the head.
-pub trait Network: Send + Sync + 'static {
+pub trait SteppedLayers: Send + Sync + 'static {
     type State: Send;
 
     fn start(&self, streams: usize) -> Self::State;
@@ -25,7 +25,7 @@ pub struct Head {
     out: Dense,
 }
 
-pub struct Group<N: Network> {
+pub struct Group<N: SteppedLayers> {
     streams: Range<usize>,
     gemv: Gemv,
     state: N::State,
@@ -48,17 +48,21 @@ impl Head {
     }
 }
 
-impl<N: Network> Group<N> {
+impl<N: SteppedLayers> Group<N> {
     pub(super) fn new(parts: &Parts<N>, streams: Range<usize>) -> Self {
-        let (state, previous) = (parts.network.start(streams.len()), vec![parts.spec.audio.silence(); streams.len()]);
+        let state = parts.network.start(streams.len());
+        let previous = vec![parts.spec.audio.silence(); streams.len()];
         Self { streams, gemv: parts.gemv.clone(), state, previous, edges: Edges::default(), scratch: <_>::default() }
     }
 
     /// This group's part of the classes, and of the logits if they are to be kept.
     pub(super) fn generate(&mut self, parts: &Parts<N>, chunk: Chunk, keeps_logits: bool) -> (Vec<u32>, Vec<f32>) {
         let Parts { spec, conditioner, network, head, .. } = parts;
-        let (hop, samples, width) = (spec.mel.hop, chunk.frames * spec.mel.hop, spec.audio.classes());
-        let (columns, first) = (Item { slot: 0, frames: chunk.frames }.columns(), self.streams.start * samples);
+        let hop = spec.mel.hop;
+        let samples = chunk.frames * spec.mel.hop;
+        let width = spec.audio.classes();
+        let columns = Item { slot: 0, frames: chunk.frames }.columns();
+        let first = self.streams.start * samples;
         let window = |edge: usize| move |stream: usize| &chunk.mel[(stream * columns + edge) * spec.mel.mels..];
         let sampling = Sampling { temperature: chunk.temperature, tail_cut: chunk.tail_cut };
         let mut classes = vec![0; self.streams.len() * samples];
@@ -72,7 +76,8 @@ impl<N: Network> Group<N> {
             let output = network.step(&mut self.gemv, &mut self.state, &self.previous, cond);
             let mut logits = head.logits(&mut self.gemv, output, &mut self.scratch);
             for (stream, previous) in self.previous.iter_mut().enumerate() {
-                let (index, logits) = (stream * samples + time, logits.row(stream));
+                let index = stream * samples + time;
+                let logits = logits.row(stream);
                 if keeps_logits {
                     saved[index * width..][..width].copy_from_slice(logits);
                 }

@@ -11,7 +11,7 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use self::conditioner::Conditioner;
-use self::group::{Group, Head, Network};
+use self::group::{Group, Head, SteppedLayers};
 use self::tensors::Tensors;
 use super::{Chunk, Stepper};
 use crate::kernels::generate::{Dense, Format, Gemv, Packer};
@@ -23,7 +23,7 @@ const BUSY_GROUP: usize = 12;
 /// The activations of more streams than this leave the cache.
 const LARGEST_GROUP: usize = 48;
 
-struct CpuStepper<N: Network> {
+struct CpuStepper<N: SteppedLayers> {
     pool: Arc<ThreadPool>,
     parts: Parts<N>,
     groups: Vec<Group<N>>,
@@ -40,7 +40,7 @@ struct Parts<N> {
 
 /// Packs the weights. `network` takes the packers of what runs once a frame and once a sample, and also returns the
 /// conditioner's projections.
-pub fn stepper<N: Network>(
+pub fn stepper<N: SteppedLayers>(
     model: &Model,
     pool: Arc<ThreadPool>,
     isa: Isa,
@@ -49,7 +49,8 @@ pub fn stepper<N: Network>(
 ) -> Result<Box<dyn Stepper>> {
     let tensors = Tensors::of(model);
     // What runs once a frame stays in f32.
-    let (mut per_frame, mut per_sample) = (Packer::new(isa, Format::F32), Packer::new(isa, format));
+    let mut per_frame = Packer::new(isa, Format::F32);
+    let mut per_sample = Packer::new(isa, format);
     let (network, projections) = network(&tensors, &mut per_frame, &mut per_sample)?;
     let conditioner = Conditioner::new(&model.spec, &tensors, per_frame, projections)?;
     let head = Head::new(&tensors, &mut per_sample);
@@ -57,7 +58,7 @@ pub fn stepper<N: Network>(
     Ok(Box::new(CpuStepper { pool, parts, groups: Vec::new() }))
 }
 
-impl<N: Network> Stepper for CpuStepper<N> {
+impl<N: SteppedLayers> Stepper for CpuStepper<N> {
     fn preferred_streams(&self) -> usize {
         BUSY_GROUP * self.pool.current_num_threads()
     }
@@ -70,7 +71,9 @@ impl<N: Network> Stepper for CpuStepper<N> {
     }
 
     fn generate(&mut self, chunk: Chunk, logits: Option<&mut Vec<f32>>) -> Result<Vec<u32>> {
-        let (parts, groups, keeps_logits) = (&self.parts, &mut self.groups, logits.is_some());
+        let parts = &self.parts;
+        let groups = &mut self.groups;
+        let keeps_logits = logits.is_some();
         let run = |group: &mut Group<N>| group.generate(parts, chunk, keeps_logits);
         let (classes, saved): (Vec<_>, Vec<_>) = self.pool.install(|| groups.par_iter_mut().map(run).unzip());
         if let Some(logits) = logits {

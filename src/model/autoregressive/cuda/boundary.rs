@@ -1,4 +1,4 @@
-//! What passes between two stages: row-major matrices, end to end in one buffer.
+//! What passes between two groups: row-major matrices, end to end in one buffer.
 
 use anyhow::Result;
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::linear::{Linear, StageContext};
+use super::linear::{Gemms, Linear};
 use crate::architecture::WINDOW;
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Features, Layout, Spec};
@@ -26,8 +26,10 @@ struct Convolution {
 
 impl Convolution {
     fn new(plan: &mut WeightPlan, ctx: &GemmContext, spec: &Spec, layout: &Layout) -> Result<Self> {
-        let (weight, bias) = (layout.get("cond.conv.weight").offset, layout.get("cond.conv.bias").offset);
-        let (width, mels) = (spec.model.cond(), spec.mel.mels);
+        let weight = layout.get("cond.conv.weight").offset;
+        let bias = layout.get("cond.conv.bias").offset;
+        let width = spec.model.cond();
+        let mels = spec.mel.mels;
         let source = WeightMap::new(width, WINDOW * mels, |output, input| {
             (output < width && input < WINDOW * mels)
                 .then(|| weight + (output * mels + input % mels) * WINDOW + input / mels)
@@ -45,7 +47,7 @@ impl Convolution {
 
 pub struct Conditioner {
     width: usize,
-    /// Only in the first stage; the others are handed its output.
+    /// Only in the first group; the others are handed its output.
     convolution: Option<Convolution>,
     projection: Linear,
 }
@@ -89,15 +91,15 @@ impl Conditioner {
         })
     }
 
-    /// Fills the row index, the hidden layer and the edges. A stage after the first is `given` the hidden layer.
+    /// Fills the row index, the hidden layer and the edges. A group after the first is `given` the hidden layer.
     pub fn forward(
         &self,
-        stage: &StageContext,
+        gemms: &Gemms,
         work: &mut ConditionerWork,
         features: &Features,
         given: Option<RowMajor>,
     ) -> Result<()> {
-        let StageContext { ctx, weights } = stage;
+        let Gemms { ctx, weights } = gemms;
         work.row_index.update(features.items.iter().map(|item| item.frames).collect())?;
         let hidden = work.hidden.reshape(features.edges(), self.width)?;
         if let Some(convolution) = &self.convolution {
@@ -114,36 +116,38 @@ impl Conditioner {
         ctx.gemm_row_major(hidden, weights.matrix(matrix), epilogue, outputs, &mut work.edges)
     }
 
-    /// Returns the hidden layer's gradient: this stage's plus `from_later`, that of the later stages. The conditioner's
+    /// Returns the hidden layer's gradient: this group's plus `from_later`, that of the later groups. The conditioner's
     /// kernels leave most of the card idle, so `concurrently` may launch others that overlap them.
     pub fn backward<'a>(
         &self,
-        stage: &StageContext,
+        gemms: &Gemms,
         work: &'a mut ConditionerWork,
         moments: &Moments,
         from_later: Option<RowMajor>,
         concurrently: impl FnOnce() -> Result<()>,
     ) -> Result<Matrix<'a>> {
-        let (edges, hidden) = (work.row_index.edges(), work.hidden.view());
+        let edges = work.row_index.edges();
+        let hidden = work.hidden.view();
         let edges_gradient = work.edges_gradient.reshape(edges, self.projection.outputs)?;
-        stage.ctx.edge_gradient(&work.row_index, moments, edges_gradient)?;
+        gemms.ctx.edge_gradient(&work.row_index, moments, edges_gradient)?;
         let gradient = work.hidden_gradient.reshape(edges, self.width)?;
         let addend =
-            from_later.map(|row_major| stage.ctx.import(row_major, gradient).map(|()| gradient)).transpose()?;
+            from_later.map(|row_major| gemms.ctx.import(row_major, gradient).map(|()| gradient)).transpose()?;
         let activation = if self.convolution.is_some() { Activation::TanhGradient(hidden) } else { Activation::None };
         let epilogue = Epilogue { bias: None, addend, activation };
-        stage.ctx.gemm(edges_gradient, stage.weights.matrix(self.projection.transposed), epilogue, gradient)?;
+        gemms.ctx.gemm(edges_gradient, gemms.weights.matrix(self.projection.transposed), epilogue, gradient)?;
         concurrently()?;
-        stage.ctx.weight_grad_concurrent(edges_gradient, hidden, stage.weights.partials(self.projection.gradient))?;
+        gemms.ctx.weight_grad_concurrent(edges_gradient, hidden, gemms.weights.partials(self.projection.gradient))?;
         if let Some(convolution) = &self.convolution {
-            stage.ctx.weight_grad(gradient, work.windows.view(), stage.weights.partials(convolution.gradient))?;
+            gemms.ctx.weight_grad(gradient, work.windows.view(), gemms.weights.partials(convolution.gradient))?;
         }
         Ok(gradient)
     }
 
     /// Of one [`ConditionerWork`].
     pub fn bytes(&self, ctx: &GemmContext, extent: Extent) -> usize {
-        let (windows, outputs) = (self.convolution.as_ref().map_or(0, |it| it.inputs), self.projection.outputs);
+        let windows = self.convolution.as_ref().map_or(0, |it| it.inputs);
+        let outputs = self.projection.outputs;
         let matrices = [windows, self.width, extent.if_training(self.width), extent.if_training(outputs)];
         // The row index has five words for each edge.
         let words = padded_rows(extent.edges) * (outputs + 5) + 2 * padded_rows(1);

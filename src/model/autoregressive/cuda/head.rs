@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::linear::{Linear, StageContext, dense};
+use super::linear::{Gemms, Linear, dense};
 use crate::device::Buffer;
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Layout, Pass};
@@ -26,7 +26,8 @@ pub struct HeadWork {
 
 impl HeadWork {
     pub fn new(ctx: &GemmContext) -> Result<Self> {
-        let (hidden, logits_gradient) = (ctx.matrix_buffer()?, ctx.matrix_buffer()?);
+        let hidden = ctx.matrix_buffer()?;
+        let logits_gradient = ctx.matrix_buffer()?;
         Ok(Self { hidden, relu_mask: ReluMask::new(ctx)?, logits: ctx.gpu.zeros(0)?, logits_gradient })
     }
 }
@@ -40,15 +41,16 @@ impl Head {
     /// Overwrites `nll` with each row's loss.
     pub fn forward(
         &self,
-        stage: &StageContext,
+        gemms: &Gemms,
         work: &mut HeadWork,
         pass: Pass,
         input: Matrix,
         nll: &mut Buffer<f32>,
     ) -> Result<()> {
-        let (rows, classes) = (pass.features.rows(), self.out.outputs);
+        let rows = pass.features.rows();
+        let classes = self.out.outputs;
         let hidden = work.hidden.reshape(rows, self.hidden.outputs)?;
-        self.hidden.forward(stage, input, None, Activation::Relu(&mut work.relu_mask), hidden)?;
+        self.hidden.forward(gemms, input, None, Activation::Relu(&mut work.relu_mask), hidden)?;
         nll.set_len(rows)?;
         let gradient = match pass.training {
             Some(training) => Some((work.logits_gradient.reshape(rows, classes)?, training.loss_scale)),
@@ -56,13 +58,13 @@ impl Head {
         };
         let loss =
             Loss { classes, targets: pass.features.targets.gpu(), nll: nll.gpu(), gradient, logits: &mut work.logits };
-        stage.ctx.gemm_loss(hidden, stage.weights.matrix(self.out.matrix), stage.weights.bias(self.out.bias), loss)
+        gemms.ctx.gemm_loss(hidden, gemms.weights.matrix(self.out.matrix), gemms.weights.bias(self.out.bias), loss)
     }
 
     /// Writes the input's gradient, after `epilogue`, to `out`, which may be the input itself.
     pub fn backward(
         &self,
-        stage: &StageContext,
+        gemms: &Gemms,
         work: &HeadWork,
         input: Matrix,
         epilogue: Epilogue,
@@ -70,13 +72,15 @@ impl Head {
     ) -> Result<()> {
         let hidden = work.hidden.view();
         let through_relu = Epilogue { activation: Activation::ReluGradient(&work.relu_mask), ..Epilogue::default() };
-        self.out.backward(stage, hidden, work.logits_gradient.view(), through_relu, hidden)?;
-        self.hidden.backward(stage, input, hidden, epilogue, out)
+        self.out.backward(gemms, hidden, work.logits_gradient.view(), through_relu, hidden)?;
+        self.hidden.backward(gemms, input, hidden, epilogue, out)
     }
 
     /// Of one [`HeadWork`].
     pub fn bytes(&self, ctx: &GemmContext, extent: Extent) -> usize {
-        let (rows, hidden, classes) = (extent.rows, self.hidden.outputs, self.out.outputs);
+        let rows = extent.rows;
+        let hidden = self.hidden.outputs;
+        let classes = self.out.outputs;
         let logits = if ctx.fuses_loss(classes) { 0 } else { padded_rows(rows) * classes * size_of::<f32>() };
         ctx.matrix_bytes(rows, hidden + extent.if_training(classes)) + ReluMask::bytes(rows, hidden) + logits
     }

@@ -11,15 +11,17 @@ use melwave_cuda::kernels::{
 pub fn dense(layout: &Layout, name: &str) -> WeightMap<'static> {
     let weight = layout.get(&format!("{name}.weight"));
     let bias = layout.find(&format!("{name}.bias")).map(|bias| bias.offset);
-    let (first, outputs, inputs) = (weight.offset, weight.shape[0], weight.shape[1]);
+    let first = weight.offset;
+    let outputs = weight.shape[0];
+    let inputs = weight.shape[1];
     WeightMap::new(outputs, inputs, move |output, input| {
         (output < outputs && input < inputs).then(|| first + output * inputs + input)
     })
     .with_biases(move |output| [bias.filter(|_| output < outputs).map(|first| first + output), None])
 }
 
-/// A stage's GEMM context together with its packed weights.
-pub struct StageContext {
+/// A group's GEMM context together with its packed weights.
+pub struct Gemms {
     pub ctx: GemmContext,
     pub weights: Weights,
 }
@@ -50,27 +52,27 @@ impl Linear {
     /// `out = activation(input × weightsᵀ + bias + addend)`.
     pub fn forward(
         &self,
-        stage: &StageContext,
+        gemms: &Gemms,
         input: Matrix,
         addend: Option<Matrix>,
         activation: Activation,
         out: Matrix,
     ) -> Result<()> {
-        let epilogue = Epilogue { bias: Some(stage.weights.bias(self.bias)), addend, activation };
-        stage.ctx.gemm(input, stage.weights.matrix(self.matrix), epilogue, out)
+        let epilogue = Epilogue { bias: Some(gemms.weights.bias(self.bias)), addend, activation };
+        gemms.ctx.gemm(input, gemms.weights.matrix(self.matrix), epilogue, out)
     }
 
     /// Writes the weights' gradient, and then the input's to `out`, which may therefore be the input itself.
     pub fn backward(
         &self,
-        stage: &StageContext,
+        gemms: &Gemms,
         input: Matrix,
         output_gradient: Matrix,
         epilogue: Epilogue,
         out: Matrix,
     ) -> Result<()> {
-        stage.ctx.weight_grad(output_gradient, input, stage.weights.partials(self.gradient))?;
-        stage.ctx.gemm(output_gradient, stage.weights.matrix(self.transposed), epilogue, out)
+        gemms.ctx.weight_grad(output_gradient, input, gemms.weights.partials(self.gradient))?;
+        gemms.ctx.gemm(output_gradient, gemms.weights.matrix(self.transposed), epilogue, out)
     }
 }
 
@@ -89,7 +91,7 @@ impl Embedding {
     }
 
     /// Writes the table's gradient, concurrently with the previous kernel.
-    pub fn backward(&self, stage: &StageContext, features: &Features, output_gradient: Matrix) -> Result<()> {
-        stage.ctx.embedding_grad(features.previous.gpu(), output_gradient, stage.weights.partials(self.gradient))
+    pub fn backward(&self, gemms: &Gemms, features: &Features, output_gradient: Matrix) -> Result<()> {
+        gemms.ctx.embedding_grad(features.previous.gpu(), output_gradient, gemms.weights.partials(self.gradient))
     }
 }

@@ -57,7 +57,9 @@ impl Stepper for CudaStepper {
         self.convolution.apply(&self.mel, self.spec.mel.mels, &mut self.hidden)?;
         self.projection.apply(&self.hidden, self.spec.model.cond(), &mut self.edges)?;
         let Chunk { frames, draws, forced, temperature, tail_cut, .. } = chunk;
-        let (edges, edges_per_stream, hop) = (&self.edges, frames + 1 + 2 * CONTEXT, self.spec.mel.hop);
+        let edges = &self.edges;
+        let edges_per_stream = frames + 1 + 2 * CONTEXT;
+        let hop = self.spec.mel.hop;
         let request = Request { edges, edges_per_stream, frames, hop, draws, forced, temperature, tail_cut };
         self.generator.generate(&request, logits)
     }

@@ -30,13 +30,13 @@ pub struct RowValues {
     pub saved: usize,
     /// Beside those during a backward, of which half covers a pass that only scores.
     pub transient: usize,
-    /// What passes between two stages.
+    /// What passes between two groups.
     pub boundary: usize,
 }
 
 /// A model's layers between the conditioner and the head.
 pub trait Layers {
-    /// The logits in the last stage, and in any other the flat input of the next. A model with a state reads the
+    /// The logits in the last group, and in any other the flat input of the next. A model with a state reads the
     /// items' first from `state`, if that has one, and leaves their last.
     fn forward(&self, graph: &mut Graph, input: Option<&Tensor>, state: &mut Option<Tensor>) -> Result<Tensor>;
 
@@ -76,7 +76,8 @@ impl Graph<'_> {
 
     /// With `stored` rows for each item, end to end: the first `used` of each.
     fn leading_rows(&self, stored: fn(&Item) -> usize, used: fn(&Item) -> usize) -> Vec<usize> {
-        let (mut rows, mut start) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut start = 0;
         for item in self.items {
             rows.extend(start..start + used(item));
             start += stored(item);
@@ -97,7 +98,8 @@ impl Graph<'_> {
 
     /// Straight lines between frame edges: `[edges, width]` to `[rows, width]`.
     pub fn upsample(&self, edges: &Tensor) -> Result<Tensor> {
-        let (hop, starts) = (self.spec.mel.hop, self.leading_rows(Item::edges, |item| item.frames));
+        let hop = self.spec.mel.hop;
+        let starts = self.leading_rows(Item::edges, |item| item.frames);
         let left = self.select_rows(edges, starts.iter().copied())?.unsqueeze(1)?;
         let right = self.select_rows(edges, starts.iter().map(|start| start + 1))?.unsqueeze(1)?;
         let part = Tensor::from_iter((0..hop).map(|t| t as f32 / hop as f32), self.device)?.reshape((1, hop, 1))?;

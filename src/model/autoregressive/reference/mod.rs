@@ -82,9 +82,10 @@ impl Reference {
         })
     }
 
-    /// Runs the layers; the last stage's output is its logits.
+    /// Runs the layers; the last group's output is its logits.
     fn record(&self, pass: Pass, input: Given, state: CarriedState) -> Result<Recording> {
-        let (previous, mel) = (pass.features.previous.to_tensor()?, pass.features.mel.to_tensor()?);
+        let previous = pass.features.previous.to_tensor()?;
+        let mel = pass.features.mel.to_tensor()?;
         let mut graph = self.graph(&pass.features.items, previous, mel, pass.training)?;
         let input = input.map(|input| anyhow::Ok(graph.tape.leaf(&input.to_tensor()?)?)).transpose()?;
         let mut carried = state.as_deref().map(Buffer::to_tensor).transpose()?;

@@ -40,16 +40,20 @@ impl Stepper for ReferenceStepper {
     }
 
     fn generate(&mut self, chunk: Chunk, logits: Option<&mut Vec<f32>>) -> Result<Vec<u32>> {
-        let (spec, streams) = (&self.model.spec, self.previous.len());
-        let (hop, samples) = (spec.mel.hop, chunk.frames * spec.mel.hop);
+        let spec = &self.model.spec;
+        let streams = self.previous.len();
+        let hop = spec.mel.hop;
+        let samples = chunk.frames * spec.mel.hop;
         let items: Vec<Item> = (0..streams).map(|slot| Item { slot, frames: chunk.frames }).collect();
         let device = self.model.identity.device();
         let mut graph =
             self.model.graph(&items, Tensor::new(&*self.previous, device)?, Tensor::new(chunk.mel, device)?, None)?;
         let edges = graph.linear("cond.proj", &graph.conditioner()?)?.reshape((streams, chunk.frames + 1, ()))?;
-        let (mut classes, mut kept) = (vec![0; streams * samples], Vec::new());
+        let mut classes = vec![0; streams * samples];
+        let mut kept = Vec::new();
         for t in 0..samples {
-            let (left, right) = (edges.get_on_dim(1, t / hop)?, edges.get_on_dim(1, t / hop + 1)?);
+            let left = edges.get_on_dim(1, t / hop)?;
+            let right = edges.get_on_dim(1, t / hop + 1)?;
             let cond = (((right - &left)? * ((t % hop) as f64 / hop as f64))? + left)?;
             graph.previous = Tensor::new(&*self.previous, device)?;
             let step = backbone(spec).step(&graph, &mut self.memory, &cond)?;

@@ -16,7 +16,7 @@ use melwave_kernels::{Element, Matrix, View, ViewMut};
 /// More items than this in one loop would push the weights out of the cache.
 const LARGEST_GROUP: usize = 24;
 
-pub struct Layer<E> {
+pub struct LstmLayer<E> {
     shape: LstmConfig,
     number: usize,
     /// The model's first layer leaves this matmul to the [`Source`](super::source::Source).
@@ -34,7 +34,7 @@ pub struct LayerTape<E> {
     memory: Matrix<E>,
 }
 
-impl<E: Element> Layer<E> {
+impl<E: Element> LstmLayer<E> {
     pub fn new(shape: &LstmConfig, layout: &Layout, number: usize) -> Self {
         let name = |tensor: &str| format!("lstm.{tensor}_l{number}");
         let linear = |tensor: &str| Linear::new(WeightView::matrix(layout.get(&name(tensor))).with_row_groups(GATES));

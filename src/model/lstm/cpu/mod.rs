@@ -4,7 +4,7 @@ mod layer;
 mod recurrence;
 mod source;
 
-use self::layer::{Layer, LayerTape};
+use self::layer::{LayerTape, LstmLayer};
 use self::source::{Source, SourceTape};
 use crate::config::LstmConfig;
 use crate::model::autoregressive::cpu::head::{Head, HeadTape};
@@ -19,7 +19,7 @@ const GATES: usize = 4;
 pub struct Lstm<E> {
     hidden: usize,
     source: Option<Source>,
-    layers: Vec<Layer<E>>,
+    layers: Vec<LstmLayer<E>>,
     head: Option<Head<E>>,
     /// Of a layer's outputs, and then of its inputs.
     grads: Matrix<E>,
@@ -29,7 +29,7 @@ pub struct Lstm<E> {
 #[derive(Default)]
 pub struct Tape<E> {
     source: SourceTape,
-    /// The inputs of each layer, and of the head or the next stage.
+    /// The inputs of each layer, and of the head or the next group.
     streams: Vec<Matrix<E>>,
     layers: Vec<LayerTape<E>>,
     head: HeadTape<E>,
@@ -40,7 +40,7 @@ impl<E: Element> Lstm<E> {
         Self {
             hidden: shape.hidden,
             source: layout.is_first.then(|| Source::new(spec, layout)),
-            layers: layout.layers.clone().map(|layer| Layer::new(shape, layout, layer)).collect(),
+            layers: layout.layers.clone().map(|layer| LstmLayer::new(shape, layout, layer)).collect(),
             head: layout.is_last.then(|| Head::new(layout)),
             grads: Matrix::default(),
             weight_sum: Matrix::default(),
@@ -64,11 +64,12 @@ impl<E: Element> CpuLayers for Lstm<E> {
 
     fn weights(&mut self) -> Vec<&mut dyn Load> {
         let ends = self.source.iter_mut().flat_map(Source::weights).chain(self.head.iter_mut().flat_map(Head::weights));
-        self.layers.iter_mut().flat_map(Layer::weights).chain(ends).collect()
+        self.layers.iter_mut().flat_map(LstmLayer::weights).chain(ends).collect()
     }
 
     fn bytes(&self, extent: Extent) -> usize {
-        let (width, matrix) = (padded(self.hidden), |columns| Matrix::<E>::bytes(extent.rows, columns));
+        let width = padded(self.hidden);
+        let matrix = |columns| Matrix::<E>::bytes(extent.rows, columns);
         let layers = self.layers.len() * (matrix(GATES * width) + 3 * matrix(width));
         let input = self.source.as_ref().map_or(matrix(width), |_| 0);
         extent.lanes * (input + layers + self.head.as_ref().map_or(0, |head| head.bytes(extent)))
@@ -81,7 +82,9 @@ impl<E: Element> CpuLayers for Lstm<E> {
     }
 
     fn forward(&self, sweep: &mut Sweep<E>, tape: &mut Tape<E>, Forward { input, mut state, output }: Forward) {
-        let (rows, width, count) = (sweep.pass.features.rows(), padded(self.hidden), self.layers.len());
+        let rows = sweep.pass.features.rows();
+        let width = padded(self.hidden);
+        let count = self.layers.len();
         tape.streams.resize_with(count + 1, Matrix::default);
         tape.layers.resize_with(count, LayerTape::default);
         if let Some(source) = &self.source {
@@ -105,7 +108,8 @@ impl<E: Element> CpuLayers for Lstm<E> {
     }
 
     fn backward(&mut self, sweep: &mut Sweep<E>, tape: &mut Tape<E>, Backward { later, earlier, gradient }: Backward) {
-        let (mut scratch, isa) = (std::mem::take(&mut self.grads), sweep.workers.isa);
+        let mut scratch = std::mem::take(&mut self.grads);
+        let isa = sweep.workers.isa;
         let mut grads = scratch.reshape(sweep.pass.features.rows(), padded(self.hidden));
         if let Some(head) = &self.head {
             head.backward(sweep, &tape.head, gradient, grads.reborrow(), |_, _, grads, out| {

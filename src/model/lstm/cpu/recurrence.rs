@@ -50,7 +50,8 @@ pub fn forward<E: Element>(worker: &mut Worker<E>, recurrent: &Linear<E>, sequen
         for (item, sequence) in sequences[..count].iter_mut().enumerate() {
             let state = [hidden.only_row(item), memory.only_row(item)];
             let saved = [sequence.hidden.only_row(time), sequence.memory.only_row(time)];
-            let (gates, out) = (sequence.gates.only_row(time), sequence.stream.only_row(time));
+            let gates = sequence.gates.only_row(time);
+            let out = sequence.stream.only_row(time);
             elementwise::recorded_cell(isa, preacts.only_row(item), gates, state, saved, out);
             if let Some(dropout) = sequence.dropout {
                 dropout.apply(isa, time, sequence.stream.row(time));
@@ -84,7 +85,8 @@ pub fn backward<E: Element>(worker: &mut Worker<E>, recurrent: &Linear<E>, seque
                 dropout.apply(isa, time, sequence.stream.row(time));
             }
             let grads = (sequence.stream.view().only_row(time), from_later.only_row(item));
-            let (before, gates) = (sequence.memory.view().only_row(time), sequence.gates.only_row(time));
+            let before = sequence.memory.view().only_row(time);
+            let gates = sequence.gates.only_row(time);
             elementwise::cell_backward(isa, grads, before, cell_grads.only_row(item), gates);
             later_gates.row(item).copy_from_slice(sequence.gates.row(time));
         }

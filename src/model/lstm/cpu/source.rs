@@ -74,7 +74,8 @@ impl Source {
         grads: View<E>,
         gradient: &mut [f32],
     ) {
-        let (previous, count) = (pass.features.previous.host(), self.classes());
+        let previous = pass.features.previous.host();
+        let count = self.classes();
         let strips = tape.projected.view_mut().strips(workers.strip_width(grads.width()));
         workers.threads.each(strips, |&mut Worker { isa, .. }, (columns, mut edges)| {
             edges.fill_zero();

@@ -3,11 +3,11 @@
 use anyhow::Result;
 
 use crate::config::LstmConfig;
-use crate::model::autoregressive::cuda::linear::StageContext;
+use crate::model::autoregressive::cuda::linear::Gemms;
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{Layout, Pass};
 use melwave_cuda::device::GpuBuffer;
-use melwave_cuda::kernels::recurrence::{Dropout, Layer, Packing, Recurrence, State};
+use melwave_cuda::kernels::recurrence::{Dropout, Packing, Recurrence, RecurrenceOperands, State};
 use melwave_cuda::kernels::{
     BiasSlot, Epilogue, GemmContext, GradientSlot, Matrix, MatrixBuffer, MatrixSlot, Moments, WeightMap, WeightPlan,
     padded_rows, padded_width,
@@ -34,7 +34,8 @@ impl LayerSlots {
         let firsts = ["bias_ih", "bias_hh"].map(|name| tensor(name).offset);
         let biases = move |output| firsts.map(|first| file_row(output).map(|row| first + row));
         let [input, recurrent] = ["weight_ih", "weight_hh"].map(|name| {
-            let (first, inputs) = (tensor(name).offset, tensor(name).shape[1]);
+            let first = tensor(name).offset;
+            let inputs = tensor(name).shape[1];
             let weight = move |output, input| {
                 file_row(output).filter(|_| input < inputs).map(|row| first + row * inputs + input)
             };
@@ -103,7 +104,8 @@ impl Layers {
 
     /// Makes room for a pass, whose input the caller then writes to [`Self::input`].
     pub fn prepare(&self, saved: &mut Activations, pass: Pass, hop: usize) -> Result<()> {
-        let (items, rows) = (&pass.features.items, pass.features.rows());
+        let items = &pass.features.items;
+        let rows = pass.features.rows();
         saved.is_training = pass.training.is_some();
         saved.packing.update(items.iter().map(|item| item.frames * hop).collect())?;
         saved.sequences.reshape(rows, self.first_column(saved, self.slots.len()) + self.width)?;
@@ -119,7 +121,8 @@ impl Layers {
 
     /// Of every lane's [`Activations`], the time loop's mailboxes, and the input's gradient with its moments.
     pub fn bytes(&self, ctx: &GemmContext, extent: Extent, hop: usize) -> usize {
-        let (rows, first_inputs) = (extent.rows, self.slots[0].inputs);
+        let rows = extent.rows;
+        let first_inputs = self.slots[0].inputs;
         let saved = if extent.training { 7 * self.slots.len() } else { 4 };
         let channels = self.slots.iter().map(|slots| slots.inputs).sum::<usize>() + (saved + 1) * self.width;
         // The packing has two words for each row, and with the dropout keys fewer than 18 and one per layer for an item.
@@ -133,7 +136,7 @@ impl Layers {
         self.slots[..index].iter().map(|slots| slots.inputs + usize::from(saved.is_training) * self.width).sum()
     }
 
-    /// The input of the stage's layer `index`.
+    /// The input of the group's layer `index`.
     pub fn input<'a>(&self, saved: &'a Activations, index: usize) -> Matrix<'a> {
         let first = self.first_column(saved, index);
         saved.sequences.view().columns(first..first + self.slots.get(index).map_or(self.width, |slots| slots.inputs))
@@ -147,14 +150,16 @@ impl Layers {
         saved.sequences.view().columns(self.first_column(saved, index)..self.first_column(saved, index + 1))
     }
 
-    fn layer<'a>(&self, saved: &'a Activations, index: usize, weights: Matrix<'a>) -> Layer<'a> {
-        let (output, derivatives) = (self.input(saved, index + 1), saved.derivatives.view());
+    fn layer<'a>(&self, saved: &'a Activations, index: usize, weights: Matrix<'a>) -> RecurrenceOperands<'a> {
+        let output = self.input(saved, index + 1);
+        let derivatives = saved.derivatives.view();
         if !saved.is_training {
             let [previous, forget_complement, dh_dc] = [Matrix::ABSENT; 3];
-            return Layer { weights, gates: derivatives, output, previous, forget_complement, dh_dc };
+            return RecurrenceOperands { weights, gates: derivatives, output, previous, forget_complement, dh_dc };
         }
-        let (derivatives, both) = (derivatives.group(index, 6 * self.width), self.input_and_previous(saved, index));
-        Layer {
+        let derivatives = derivatives.group(index, 6 * self.width);
+        let both = self.input_and_previous(saved, index);
+        RecurrenceOperands {
             weights,
             gates: derivatives.group(0, 4 * self.width),
             output,
@@ -165,12 +170,13 @@ impl Layers {
     }
 
     fn dropout<'a>(&self, saved: &'a Activations, index: usize) -> Option<Dropout<'a>> {
-        let (keys, items) = (&saved.dropout_keys, saved.dropout_keys.len() / self.slots.len());
+        let keys = &saved.dropout_keys;
+        let items = saved.dropout_keys.len() / self.slots.len();
         (items > 0).then_some(Dropout { rate: self.dropout, keys, first: index * items })
     }
 
-    pub fn forward(&mut self, stage: &StageContext, saved: &Activations, state: Option<&GpuBuffer<f32>>) -> Result<()> {
-        let StageContext { ctx, weights } = stage;
+    pub fn forward(&mut self, gemms: &Gemms, saved: &Activations, state: Option<&GpuBuffer<f32>>) -> Result<()> {
+        let Gemms { ctx, weights } = gemms;
         for (index, slots) in self.slots.iter().enumerate() {
             let layer = self.layer(saved, index, weights.matrix(slots.recurrent));
             let epilogue = Epilogue { bias: Some(weights.bias(slots.bias)), ..Epilogue::default() };
@@ -182,8 +188,8 @@ impl Layers {
     }
 
     /// On entry, [`Self::output`] holds the output's gradient.
-    pub fn backward(&mut self, stage: &StageContext, saved: &Activations) -> Result<()> {
-        let StageContext { ctx, weights } = stage;
+    pub fn backward(&mut self, gemms: &Gemms, saved: &Activations) -> Result<()> {
+        let Gemms { ctx, weights } = gemms;
         for (index, slots) in self.slots.iter().enumerate().rev() {
             let layer = self.layer(saved, index, weights.matrix(slots.recurrent_backward));
             self.recurrence.backward(ctx, &saved.packing, layer, self.dropout(saved, index))?;

@@ -12,21 +12,21 @@ use crate::device::Buffer;
 use crate::model::autoregressive::cuda::boundary::Boundary;
 use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWork};
 use crate::model::autoregressive::cuda::head::{Head, HeadWork};
-use crate::model::autoregressive::cuda::linear::{Embedding, StageContext, dense};
+use crate::model::autoregressive::cuda::linear::{Embedding, Gemms, dense};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 use melwave_cuda::kernels::{Epilogue, GemmContext, MatrixBuffer, Moments, WeightPlan};
 
 struct Lstm {
-    stage: StageContext,
+    gemms: Gemms,
     hidden: usize,
     hop: usize,
-    /// Only in the first stage.
+    /// Only in the first group.
     input_layers: Option<(Conditioner, Embedding)>,
     layers: Layers,
     head: Option<Head>,
     lanes: Vec<Lane>,
-    /// The stage's input or its gradient, in the batch's order of rows. All lanes share it, like the moments.
+    /// The group's input or its gradient, in the batch's order of rows. All lanes share it, like the moments.
     input: MatrixBuffer,
     moments: Moments,
 }
@@ -42,13 +42,14 @@ struct Lane {
 
 impl Lane {
     fn new(ctx: &GemmContext, hop: usize) -> Result<Self> {
-        let (conditioning, saved) = (ConditionerWork::new(ctx, hop)?, Activations::new(ctx)?);
+        let conditioning = ConditionerWork::new(ctx, hop)?;
+        let saved = Activations::new(ctx)?;
         Ok(Self { conditioning, saved, output: ctx.matrix_buffer()?, head: HeadWork::new(ctx)? })
     }
 }
 
 /// `None` if the layers are too wide for the card.
-pub fn stage(spec: &Spec, shape: LstmConfig, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Network>>> {
+pub fn open(spec: &Spec, shape: LstmConfig, layout: &Layout, ctx: GemmContext) -> Result<Option<Box<dyn Network>>> {
     let mut plan = WeightPlan::default();
     let Some(layers) = Layers::new(&mut plan, &ctx, shape, layout)? else { return Ok(None) };
     let input_layers = layout.is_first.then(|| {
@@ -64,17 +65,19 @@ pub fn stage(spec: &Spec, shape: LstmConfig, layout: &Layout, ctx: GemmContext) 
         lanes: Vec::new(),
         input: ctx.matrix_buffer()?,
         moments: Moments::new(&ctx)?,
-        stage: StageContext { weights: plan.finish(&ctx)?, ctx },
+        gemms: Gemms { weights: plan.finish(&ctx)?, ctx },
     })))
 }
 
 impl Network for Lstm {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
-        self.stage.weights.load(&self.stage.ctx, weights.gpu())
+        self.gemms.weights.load(&self.gemms.ctx, weights.gpu())
     }
 
     fn forward(&mut self, pass: Pass, input: Given, state: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
-        let (stage, ctx, rows) = (&self.stage, &self.stage.ctx, pass.features.rows());
+        let gemms = &self.gemms;
+        let ctx = &self.gemms.ctx;
+        let rows = pass.features.rows();
         let boundary = Boundary([(rows, self.hidden)]);
         ctx.begin_pass();
         while self.lanes.len() <= pass.lane {
@@ -82,10 +85,11 @@ impl Network for Lstm {
         }
         let lane = &mut self.lanes[pass.lane];
         self.layers.prepare(&mut lane.saved, pass, self.hop)?;
-        let (packing, packed_input) = (&lane.saved.packing, self.layers.input(&lane.saved, 0));
+        let packing = &lane.saved.packing;
+        let packed_input = self.layers.input(&lane.saved, 0);
         if let Some((conditioner, embedding)) = &self.input_layers {
-            conditioner.forward(stage, &mut lane.conditioning, pass.features, None)?;
-            let embedded = (pass.features.previous.gpu(), stage.weights.matrix(embedding.table));
+            conditioner.forward(gemms, &mut lane.conditioning, pass.features, None)?;
+            let embedded = (pass.features.previous.gpu(), gemms.weights.matrix(embedding.table));
             let conditioning = (&lane.conditioning.edges, &lane.conditioning.row_index);
             packing.first_input(ctx, embedded, conditioning, packed_input)?;
         } else if let Some(input) = input {
@@ -93,51 +97,55 @@ impl Network for Lstm {
             ctx.import(boundary.parts(input)[0], unpacked)?;
             packing.pack(ctx, unpacked, packed_input)?;
         }
-        self.layers.forward(stage, &lane.saved, state.as_deref().map(Buffer::gpu))?;
+        self.layers.forward(gemms, &lane.saved, state.as_deref().map(Buffer::gpu))?;
         let last = lane.output.reshape(rows, self.hidden)?;
         packing.unpack(ctx, self.layers.output(&lane.saved), last)?;
         match &self.head {
-            Some(head) => head.forward(stage, &mut lane.head, pass, last, output),
+            Some(head) => head.forward(gemms, &mut lane.head, pass, last, output),
             None => boundary.write(ctx, [last], output),
         }
     }
 
     fn backward(&mut self, pass: Pass, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
-        self.stage.weights.begin_gradients()?;
-        let (stage, ctx, rows) = (&self.stage, &self.stage.ctx, pass.features.rows());
+        self.gemms.weights.begin_gradients()?;
+        let gemms = &self.gemms;
+        let ctx = &self.gemms.ctx;
+        let rows = pass.features.rows();
         let boundary = Boundary([(rows, self.hidden)]);
         ctx.begin_pass();
         let lane = &mut self.lanes[pass.lane];
-        let (packing, last) = (&lane.saved.packing, lane.output.view());
+        let packing = &lane.saved.packing;
+        let last = lane.output.view();
         if let Some(head) = &self.head {
-            head.backward(stage, &lane.head, last, Epilogue::default(), last)?;
+            head.backward(gemms, &lane.head, last, Epilogue::default(), last)?;
         } else if let Some(given) = later {
             ctx.import(boundary.parts(given)[0], last)?;
         }
         packing.pack(ctx, last, self.layers.output(&lane.saved))?;
-        self.layers.backward(stage, &lane.saved)?;
+        self.layers.backward(gemms, &lane.saved)?;
         let packed = self.layers.input(&lane.saved, 0);
         let first = self.input.reshape(rows, packed.channels())?;
         packing.unpack(ctx, packed, first)?;
         if let Some((conditioner, embedding)) = &self.input_layers {
             self.moments.reshape(&lane.conditioning.row_index, self.hop, first.channels())?;
             ctx.frame_moments(&lane.conditioning.row_index, first, &self.moments, 0)?;
-            let concurrently = || embedding.backward(stage, pass.features, first);
-            conditioner.backward(stage, &mut lane.conditioning, &self.moments, None, concurrently)?;
+            let concurrently = || embedding.backward(gemms, pass.features, first);
+            conditioner.backward(gemms, &mut lane.conditioning, &self.moments, None, concurrently)?;
         } else if let Some(earlier) = earlier {
             boundary.write(ctx, [first], earlier)?;
         }
-        stage.weights.add_gradients_to(ctx, gradient.gpu())
+        gemms.weights.add_gradients_to(ctx, gradient.gpu())
     }
 
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
-        let (ctx, extent) = (&self.stage.ctx, Extent::new(items, frames, self.hop, lanes));
+        let ctx = &self.gemms.ctx;
+        let extent = Extent::new(items, frames, self.hop, lanes);
         let lane = ctx.matrix_bytes(extent.rows, self.hidden)
             + self.input_layers.as_ref().map_or(0, |(conditioner, _)| conditioner.bytes(ctx, extent))
             + self.head.as_ref().map_or(0, |head| head.bytes(ctx, extent));
         extent.lanes * lane
             + self.layers.bytes(ctx, extent, self.hop)
             + extent.boundary_bytes(extent.rows * self.hidden, self.input_layers.is_some(), self.head.is_some())
-            + self.stage.weights.bytes(extent.training)
+            + self.gemms.weights.bytes(extent.training)
     }
 }

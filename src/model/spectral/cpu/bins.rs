@@ -86,13 +86,15 @@ pub fn taps_backward(
 ) {
     clear_if_padded(tiling, unit, out);
     dispatch_f32!(tiling.tables.isa, |simd| {
-        let (relative, out) = (Relative::new(simd, tiling, relative, unit.tile), simd.vectors_mut(out));
+        let relative = Relative::new(simd, tiling, relative, unit.tile);
+        let out = simd.vectors_mut(out);
         let grads = complexes(simd, tiling.of(grads, unit.tile));
         for (bin, at, advance) in bins(tiling, unit) {
             let ([now, earlier, later], grad) = (relative.units(bin, advance), grads[bin]);
             set_pairs(simd, out, at, [grad.mul_conj(now), grad.mul_conj(earlier), grad.mul_conj(later)]);
             if let Some(taps) = &mut taps {
-                let (taps, advance) = (simd.vectors_mut(taps), splat(simd, advance));
+                let taps = simd.vectors_mut(taps);
+                let advance = splat(simd, advance);
                 let to_now = grad.mul_conj(pair(simd, taps, at, 0));
                 let to_earlier = grad.mul_conj(pair(simd, taps, at, 1)).mul_conj(advance);
                 let to_later = grad.mul_conj(pair(simd, taps, at, 2)) * advance;
@@ -110,17 +112,22 @@ fn relative_backward(
     BinGrads { direct, through_taps, feature_grads }: BinGrads,
     out: &mut [f32],
 ) {
-    let (tables, taps, features) =
-        (tiling.tables, tiling.around(through_taps, tile), tiling.around(feature_grads, tile));
+    let tables = tiling.tables;
+    let taps = tiling.around(through_taps, tile);
+    let features = tiling.around(feature_grads, tile);
     dispatch_f32!(tables.isa, |simd| {
-        let (relative, out) = (Relative::new(simd, tiling, relative, tile), complexes_mut(simd, out));
+        let relative = Relative::new(simd, tiling, relative, tile);
+        let out = complexes_mut(simd, out);
         let (taps_before, taps, taps_after) = (simd.vectors(taps[0]), simd.vectors(taps[1]), simd.vectors(taps[2]));
         let (features, features_after) = (simd.vectors(features[1]), simd.vectors(features[2]));
         let direct = complexes(simd, tiling.of(direct, tile));
         let envelope = simd.vectors(tiling.of(envelope, tile));
-        let (mut from_above, zero) = (splat(simd, [0.0; 2]), splat(simd, [0.0; 2]));
+        let mut from_above = splat(simd, [0.0; 2]);
+        let zero = splat(simd, [0.0; 2]);
         for bin in (0..out.len()).rev() {
-            let (value, at, advance) = (relative.now(bin), tables.bin_vectors[bin], tables.transform.bins[bin].advance);
+            let value = relative.now(bin);
+            let at = tables.bin_vectors[bin];
+            let advance = tables.transform.bins[bin].advance;
 
             let unit_grad = pair(simd, taps, at, 0)
                 + pair(simd, taps, at, 1).lanes_from(pair(simd, taps_after, at, 1), 1)
@@ -129,7 +136,8 @@ fn relative_backward(
             let unit = value.scaled(unit_scale);
             let grad = (unit_grad - unit.scaled(unit_grad.dot(unit))).scale_add(unit_scale, direct[bin]);
 
-            let (time_grad, frequency_grad) = (pair(simd, features, at, 1), pair(simd, features, at, 2));
+            let time_grad = pair(simd, features, at, 1);
+            let frequency_grad = pair(simd, features, at, 2);
             let later_time_grad = time_grad.lanes_from(pair(simd, features_after, at, 1), 1);
             let below = if bin == 0 { zero } else { relative.root(relative.now(bin - 1)) };
             let root_grad = time_grad * relative.root(relative.earlier(bin, advance))
@@ -160,7 +168,8 @@ fn projection_backward<S: Simd>(
     projection.measure(spectrum);
     band_grads.fill(simd.splat(0.0));
     for ((grad, &value), bin) in grads.iter_mut().zip(spectrum).zip(&transform.bins) {
-        let (gain, mut gain_grad) = (projection.gain(bin), grad.dot(value));
+        let gain = projection.gain(bin);
+        let mut gain_grad = grad.dot(value);
         if transform.squared {
             gain_grad = gain_grad / (gain + gain);
         }

@@ -86,7 +86,10 @@ impl Gradient<'_> {
                 totals.iter_mut().zip(&part[run * RUN..]).for_each(|(total, value)| *total += value);
             });
         });
-        let (mut jobs, mut totals, mut rest, mut end) = (Vec::new(), &*totals, &mut *self.flat, 0);
+        let mut jobs = Vec::new();
+        let mut totals = &*totals;
+        let mut rest = &mut *self.flat;
+        let mut end = 0;
         for tensor in tensors {
             let (flat, later) = rest[tensor.offset - end..].split_at_mut(tensor.rows * tensor.columns);
             jobs.extend(

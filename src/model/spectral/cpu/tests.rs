@@ -73,8 +73,10 @@ fn speech_matches_the_reference_on_random_shapes() -> Result<()> {
 
 #[test]
 fn the_count_of_threads_changes_no_bit() -> Result<()> {
-    let (mel, device) = (recipe(256, 64), Device::cpu(1)?);
-    let (plan, example) = (Plan::whole(SpectralConfig::new(2, 2, 1, 12), &mel), Example::new(&mel, 3, 29, 0));
+    let mel = recipe(256, 64);
+    let device = Device::cpu(1)?;
+    let plan = Plan::whole(SpectralConfig::new(2, 2, 1, 12), &mel);
+    let example = Example::new(&mel, 3, 29, 0);
     let run = |threads: usize| -> Result<_> {
         let mut group = Group::new(open(Isa::best(), threads, Bf16)(&plan, &device)?, &plan, &device);
         group.load_weights(&weights(&plan.layout, 0))?;

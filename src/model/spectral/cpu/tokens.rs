@@ -49,7 +49,8 @@ pub fn swiglu_backward(isa: Isa, bias: &[f32], preacts: &mut [f32], grads: &mut 
         for band in 0..bands(simd) {
             let gate = get(simd, gates, band) + simd.splat(gate_bias);
             let value = get(simd, values, band) + simd.splat(value_bias);
-            let (sigmoid, grad) = (sigmoid(simd, gate), get(simd, grads, band));
+            let sigmoid = sigmoid(simd, gate);
+            let grad = get(simd, grads, band);
             let silu = gate * sigmoid;
             set(simd, gates, band, grad * value * silu.mul_add(simd.splat(1.0) - sigmoid, sigmoid));
             set(simd, values, band, grad * silu);
@@ -73,7 +74,8 @@ pub fn filter_backward(
     dispatch_f32!(
         isa,
         |simd| for (channel, (weights, (out, weight_grads))) in weights.iter().zip(outputs).enumerate() {
-            let (rows, mut sums) = (rows_at(&units, channel), [simd.splat(0.0); MOST_BANDS]);
+            let rows = rows_at(&units, channel);
+            let mut sums = [simd.splat(0.0); MOST_BANDS];
             let mut by_tap = [simd.splat(0.0); GRAD_STRIDE];
             for_each_source!(simd, |source| {
                 let shifts = shifts(simd, in_three_tiles(simd, &rows, source));

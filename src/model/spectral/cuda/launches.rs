@@ -18,7 +18,7 @@ pub struct Launches<'a> {
     pub weights: &'a Weights,
     pub saved: &'a Buffers<Saved>,
     pub scratch: &'a Buffers<Scratch>,
-    pub frames: kernels::Frames<'a>,
+    pub frames: kernels::FrameBuffers<'a>,
     pub tokens: Tokens<'a>,
     pub trains: bool,
 }
@@ -68,14 +68,17 @@ impl<'a> Launches<'a> {
             }
         };
         for stage in 0..plan.stages.len() {
-            let (spectra, features) = (saved.spectra(frames, kept(stage)), scratch.get(Features));
+            let spectra = saved.spectra(frames, kept(stage));
+            let features = scratch.get(Features);
             stft.relative_spectrum(spectra, signal)?;
             stft.features(spectra, features)?;
-            let (before, is_shared) = (hidden, stage == 0 && input.is_none());
+            let before = hidden;
+            let is_shared = stage == 0 && input.is_none();
             hidden = saved.hidden(kept(stage), 0);
             tokens.read(weights.forward(stage, &weights.read), features, [before, hidden], is_shared)?;
             for (index, block) in weights.blocks.iter().enumerate() {
-                let (before, filtered) = (hidden, saved.get(Saved::Filtered(kept(stage), kept(index))));
+                let before = hidden;
+                let filtered = saved.get(Saved::Filtered(kept(stage), kept(index)));
                 hidden = saved.hidden(kept(stage), kept(index + 1));
                 tokens.conv(weights.conv(stage, block), before.normalized, filtered)?;
                 tokens.mlp(weights.mlp(stage, block), filtered, [before, hidden], scratch.get(Mlp))?;
@@ -126,7 +129,8 @@ impl<'a> Launches<'a> {
         };
         tokens.write_backward(weights.transposed(stage, &weights.write), of_taps, of_normalized)?;
         for (index, block) in weights.blocks.iter().enumerate().rev() {
-            let (input, filtered) = (saved.hidden(stage, index).normalized, saved.get(Saved::Filtered(stage, index)));
+            let input = saved.hidden(stage, index).normalized;
+            let filtered = saved.get(Saved::Filtered(stage, index));
             let results = MlpGradients { of_filtered, weights: &weights.partials, scratch: scratch.get(Mlp) };
             tokens.mlp_backward(weights.mlp(stage, block), filtered, norm(index + 1), results)?;
             let partials = (&weights.partials, block.conv_gradient);
@@ -138,7 +142,8 @@ impl<'a> Launches<'a> {
         self.stft.features(saved.spectra(self.frames, stage), features)?;
         let last = saved.hidden(stage, blocks).normalized;
         let of_slice = |slice: usize| {
-            let (read, write) = (weights.read[slice].gradient, weights.write[slice].gradient);
+            let read = weights.read[slice].gradient;
+            let write = weights.write[slice].gradient;
             [
                 (tokens.of_slice(of_hidden, slice), tokens.bins_of_slice(features, slice), read),
                 (tokens.bins_of_slice(of_taps, slice), tokens.of_slice(last, slice), write),

@@ -83,8 +83,10 @@ fn the_built_in_widths_match_the_reference_on_a_full_card() -> Result<()> {
 
 #[test]
 fn a_step_takes_no_more_memory_than_announced() -> Result<()> {
-    let (mel, device) = (recipe(256, 128), Device::Gpu(Gpu::open(0)?));
-    let (plan, example) = (Plan::whole(SpectralConfig::new(0, 1, 1, 8), &mel), Example::new(&mel, 2, 11, 0));
+    let mel = recipe(256, 128);
+    let device = Device::Gpu(Gpu::open(0)?);
+    let plan = Plan::whole(SpectralConfig::new(0, 1, 1, 8), &mel);
+    let example = Example::new(&mel, 2, 11, 0);
     let network = fused_with_loss(&plan, &mel, &device, Bf16)?.expect("the FFTs fit");
     let announced = network.bytes(2, 11, 1);
     let mut group = Group::new(network, &plan, &device);

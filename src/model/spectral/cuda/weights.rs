@@ -57,7 +57,8 @@ impl Builder<'_> {
     }
 
     fn band_layer(&mut self, plan: &Plan, layers: [Linear; 4], writes: bool) -> [BandSlots; 5] {
-        let (octaves, shape) = (slice_octaves(plan), self.shape);
+        let octaves = slice_octaves(plan);
+        let shape = self.shape;
         let tiles: usize =
             shape.slices.iter().map(|slice| 2 * PartialsLayout::tiles(slice.width, shape.padded())).sum();
         let parts = (self.resident / tiles).max(1);
@@ -77,14 +78,16 @@ impl Builder<'_> {
             }
         });
         std::array::from_fn(|slice| {
-            let (octave, slots) = (octaves[slice], of_octaves[octaves[slice]]);
+            let octave = octaves[slice];
+            let slots = of_octaves[octaves[slice]];
             let gradient = slots.gradient.share(slice - plan.octaves[octave].first_band / 8, slices_of(octave));
             BandSlots { gradient, ..slots }
         })
     }
 
     fn block(&mut self, block: &BlockWeights) -> BlockSlots {
-        let (width, padded) = (self.shape.width, self.shape.padded());
+        let width = self.shape.width;
+        let padded = self.shape.padded();
         let conv = element(block.conv - self.start, width, FILTER_TAPS);
         let conv = move |at: usize| conv(at % padded, at / padded);
         let [up, down] = [block.up, block.down].map(|layer| layer.weight - self.start);
@@ -99,13 +102,18 @@ impl Builder<'_> {
 
 impl Weights {
     pub fn new(plan: &Plan, shape: &TokenShape, on: &Launcher) -> Result<Self> {
-        let (stage, resident) = (&plan.stages[0], 2 * on.gpu.multiprocessors());
-        let (order, partials) = (Order::new(on), PartialsLayout::default());
+        let stage = &plan.stages[0];
+        let resident = 2 * on.gpu.multiprocessors();
+        let order = Order::new(on);
+        let partials = PartialsLayout::default();
         let mut builder = Builder { on, shape, start: stage.range.start, resident, order, partials };
-        let (read, write) = (builder.band_layer(plan, stage.read, false), builder.band_layer(plan, stage.write, true));
+        let read = builder.band_layer(plan, stage.read, false);
+        let write = builder.band_layer(plan, stage.write, true);
         let blocks = stage.blocks.iter().map(|block| builder.block(block)).collect();
 
-        let (mut order, padded, bands) = (Order::new(on), shape.padded(), plan.band.map_or(0, |_| BANDS));
+        let mut order = Order::new(on);
+        let padded = shape.padded();
+        let bands = plan.band.map_or(0, |_| BANDS);
         let band = element(0, bands, shape.width);
         let slot = order.vector(bands * padded, |at| band(at / padded, at % padded));
         Ok(Self {

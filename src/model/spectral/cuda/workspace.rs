@@ -8,7 +8,7 @@ use anyhow::Result;
 use melwave_core::spectral::Plan;
 use melwave_core::spectral::constants::BANDS;
 use melwave_cuda::device::{Gpu, GpuBuffer};
-use melwave_cuda::kernels::spectral::{Frames, Hidden, StageSpectra, TokenShape, View};
+use melwave_cuda::kernels::spectral::{FrameBuffers, Hidden, StageSpectra, TokenShape, View};
 use melwave_kernels::Precision;
 
 /// What a lane keeps for its backward pass. The numbers are a stage, and a block or the tokens that enter it.
@@ -54,8 +54,10 @@ impl Sizes {
     pub fn new(plan: &Plan, shape: &TokenShape, mels: usize, precision: Precision, count: usize, trains: bool) -> Self {
         use {Saved::*, Scratch::*};
         let value = precision.bytes();
-        let (mel, framed) = (4 * count * mels, 4 * count * plan.transform.n_fft);
-        let (tokens, columns) = (value * count * BANDS * shape.padded(), value * count * shape.columns());
+        let mel = 4 * count * mels;
+        let framed = 4 * count * plan.transform.n_fft;
+        let tokens = value * count * BANDS * shape.padded();
+        let columns = value * count * shape.columns();
         let mlp = value * count * BANDS * shape.mlp_scratch(precision, trains);
         let (stages, blocks) = if trains { (plan.stages.len(), plan.stages[0].blocks.len()) } else { (1, 0) };
         let mut saved = vec![(Mel, mel), (Envelope, framed / 2)];
@@ -101,11 +103,11 @@ impl<Name: Copy + Eq + std::hash::Hash> Buffers<Name> {
 }
 
 impl Buffers<Saved> {
-    pub fn frames(&self, items: usize, per_item: usize) -> Frames<'_> {
-        Frames { items, per_item, mel: self.get(Saved::Mel), envelope: self.get(Saved::Envelope) }
+    pub fn frames(&self, items: usize, per_item: usize) -> FrameBuffers<'_> {
+        FrameBuffers { items, per_item, mel: self.get(Saved::Mel), envelope: self.get(Saved::Envelope) }
     }
 
-    pub fn spectra<'a>(&'a self, frames: Frames<'a>, stage: usize) -> StageSpectra<'a> {
+    pub fn spectra<'a>(&'a self, frames: FrameBuffers<'a>, stage: usize) -> StageSpectra<'a> {
         let [relative, ratios, taps] = [Saved::Relative, Saved::Ratios, Saved::Taps].map(|name| self.get(name(stage)));
         StageSpectra { frames, relative, ratios, taps }
     }

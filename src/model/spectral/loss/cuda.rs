@@ -3,7 +3,7 @@
 use anyhow::Result;
 use melwave_core::spectral::constants::{LOUDNESS_HOP, PULSE_HOP, PULSE_SIZE};
 
-use super::{Gradient, Loss, Signals, Terms, unit_window};
+use super::{Loss, Signals, Terms, WantedGradient, unit_window};
 use crate::device::Buffer;
 use melwave_cuda::device::Gpu;
 use melwave_cuda::kernels::spectral::{Compared, Fft, LossKernels, LossTerm};
@@ -34,7 +34,12 @@ impl CudaLoss {
 }
 
 impl Loss for CudaLoss {
-    fn compare(&mut self, signals: Signals, losses: &mut Buffer<f32>, mut gradient: Option<Gradient>) -> Result<()> {
+    fn compare(
+        &mut self,
+        signals: Signals,
+        losses: &mut Buffer<f32>,
+        mut gradient: Option<WantedGradient>,
+    ) -> Result<()> {
         losses.set_len(signals.items)?;
         if let Some(gradient) = &mut gradient {
             gradient.of_made.set_len(signals.made.len())?;

@@ -27,7 +27,7 @@ const KNEE: f64 = 1.0 / 16.0;
 /// One back end's form of the [`Terms`]. No call waits for the device.
 pub trait Loss: Send {
     /// Resizes and overwrites `losses` with each item's loss times the count of its scored samples.
-    fn compare(&mut self, signals: Signals, losses: &mut Buffer<f32>, gradient: Option<Gradient>) -> Result<()>;
+    fn compare(&mut self, signals: Signals, losses: &mut Buffer<f32>, gradient: Option<WantedGradient>) -> Result<()>;
 
     /// At least the bytes that it holds at once for items with so many scored samples.
     fn bytes(&self, items: usize, scored: usize, trains: bool) -> usize;
@@ -48,7 +48,7 @@ impl Signals<'_> {
 }
 
 /// Asks for the gradient of `scale` times the sum of the losses.
-pub struct Gradient<'a> {
+pub struct WantedGradient<'a> {
     pub scale: f32,
     /// Resized and overwritten.
     pub of_made: &'a mut Buffer<f32>,

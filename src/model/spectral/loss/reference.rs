@@ -5,7 +5,7 @@ use melwave_core::spectral::constants::{
     BIN_EPSILON, COMPRESSION, LEVEL_EPSILON, LOUDNESS_HOP, PULSE_EPSILON, PULSE_HOP, PULSE_SIZE, STEP_EPSILON,
 };
 
-use super::{Gradient, Loss, Resolution, Signals, Terms, unit_window};
+use super::{Loss, Resolution, Signals, Terms, WantedGradient, unit_window};
 use crate::device::{Buffer, Device};
 use crate::model::autograd::gradients;
 use crate::model::spectral::forward::Analysis;
@@ -85,13 +85,13 @@ fn spectrum_error(term: &Resolution, made: &Complex, real: &Complex) -> Tensor {
 }
 
 impl Loss for ReferenceLoss {
-    fn compare(&mut self, signals: Signals, losses: &mut Buffer<f32>, gradient: Option<Gradient>) -> Result<()> {
+    fn compare(&mut self, signals: Signals, losses: &mut Buffer<f32>, gradient: Option<WantedGradient>) -> Result<()> {
         let shape = [signals.items as i64, 1, 1, -1];
         let made = Tensor::from(signals.made.to_tensor()?).reshape(&shape);
         let real = Tensor::from(signals.real.to_tensor()?).reshape(&shape);
         let losses_of = |made: &Tensor| self.losses(made, &real, signals.samples());
         *losses = Buffer::from_tensor(&self.device, &losses_of(&made).result()?)?;
-        if let Some(Gradient { scale, of_made }) = gradient {
+        if let Some(WantedGradient { scale, of_made }) = gradient {
             let [found] = gradients([&made], |[made]| vec![losses_of(&made) * scale])?;
             *of_made = Buffer::from_tensor(&self.device, &found.result()?)?;
         }

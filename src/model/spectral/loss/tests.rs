@@ -6,7 +6,7 @@ use melwave_core::testing::{recipe, voiced};
 use melwave_kernels::Isa;
 use melwave_kernels::random::Random;
 
-use super::{CpuLoss, Gradient, Loss, ReferenceLoss, Signals, Terms};
+use super::{CpuLoss, Loss, ReferenceLoss, Signals, Terms, WantedGradient};
 use crate::device::Device;
 use crate::model::testing::{Table, pool, relative_error, stale};
 
@@ -30,7 +30,7 @@ fn run(loss: &mut dyn Loss, device: &Device, made: &[f32], real: &[f32], items: 
     let signals = Signals { made: &device.upload(made)?, real: &device.upload(real)?, items };
     let [mut scored, mut losses, mut gradient] = [stale(device)?, stale(device)?, stale(device)?];
     loss.compare(signals, &mut scored, None)?;
-    loss.compare(signals, &mut losses, Some(Gradient { scale: 0.3, of_made: &mut gradient }))?;
+    loss.compare(signals, &mut losses, Some(WantedGradient { scale: 0.3, of_made: &mut gradient }))?;
     assert_eq!(scored.to_vec()?, losses.to_vec()?, "asking for the gradient changes the loss");
     Ok(Outcome { losses: losses.to_vec()?, gradient: gradient.to_vec()? })
 }

@@ -9,7 +9,7 @@ use crate::model::autoregressive::cpu::weight_view::WeightView;
 use crate::model::autoregressive::cpu::workers::{Outputs, Worker};
 use melwave_kernels::{Element, Matrix, Start, View, ViewMut, elementwise};
 
-pub struct Layer<E> {
+pub struct WavenetLayer<E> {
     dilation: isize,
     /// The gate's two taps.
     earlier: Linear<E>,
@@ -33,7 +33,7 @@ pub struct Grads<'a, E> {
     pub skip: View<'a, E>,
     /// The layer above and the gradients of its pre-activations. They have not been added to `stream` yet, because a
     /// row needs those of later tiles, which other threads were still writing.
-    pub above: Option<(&'a Layer<E>, View<'a, E>)>,
+    pub above: Option<(&'a WavenetLayer<E>, View<'a, E>)>,
     pub stream: ViewMut<'a, f32>,
     pub preacts: ViewMut<'a, E>,
     pub edges: ViewMut<'a, f32>,
@@ -55,9 +55,10 @@ impl Outputs for EdgeParts<'_> {
     }
 }
 
-impl<E: Element> Layer<E> {
+impl<E: Element> WavenetLayer<E> {
     pub fn new(shape: &WavenetConfig, layout: &Layout, layer: usize) -> Self {
-        let (width, is_last) = (shape.residual, layer + 1 == shape.layers);
+        let width = shape.residual;
+        let is_last = layer + 1 == shape.layers;
         let gate = WeightView::matrix(layout.get(&format!("layers.{layer}.gate.weight"))).with_row_groups(2);
         let first_skip = (layer - layout.layers.start) * width;
         let skip = Linear::new(WeightView::matrix(layout.get("skip.weight")).with_columns(first_skip, width, 1));
@@ -84,7 +85,8 @@ impl<E: Element> Layer<E> {
     ) {
         workers.run(tiles, ((gated, sigmoid), next), |worker, tile, ((mut gated, sigmoid), next)| {
             let Worker { isa, multiplier, floats, operands, .. } = worker;
-            let (earlier, current) = (tile.shifted(inputs, -self.dilation, operands), tile.of(inputs));
+            let earlier = tile.shifted(inputs, -self.dilation, operands);
+            let current = tile.of(inputs);
             [gated.view(), sigmoid.view(), next.view()].into_iter().for_each(|view| multiplier.prefetch(view));
             multiplier.prefetch_after(current);
             let mut preacts = floats.reshape(tile.height(), edges.width());

@@ -2,7 +2,7 @@
 
 mod layer;
 
-use self::layer::{Grads, Layer, Saved};
+use self::layer::{Grads, Saved, WavenetLayer};
 use crate::config::WavenetConfig;
 use crate::model::autoregressive::cpu::conditioner::{Conditioner, ConditionerTape};
 use crate::model::autoregressive::cpu::head::{Head, HeadTape};
@@ -18,7 +18,7 @@ pub struct Wavenet<E> {
     shape: WavenetConfig,
     conditioner: Conditioner,
     embedding: Option<Embedding>,
-    layers: Vec<Layer<E>>,
+    layers: Vec<WavenetLayer<E>>,
     head: Option<Head<E>>,
     stream_grads: Matrix<f32>,
     skip_grads: Matrix<E>,
@@ -31,7 +31,7 @@ pub struct Wavenet<E> {
 #[derive(Default)]
 pub struct Tape<E> {
     conditioner: ConditionerTape,
-    /// The inputs of each layer, and of the next stage.
+    /// The inputs of each layer, and of the next group.
     streams: Vec<Matrix<E>>,
     gated: Vec<Matrix<E>>,
     sigmoids: Vec<Matrix<E>>,
@@ -44,7 +44,7 @@ impl<E: Element> Wavenet<E> {
             shape: *shape,
             conditioner: Conditioner::new(spec, layout, 2 * layout.layers.len()),
             embedding: layout.is_first.then(|| Embedding::new(layout)),
-            layers: layout.layers.clone().map(|layer| Layer::new(shape, layout, layer)).collect(),
+            layers: layout.layers.clone().map(|layer| WavenetLayer::new(shape, layout, layer)).collect(),
             head: layout.is_last.then(|| Head::new(layout)),
             stream_grads: Matrix::default(),
             skip_grads: Matrix::default(),
@@ -59,7 +59,7 @@ impl<E: Element> Wavenet<E> {
         padded(self.shape.residual)
     }
 
-    /// Of what passes between stages: the residual stream, the skip sum and the conditioner's hidden layer.
+    /// Of what passes between groups: the residual stream, the skip sum and the conditioner's hidden layer.
     fn parts<'a>(&self, features: &Features, values: Option<&'a [f32]>) -> [Option<View<'a, f32>>; 3] {
         let (Some(values), shape) = (values, self.shape) else { return [None; 3] };
         let (stream, rest) = values.split_at(features.rows() * shape.residual);
@@ -87,7 +87,8 @@ impl<E: Element> Wavenet<E> {
 
     /// Returns which of the tape's streams holds the last layer's output.
     fn forward_layers(&self, sweep: &mut Sweep<E>, tape: &mut Tape<E>) -> usize {
-        let (rows, width) = (sweep.pass.features.rows(), self.width());
+        let rows = sweep.pass.features.rows();
+        let width = self.width();
         // With no backward pass to come, two matrices take turns.
         let slots = if sweep.pass.training.is_some() { tape.streams.len() } else { 2 };
         for (index, layer) in self.layers.iter().enumerate() {
@@ -100,10 +101,11 @@ impl<E: Element> Wavenet<E> {
         self.layers.len() % slots
     }
 
-    /// Leaves a tile of the skip sum, with what earlier stages have `given`, in the worker's floats.
+    /// Leaves a tile of the skip sum, with what earlier groups have `given`, in the worker's floats.
     fn sum_skips(&self, worker: &mut Worker<E>, tile: &Tile, gated: &[Matrix<E>], given: Option<View<f32>>) {
         let bias = &self.layers[self.layers.len() - 1].skip.bias;
-        let (mut sum, mut start) = (worker.floats.reshape(tile.height(), bias.len()), Start::Row(bias));
+        let mut sum = worker.floats.reshape(tile.height(), bias.len());
+        let mut start = Start::Row(bias);
         if let Some(given) = given {
             sum.copy_from(tile.of(given));
             elementwise::accumulate(worker.isa, View::repeat(bias, tile.height()), sum.reborrow());
@@ -114,7 +116,7 @@ impl<E: Element> Wavenet<E> {
         worker.multiplier.multiply_streamed(&terms, start, sum);
     }
 
-    /// Sets the gradients of the stream and of the skip sum: from the head, or else as a later stage has `given` them.
+    /// Sets the gradients of the stream and of the skip sum: from the head, or else as a later group has `given` them.
     fn begin_backward(
         &mut self,
         sweep: &mut Sweep<E>,
@@ -122,7 +124,9 @@ impl<E: Element> Wavenet<E> {
         given: Option<[View<f32>; 2]>,
         gradient: &mut [f32],
     ) {
-        let (rows, width, isa) = (sweep.pass.features.rows(), self.width(), sweep.workers.isa);
+        let rows = sweep.pass.features.rows();
+        let width = self.width();
+        let isa = sweep.workers.isa;
         let grads = (self.stream_grads.reshape(rows, width), self.skip_grads.reshape(rows, padded(self.shape.skip)));
         if let Some(head) = &self.head {
             head.backward(sweep, &tape.head, gradient, grads, |_, active, grads, (mut stream, skip)| {
@@ -139,7 +143,8 @@ impl<E: Element> Wavenet<E> {
 
     /// Leaves the first layer's gradients in the first of `preact_grads`.
     fn backward_layers(&mut self, sweep: &mut Sweep<E>, tape: &Tape<E>, gradient: &mut [f32]) {
-        let (features, width) = (sweep.pass.features, self.width());
+        let features = sweep.pass.features;
+        let width = self.width();
         let mut edges = self.edge_grads.zeroed(features.edges(), 2 * width * self.layers.len());
         for (index, layer) in self.layers.iter().enumerate().rev() {
             self.preact_grads.swap(0, 1);
@@ -157,7 +162,7 @@ impl<E: Element> Wavenet<E> {
         }
     }
 
-    /// Takes the gradients through the first layer, and on to the embedding or to an `earlier` stage's stream and skips.
+    /// Takes the gradients through the first layer, and on to the embedding or to an `earlier` group's stream and skips.
     fn end_backward(
         &mut self,
         sweep: &mut Sweep<E>,
@@ -165,7 +170,8 @@ impl<E: Element> Wavenet<E> {
         gradient: &mut [f32],
     ) {
         let shape = self.embedding.as_ref().map_or((0, 0), |embedding| embedding.view.shape());
-        let (previous, outputs) = (sweep.pass.features.previous.host(), (self.stream_grads.view_mut(), earlier));
+        let previous = sweep.pass.features.previous.host();
+        let outputs = (self.stream_grads.view_mut(), earlier);
         let [sum] = sweep.workers.sum([shape], sweep.tiles, outputs, |worker, tile, (mut stream, earlier), [sum]| {
             worker.multiplier.prefetch_after(stream.view());
             worker.multiplier.prefetch_after(tile.of(self.preact_grads[0].view()));
@@ -188,12 +194,14 @@ impl<E: Element> CpuLayers for Wavenet<E> {
     fn weights(&mut self) -> Vec<&mut dyn Load> {
         let ends =
             self.embedding.iter_mut().map(|table| table as _).chain(self.head.iter_mut().flat_map(Head::weights));
-        self.conditioner.weights().chain(ends).chain(self.layers.iter_mut().flat_map(Layer::weights)).collect()
+        self.conditioner.weights().chain(ends).chain(self.layers.iter_mut().flat_map(WavenetLayer::weights)).collect()
     }
 
     fn bytes(&self, extent @ Extent { rows, edges, .. }: Extent) -> usize {
-        let (skip, layers) = (self.shape.skip, self.layers.len());
-        let (width, matrix) = (self.width(), |columns| Matrix::<E>::bytes(rows, columns));
+        let skip = self.shape.skip;
+        let layers = self.layers.len();
+        let width = self.width();
+        let matrix = |columns| Matrix::<E>::bytes(rows, columns);
         let saved = if extent.training { 3 * layers + 1 } else { layers + 4 };
         let tape = saved * matrix(width) + self.head.as_ref().map_or(0, |head| head.bytes(extent));
         let edge_parts = Matrix::<f32>::bytes(2 * edges + rows / 64, 2 * width);

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::weight_maps::WeightMaps;
 use crate::model::autoregressive::cuda::conditioner::ConditionerWork;
-use crate::model::autoregressive::cuda::linear::StageContext;
-use melwave_cuda::kernels::wavenet::{Layer, LayerKernels};
+use crate::model::autoregressive::cuda::linear::Gemms;
+use melwave_cuda::kernels::wavenet::{LayerKernels, LayerOperands};
 use melwave_cuda::kernels::{BiasSlot, Edges, Epilogue, GemmContext, GradientSlot, Matrix, MatrixSlot, WeightPlan};
 
 pub struct LayerSlots {
@@ -42,7 +42,8 @@ impl Layers {
     pub fn new(plan: &mut WeightPlan, ctx: &GemmContext, maps: WeightMaps, hop: usize) -> Result<Self> {
         let kernels = LayerKernels::find(ctx, maps.width(), hop)?;
         let slots = maps.layout.layers.clone().map(|layer| {
-            let (gate, residual) = (maps.gate(layer), maps.residual(layer));
+            let gate = maps.gate(layer);
+            let residual = maps.residual(layer);
             let splits =
                 |source| kernels.as_ref().map_or_else(|| ctx.weight_grad_splits(source), |kernels| kernels.splits);
             let recomputes_gates = kernels.as_ref().is_some_and(LayerKernels::recomputes_gates);
@@ -85,7 +86,7 @@ impl Layers {
         if training && self.saves_sigmoids() { self.z_channels() } else { 0 }
     }
 
-    /// The input of the stage's layer `index`.
+    /// The input of the group's layer `index`.
     pub fn x<'a>(&self, xs: Matrix<'a>, index: usize) -> Matrix<'a> {
         xs.group(index % (xs.channels() / self.width), self.width)
     }
@@ -94,34 +95,36 @@ impl Layers {
         self.x(xs, self.slots.len())
     }
 
-    pub fn layer<'a>(&self, stage: &'a StageContext, saved: &Activations<'a>, index: usize) -> Layer<'a> {
-        let (slots, preact, row_index) = (&self.slots[index], 2 * self.width, &saved.conditioning.row_index);
-        Layer {
+    pub fn layer<'a>(&self, gemms: &'a Gemms, saved: &Activations<'a>, index: usize) -> LayerOperands<'a> {
+        let slots = &self.slots[index];
+        let preact = 2 * self.width;
+        let row_index = &saved.conditioning.row_index;
+        LayerOperands {
             x: self.x(saved.xs, index),
             z: saved.zs.group(index, self.width),
             sigmoids: if saved.sigmoids.is_absent() { Matrix::ABSENT } else { saved.sigmoids.group(index, self.width) },
-            gate_weights: stage.weights.matrix(slots.gate),
-            residual_weights: stage.weights.matrix(slots.residual),
-            residual_bias: stage.weights.bias(slots.residual_bias),
+            gate_weights: gemms.weights.matrix(slots.gate),
+            residual_weights: gemms.weights.matrix(slots.residual),
+            residual_bias: gemms.weights.bias(slots.residual_bias),
             row_index: row_index.view(),
             edges: Edges::new(&saved.conditioning.edges, row_index, index * preact..(index + 1) * preact),
             dilation: slots.dilation,
         }
     }
 
-    pub fn forward(&self, stage: &StageContext, saved: &Activations) -> Result<()> {
+    pub fn forward(&self, gemms: &Gemms, saved: &Activations) -> Result<()> {
         for (index, slots) in self.slots.iter().enumerate() {
-            let (layer, next_x) =
-                (self.layer(stage, saved, index), slots.has_residual.then(|| self.x(saved.xs, index + 1)));
+            let layer = self.layer(gemms, saved, index);
+            let next_x = slots.has_residual.then(|| self.x(saved.xs, index + 1));
             if let Some(kernels) = &self.kernels {
-                kernels.forward(&stage.ctx, &layer, next_x)?;
+                kernels.forward(&gemms.ctx, &layer, next_x)?;
                 continue;
             }
-            stage.ctx.gate(&layer, None)?;
+            gemms.ctx.gate(&layer, None)?;
             if let Some(next_x) = next_x {
                 let epilogue =
                     Epilogue { bias: Some(layer.residual_bias), addend: Some(layer.x), ..Epilogue::default() };
-                stage.ctx.gemm(layer.z, layer.residual_weights, epilogue, next_x)?;
+                gemms.ctx.gemm(layer.z, layer.residual_weights, epilogue, next_x)?;
             }
         }
         Ok(())

@@ -16,13 +16,13 @@ use crate::device::Buffer;
 use crate::model::autoregressive::cuda::boundary::Boundary;
 use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWork};
 use crate::model::autoregressive::cuda::head::{Head, HeadWork};
-use crate::model::autoregressive::cuda::linear::{Embedding, Linear, StageContext};
+use crate::model::autoregressive::cuda::linear::{Embedding, Gemms, Linear};
 use crate::model::autoregressive::extent::Extent;
 use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 use melwave_cuda::kernels::{Activation, Epilogue, GemmContext, MatrixBuffer, ReluMask, WeightPlan};
 
 pub struct Wavenet {
-    stage: StageContext,
+    gemms: Gemms,
     shape: WavenetConfig,
     hop: usize,
     conditioner: Conditioner,
@@ -61,7 +61,8 @@ impl Lane {
 
 impl Wavenet {
     pub fn new(spec: &Spec, shape: WavenetConfig, layout: &Layout, ctx: GemmContext) -> Result<Self> {
-        let (mut plan, maps) = (WeightPlan::default(), WeightMaps { shape, layout });
+        let mut plan = WeightPlan::default();
+        let maps = WeightMaps { shape, layout };
         Ok(Self {
             shape,
             hop: spec.mel.hop,
@@ -72,7 +73,7 @@ impl Wavenet {
             head: layout.is_last.then(|| Head::new(&mut plan, &ctx, layout)),
             lanes: Vec::new(),
             scratch: Scratch::new(&ctx)?,
-            stage: StageContext { weights: plan.finish(&ctx)?, ctx },
+            gemms: Gemms { weights: plan.finish(&ctx)?, ctx },
         })
     }
 
@@ -84,73 +85,84 @@ impl Wavenet {
 
 impl Network for Wavenet {
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()> {
-        self.stage.weights.load(&self.stage.ctx, weights.gpu())
+        self.gemms.weights.load(&self.gemms.ctx, weights.gpu())
     }
 
     fn forward(&mut self, pass: Pass, input: Given, _: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
-        let (stage, ctx, features) = (&self.stage, &self.stage.ctx, pass.features);
+        let gemms = &self.gemms;
+        let ctx = &self.gemms.ctx;
+        let features = pass.features;
         let boundary = self.boundary(features.rows(), features.edges());
         ctx.begin_pass();
         while self.lanes.len() <= pass.lane {
             self.lanes.push(Lane::new(ctx, self.hop)?);
         }
-        let (lane, given) = (&mut self.lanes[pass.lane], input.map(|input| boundary.parts(input)));
+        let lane = &mut self.lanes[pass.lane];
+        let given = input.map(|input| boundary.parts(input));
         let xs = lane.xs.reshape(features.rows(), self.layers.x_channels(pass.training.is_some()))?;
         let zs = lane.zs.reshape(features.rows(), self.layers.z_channels())?;
         let sigmoids = lane.sigmoids.reshape(features.rows(), self.layers.sigmoid_channels(pass.training.is_some()))?;
         let skip_sum = lane.skip_sum.reshape(features.rows(), self.shape.skip)?;
 
-        self.conditioner.forward(stage, &mut lane.conditioning, features, given.map(|[.., hidden]| hidden))?;
+        self.conditioner.forward(gemms, &mut lane.conditioning, features, given.map(|[.., hidden]| hidden))?;
         if let Some(embedding) = &self.embedding {
-            ctx.embed(features.previous.gpu(), stage.weights.matrix(embedding.table), self.layers.x(xs, 0))?;
+            ctx.embed(features.previous.gpu(), gemms.weights.matrix(embedding.table), self.layers.x(xs, 0))?;
         } else if let Some([given_x, given_skip, _]) = given {
             ctx.import(given_x, self.layers.x(xs, 0))?;
             ctx.import(given_skip, skip_sum)?;
         }
-        self.layers.forward(stage, &Activations { xs, zs, sigmoids, conditioning: &lane.conditioning })?;
+        self.layers.forward(gemms, &Activations { xs, zs, sigmoids, conditioning: &lane.conditioning })?;
         let earlier_sum = given.map(|_| skip_sum);
         if let Some(head) = &self.head {
-            self.skip.forward(stage, zs, earlier_sum, Activation::Relu(&mut lane.skip_mask), skip_sum)?;
-            return head.forward(stage, &mut lane.head, pass, skip_sum, output);
+            self.skip.forward(gemms, zs, earlier_sum, Activation::Relu(&mut lane.skip_mask), skip_sum)?;
+            return head.forward(gemms, &mut lane.head, pass, skip_sum, output);
         }
-        self.skip.forward(stage, zs, earlier_sum, Activation::None, skip_sum)?;
+        self.skip.forward(gemms, zs, earlier_sum, Activation::None, skip_sum)?;
         boundary.write(ctx, [self.layers.output(xs), skip_sum, lane.conditioning.hidden.view()], output)
     }
 
     fn backward(&mut self, pass: Pass, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
-        self.stage.weights.begin_gradients()?;
-        let (stage, ctx, features) = (&self.stage, &self.stage.ctx, pass.features);
+        self.gemms.weights.begin_gradients()?;
+        let gemms = &self.gemms;
+        let ctx = &self.gemms.ctx;
+        let features = pass.features;
         let boundary = self.boundary(features.rows(), features.edges());
         ctx.begin_pass();
-        let (lane, given) = (&mut self.lanes[pass.lane], later.map(|given| boundary.parts(given)));
-        let (xs, zs, skip_sum) = (lane.xs.view(), lane.zs.view(), lane.skip_sum.view());
+        let lane = &mut self.lanes[pass.lane];
+        let given = later.map(|given| boundary.parts(given));
+        let xs = lane.xs.view();
+        let zs = lane.zs.view();
+        let skip_sum = lane.skip_sum.view();
 
         if let Some(head) = &self.head {
             let through_relu =
                 Epilogue { activation: Activation::ReluGradient(&lane.skip_mask), ..Epilogue::default() };
-            head.backward(stage, &lane.head, skip_sum, through_relu, skip_sum)?;
+            head.backward(gemms, &lane.head, skip_sum, through_relu, skip_sum)?;
         } else if let Some([_, given_skip, _]) = given {
             ctx.import(given_skip, skip_sum)?;
         }
-        ctx.weight_grad(skip_sum, zs, stage.weights.partials(self.skip.gradient))?;
+        ctx.weight_grad(skip_sum, zs, gemms.weights.partials(self.skip.gradient))?;
         let saved = Activations { xs, zs, sigmoids: lane.sigmoids.view(), conditioning: &lane.conditioning };
-        let skips_transposed = stage.weights.matrix(self.skip.transposed);
-        let inputs = Inputs { stage, saved: &saved, output: given.map(|[x, ..]| x), skip_sum, skips_transposed };
+        let skips_transposed = gemms.weights.matrix(self.skip.transposed);
+        let inputs = Inputs { gemms, saved: &saved, output: given.map(|[x, ..]| x), skip_sum, skips_transposed };
         self.layers.backward(inputs, &mut self.scratch)?;
         let x_gradient = self.scratch.input_gradient(&self.layers);
         let concurrently =
-            || self.embedding.iter().try_for_each(|embedding| embedding.backward(stage, features, x_gradient));
-        let (moments, from_later) = (&self.scratch.moments, given.map(|[.., hidden]| hidden));
+            || self.embedding.iter().try_for_each(|embedding| embedding.backward(gemms, features, x_gradient));
+        let moments = &self.scratch.moments;
+        let from_later = given.map(|[.., hidden]| hidden);
         let hidden_gradient =
-            self.conditioner.backward(stage, &mut lane.conditioning, moments, from_later, concurrently)?;
+            self.conditioner.backward(gemms, &mut lane.conditioning, moments, from_later, concurrently)?;
         if let Some(earlier) = earlier {
             boundary.write(ctx, [x_gradient, skip_sum, hidden_gradient], earlier)?;
         }
-        stage.weights.add_gradients_to(ctx, gradient.gpu())
+        gemms.weights.add_gradients_to(ctx, gradient.gpu())
     }
 
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
-        let (ctx, layers, skip) = (&self.stage.ctx, &self.layers, self.shape.skip);
+        let ctx = &self.gemms.ctx;
+        let layers = &self.layers;
+        let skip = self.shape.skip;
         let extent @ Extent { rows, edges, training, .. } = Extent::new(items, frames, self.hop, lanes);
         let channels = layers.x_channels(training) + layers.z_channels() + layers.sigmoid_channels(training) + skip;
         let lane = ctx.matrix_bytes(rows, channels)
@@ -159,6 +171,6 @@ impl Network for Wavenet {
         extent.lanes * lane
             + extent.if_training(layers.scratch_bytes(ctx, rows, self.hop))
             + extent.boundary_bytes(self.boundary(rows, edges).len(), self.embedding.is_some(), self.head.is_some())
-            + self.stage.weights.bytes(training)
+            + self.gemms.weights.bytes(training)
     }
 }

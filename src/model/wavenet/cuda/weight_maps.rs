@@ -25,17 +25,20 @@ impl<'a> WeightMaps<'a> {
     }
 
     pub fn gate(self, layer: usize) -> WeightMap<'a> {
-        let (first, residual, width) =
-            (self.layout.get(&format!("layers.{layer}.gate.weight")).offset, self.shape.residual, self.width());
+        let first = self.layout.get(&format!("layers.{layer}.gate.weight")).offset;
+        let residual = self.shape.residual;
+        let width = self.width();
         WeightMap::new(2 * width, 2 * width, move |row, input| {
-            let (tap, channel) = (input / width, input % width);
+            let tap = input / width;
+            let channel = input % width;
             self.preact_row(row).filter(|_| channel < residual).map(|row| first + (row * residual + channel) * 2 + tap)
         })
     }
 
     /// The weights that take both taps of the pre-activations' gradient to the gradient of x.
     pub fn gate_transposed(self, layer: usize) -> WeightMap<'a> {
-        let (gate, width) = (self.gate(layer), self.width());
+        let gate = self.gate(layer);
+        let width = self.width();
         WeightMap::new(width, 4 * width, move |channel, input| {
             gate.weight(input % (2 * width), input / (2 * width) * width + channel)
         })
@@ -50,8 +53,10 @@ impl<'a> WeightMaps<'a> {
     }
 
     pub fn projection(self) -> WeightMap<'a> {
-        let (weight, bias) = (self.layout.get("cond.proj.weight").offset, self.layout.get("cond.proj.bias").offset);
-        let (preact, cond) = (2 * self.width(), self.shape.cond);
+        let weight = self.layout.get("cond.proj.weight").offset;
+        let bias = self.layout.get("cond.proj.bias").offset;
+        let preact = 2 * self.width();
+        let cond = self.shape.cond;
         let row = move |output: usize| {
             self.preact_row(output % preact).map(|row| output / preact * 2 * self.shape.residual + row)
         };
@@ -62,8 +67,11 @@ impl<'a> WeightMaps<'a> {
     }
 
     pub fn skip(self) -> WeightMap<'a> {
-        let (row_major, residual, width) = (dense(self.layout, "skip"), self.shape.residual, self.width());
-        let (outputs, bias) = (self.shape.skip, self.layout.find("skip.bias").map(|bias| bias.offset));
+        let row_major = dense(self.layout, "skip");
+        let residual = self.shape.residual;
+        let width = self.width();
+        let outputs = self.shape.skip;
+        let bias = self.layout.find("skip.bias").map(|bias| bias.offset);
         WeightMap::new(outputs, self.layout.layers.len() * width, move |output, input| {
             row_major.weight(output, input / width * residual + input % width).filter(|_| input % width < residual)
         })

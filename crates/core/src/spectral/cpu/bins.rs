@@ -70,7 +70,9 @@ impl<'a, S: Simd> Relative<'a, S> {
     /// What a bin's three taps multiply.
     #[inline(always)]
     pub fn units(&self, bin: usize, advance: [f32; 2]) -> [Bin<S>; 3] {
-        let (now, earlier, later) = (self.now(bin), self.earlier(bin, advance), self.later(bin, advance));
+        let now = self.now(bin);
+        let earlier = self.earlier(bin, advance);
+        let later = self.later(bin, advance);
         [
             now.scaled(self.unit_scale(now)),
             earlier.scaled(self.unit_scale(earlier)),
@@ -102,7 +104,8 @@ pub fn set_pairs<S: Simd>(_: S, vectors: &mut [S::Vector], at: usize, pairs: [Bi
 /// A unit's bins that the spectrum has: each with its first vector in the unit, and its advance.
 #[inline]
 pub fn bins<'a>(tiling: Tiling<'a>, unit: Unit) -> impl Iterator<Item = (usize, usize, [f32; 2])> + use<'a> {
-    let (tables, bins) = (tiling.tables, &tiling.tables.groups[unit.group].bins);
+    let tables = tiling.tables;
+    let bins = &tiling.tables.groups[unit.group].bins;
     let present = bins.start..bins.end.min(tables.transform.bins.len());
     present.map(move |bin| (bin, tables.bin_vectors[bin] - bins.start * PER_BIN, tables.transform.bins[bin].advance))
 }
@@ -119,12 +122,15 @@ pub fn features(tiling: Tiling, unit: Unit, given: StageInput, out: &mut [f32]) 
     clear_if_padded(tiling, unit, out);
     let first = tiling.tables.groups[unit.group].bins.start;
     dispatch_f32!(tiling.tables.isa, |simd| {
-        let (relative, out) = (Relative::new(simd, tiling, given.relative, unit.tile), simd.vectors_mut(out));
+        let relative = Relative::new(simd, tiling, given.relative, unit.tile);
+        let out = simd.vectors_mut(out);
         let envelope = simd.vectors(tiling.of(given.envelope, unit.tile));
         let mut below = if first == 0 { splat(simd, [0.0; 2]) } else { relative.root(relative.now(first - 1)) };
         for (bin, at, advance) in bins(tiling, unit) {
-            let (value, earlier) = (relative.now(bin), relative.root(relative.earlier(bin, advance)));
-            let (root, log_size) = (relative.root(value), simd.log2(relative.power(value)) * simd.splat(LN_2 / 2.0));
+            let value = relative.now(bin);
+            let earlier = relative.root(relative.earlier(bin, advance));
+            let root = relative.root(value);
+            let log_size = simd.log2(relative.power(value)) * simd.splat(LN_2 / 2.0);
             let level = simd.log2(envelope[bin]).mul_add(simd.splat(LN_2 / LEVEL_NATS), simd.splat(1.0));
             set_pairs(simd, out, at, [complex(level, log_size), root.mul_conj(earlier), root.mul_conj(below)]);
             below = root;
@@ -135,7 +141,8 @@ pub fn features(tiling: Tiling, unit: Unit, given: StageInput, out: &mut [f32]) 
 /// Writes a unit's bins of the corrected spectrum.
 pub fn apply_taps(tiling: Tiling, unit: Unit, given: StageInput, taps: &[f32], out: &mut [f32]) {
     dispatch_f32!(tiling.tables.isa, |simd| {
-        let (relative, taps) = (Relative::new(simd, tiling, given.relative, unit.tile), simd.vectors(taps));
+        let relative = Relative::new(simd, tiling, given.relative, unit.tile);
+        let taps = simd.vectors(taps);
         let envelope = simd.vectors(tiling.of(given.envelope, unit.tile));
         for (out, (bin, at, advance)) in complexes_mut(simd, out).iter_mut().zip(bins(tiling, unit)) {
             let [now, earlier, later] = relative.units(bin, advance);

@@ -40,14 +40,16 @@ pub fn rows_at<'a>(units: &[[&'a [Row]; 3]; 3], row: usize) -> [[&'a Row; 3]; 3]
 #[inline(always)]
 pub fn in_three_tiles<S: Simd>(simd: S, rows: &[[&Row; 3]; 3], source: usize) -> [S::Vector; 3] {
     let place = source + bands(simd) - 1;
-    let (rows, band) = (rows[place / bands(simd)], place % bands(simd));
+    let rows = rows[place / bands(simd)];
+    let band = place % bands(simd);
     [get(simd, rows[0], band), get(simd, rows[1], band), get(simd, rows[2], band)]
 }
 
 /// The own tile's frames, moved by −2 to 2.
 #[inline(always)]
 pub fn shifts<S: Simd>(_: S, [before, own, after]: [S::Vector; 3]) -> [S::Vector; FILTER_FRAMES] {
-    let (last, next) = (before.lanes_from(own, S::LANES - 1), own.lanes_from(after, 1));
+    let last = before.lanes_from(own, S::LANES - 1);
+    let next = own.lanes_from(after, 1);
     [before.lanes_from(own, S::LANES - 2), last, own, next, own.lanes_from(after, 2)]
 }
 
@@ -62,9 +64,11 @@ pub fn forward(isa: Isa, weights: &[f32], around: Around, out: &mut [f32]) {
             scales[source] = in_three_tiles(simd, &rows_at(&units, weights.len()), source);
         });
         for (channel, (weights, out)) in weights.iter().zip(rows_mut(out)).enumerate() {
-            let (rows, mut sums) = (rows_at(&units, channel), [simd.splat(0.0); MOST_BANDS]);
+            let rows = rows_at(&units, channel);
+            let mut sums = [simd.splat(0.0); MOST_BANDS];
             for_each_source!(simd, |source| {
-                let (values, scales) = (in_three_tiles(simd, &rows, source), scales[source]);
+                let values = in_three_tiles(simd, &rows, source);
+                let scales = scales[source];
                 let shifts = shifts(simd, [values[0] * scales[0], values[1] * scales[1], values[2] * scales[2]]);
                 for step in 0..FILTER_BANDS {
                     let band = source.wrapping_sub(step);

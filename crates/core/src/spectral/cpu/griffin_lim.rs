@@ -96,7 +96,8 @@ fn first_spectrum(tables: &Tables, tile: Tile, key: u32, envelope: &[f32], spect
     dispatch_f32!(tables.isa, |simd| {
         let envelope = simd.vectors(envelope);
         for (bin, (value, &size)) in complexes_mut(simd, spectrum).iter_mut().zip(envelope).enumerate() {
-            let (mut phases, mut parts) = ([0; MOST_LANES], [[0.0f32; MOST_LANES]; 4]);
+            let mut phases = [0; MOST_LANES];
+            let mut parts = [[0.0f32; MOST_LANES]; 4];
             for (lane, phase) in phases[..simd.lanes()].iter_mut().enumerate() {
                 *phase = first_phase(key, (tile.first_frame + lane) as u32, bin as u32);
             }

@@ -23,7 +23,8 @@ pub struct Projection<'a, S: Simd> {
 impl<'a, S: Simd> Projection<'a, S> {
     #[inline(always)]
     pub fn new(simd: S, transform: &'a Transform, mel: &'a [f32], scratch: &'a mut Floats) -> Self {
-        let (mel, bins) = (simd.vectors(mel), transform.bins.len());
+        let mel = simd.vectors(mel);
+        let bins = transform.bins.len();
         let (energies, rest) = simd.vectors_mut(scratch.resize((bins + 2 * mel.len()) * S::LANES)).split_at_mut(bins);
         let (got, ratios) = rest.split_at_mut(mel.len());
         let covered = transform.mel_bands.iter().map(|band| band.bins.end).max().unwrap_or(0);
@@ -90,7 +91,8 @@ impl<'a, S: Simd> Projection<'a, S> {
     /// A smooth magnitude spectrum that has the mel.
     #[inline(always)]
     pub fn envelope(&mut self) -> &[S::Vector] {
-        let (simd, transform) = (self.simd, self.transform);
+        let simd = self.simd;
+        let transform = self.transform;
         for (index, band) in transform.mel_bands.iter().enumerate() {
             self.ratios[index] = self.mel[index] * simd.splat(band.inverse_sum);
         }

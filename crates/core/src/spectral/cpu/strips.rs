@@ -56,8 +56,10 @@ impl Strips {
         let end = start + sums.len();
         let first = (start + 1).saturating_sub(len).div_ceil(advance);
         for strip in first..end.div_ceil(advance).min(per_item) {
-            let (origin, values) = (strip * advance, &self.values[(item * per_item + strip) * len..]);
-            let (from, to) = (start.max(origin), end.min(origin + len));
+            let origin = strip * advance;
+            let values = &self.values[(item * per_item + strip) * len..];
+            let from = start.max(origin);
+            let to = end.min(origin + len);
             let pairs = sums[from - start..to - start].iter_mut().zip(&values[from - origin..]);
             dispatch_f32!(isa, |_simd| pairs.for_each(|(sum, value)| *sum += value));
         }
@@ -65,7 +67,8 @@ impl Strips {
 
     /// The samples under a tile's windows.
     pub fn under<'a>(&self, tiling: Tiling, tile: Tile, scratch: &'a mut Floats) -> &'a mut [f32] {
-        let (tables, samples) = (tiling.tables, scratch.zeroed(tiling.tables.analysis.span()));
+        let tables = tiling.tables;
+        let samples = scratch.zeroed(tiling.tables.analysis.span());
         self.add_to(tables.isa, tile.item, tile.first_frame * tables.transform.hop, samples);
         samples
     }

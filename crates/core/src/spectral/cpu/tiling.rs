@@ -56,18 +56,22 @@ pub struct Tables {
 impl Tables {
     pub fn new(plan: &Plan, transform: Transform, operands: Operands) -> Self {
         let isa = operands.isa;
-        let (lanes, bands) = (isa.lanes(), TOKENS / isa.lanes());
-        let (mut groups, mut bin_vectors) = (Vec::new(), Vec::new());
+        let lanes = isa.lanes();
+        let bands = TOKENS / isa.lanes();
+        let mut groups = Vec::new();
+        let mut bin_vectors = Vec::new();
         for (index, octave) in plan.octaves.iter().enumerate() {
             for _ in 0..octave.bands / bands {
-                let (first, count) = (bin_vectors.len(), octave.bins);
+                let first = bin_vectors.len();
+                let count = octave.bins;
                 bin_vectors.extend((0..bands * count).map(|bin| (first + bin % count * bands) * PER_BIN + bin / count));
                 groups.push(BandGroup { octave: index, bins: first..bin_vectors.len() });
             }
         }
         let scale = 2.0 / transform.n_fft as f32;
         let synthesis: Vec<f32> = transform.synthesis.iter().map(|weight| weight * scale).collect();
-        let (mut zeros, padded_bins) = (Floats::default(), bin_vectors.len());
+        let mut zeros = Floats::default();
+        let padded_bins = bin_vectors.len();
         zeros.zeroed((padded_bins * PER_BIN * lanes).max((plan.config.width + 1) * TOKENS));
         Self {
             analysis: Stft::new(isa, &transform.window, transform.hop),
@@ -141,7 +145,8 @@ impl<'a> Tiling<'a> {
     }
 
     pub fn tiles(self) -> impl Iterator<Item = Tile> {
-        let (lanes, per_item) = (self.tables.lanes, self.tiles_per_item());
+        let lanes = self.tables.lanes;
+        let per_item = self.tiles_per_item();
         (0..self.tile_count()).map(move |index| {
             let first_frame = index % per_item * lanes;
             Tile { index, item: index / per_item, first_frame, frames: lanes.min(self.frames - first_frame) }
@@ -190,7 +195,8 @@ impl<'a> Tiling<'a> {
     /// A unit's share of `all`, which has the same count of vectors for each bin.
     #[inline]
     pub fn bins_of(self, all: &[f32], unit: Unit) -> &[f32] {
-        let (tile, bins) = (self.of(all, unit.tile), &self.tables.groups[unit.group].bins);
+        let tile = self.of(all, unit.tile);
+        let bins = &self.tables.groups[unit.group].bins;
         let per_bin = tile.len() / self.tables.padded_bins;
         &tile[bins.start * per_bin..bins.end * per_bin]
     }
@@ -198,7 +204,8 @@ impl<'a> Tiling<'a> {
     /// The unit that the next unit's filter is the first to read, if any.
     #[inline]
     pub fn unit_ahead(self, all: &[f32], unit: Unit) -> &[f32] {
-        let (len, index) = (self.tables.unit_len(), (unit.tile.index + 1) * self.tables.groups.len() + unit.group + 2);
+        let len = self.tables.unit_len();
+        let index = (unit.tile.index + 1) * self.tables.groups.len() + unit.group + 2;
         all.get(index * len..(index + 1) * len).unwrap_or_default()
     }
 
@@ -219,7 +226,8 @@ impl<'a> Tiling<'a> {
     /// The units `[below, own, above]` in frequency, each `[before, own, after]` in time.
     #[inline]
     pub fn units_around(self, all: &'a [f32], unit: Unit) -> [[&'a [f32]; 3]; 3] {
-        let (groups, len) = (self.tables.groups.len(), self.tables.unit_len());
+        let groups = self.tables.groups.len();
+        let len = self.tables.unit_len();
         [unit.group.wrapping_sub(1), unit.group, unit.group + 1].map(|group| {
             self.neighbours(unit.tile).map(|index| match index {
                 Some(index) if group < groups => &all[(index * groups + group) * len..][..len],

@@ -100,7 +100,8 @@ impl GpuMels {
         self.samples.assign(samples)?;
         self.table.assign(&[starts, bytemuck::cast_slice(floors)].concat())?;
         let launch = Launch { shared_bytes: self.shared_bytes, early: true, ..Launch::new(starts.len(), THREADS) };
-        let (bands, weights) = (self.bands.ptr(), self.weights.ptr());
+        let bands = self.bands.ptr();
+        let weights = self.weights.ptr();
         let arguments: [&dyn Argument; 6] =
             [&self.samples.ptr(), &self.table.ptr(), &bands, &weights, &self.recipe, &mel.ptr()];
         // SAFETY: the frames and the output were checked above, and the bands in `new`.
@@ -119,7 +120,8 @@ pub struct GpuClasses {
 
 impl GpuClasses {
     pub fn new(gpu: &Gpu, class_count: usize, preemphasis: f64) -> Result<Self> {
-        let (classes, preemphasis) = (gpu.kernel(&MODULE, "classes")?, gpu.upload(&[preemphasis])?);
+        let classes = gpu.kernel(&MODULE, "classes")?;
+        let preemphasis = gpu.upload(&[preemphasis])?;
         Ok(Self { classes, class_count: class_count as u32, preemphasis, samples: gpu.zeros(0)?, table: gpu.zeros(0)? })
     }
 

@@ -30,7 +30,8 @@ impl Dense {
 
     /// Applies the layer to the inputs that start at every `stride`th value, which may overlap.
     pub fn apply(&self, input: &GpuBuffer<f32>, stride: usize, output: &mut GpuBuffer<f32>) -> Result<()> {
-        let (outputs, inputs) = (self.bias.len(), self.transposed.len() / self.bias.len());
+        let outputs = self.bias.len();
+        let inputs = self.transposed.len() / self.bias.len();
         let rows = (input.len() + stride).saturating_sub(inputs) / stride;
         output.set_len(rows * outputs)?;
         let launch = Launch { blocks: [rows.div_ceil(ROWS), outputs.div_ceil(THREADS), 1], ..Launch::new(1, THREADS) };

@@ -17,7 +17,8 @@ impl Body for LstmBody {
     }
 
     fn sizes(&self, Shape { layers, width, .. }: Shape) -> Sizes {
-        let (gates, cells) = (4 * width, layers * width);
+        let gates = 4 * width;
+        let cells = layers * width;
         Sizes { table: gates, edge: gates, head_inputs: width, cells, shared: (3 * width, 0), tiles_per_warp: 2 }
     }
 

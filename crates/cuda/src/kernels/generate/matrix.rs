@@ -36,7 +36,10 @@ impl Matrix {
             Precision::Bf16 => bytemuck::cast([0, 1].map(|half| bf16::from_f32(self.get(row, 2 * word + half)))),
         };
         for index in 0..self.columns * precision.bytes() / 4 * TILE {
-            let (chunk, half, lane, register) = (index / PACKED_CHUNK, index / 128 % 2, index / 4 % 32, index % 4);
+            let chunk = index / PACKED_CHUNK;
+            let half = index / 128 % 2;
+            let lane = index / 4 % 32;
+            let register = index % 4;
             let row = tile * TILE + lane / 4 * 2 + register % 2;
             packed.push(word(row, chunk * CHUNK_WORDS + lane % 4 * 4 + half * 2 + register / 2));
         }

@@ -62,7 +62,8 @@ pub struct Generator {
 impl Generator {
     /// `None` if the network is too wide for the card.
     pub fn new(gpu: &Gpu, network: StepWeights, precision: Precision) -> Result<Option<Self>> {
-        let (shape, expected) = (network.shape, network.shape.matrices());
+        let shape = network.shape;
+        let expected = network.shape.matrices();
         let sizes = network.matrices.iter().map(|matrix| (matrix.rows, matrix.columns));
         assert!(sizes.eq(expected.iter().map(|&(rows, columns, _)| (rows, columns))));
         assert!(expected.iter().all(|(rows, columns, _)| rows % WIDTH_UNIT == 0 && columns % WIDTH_UNIT == 0));
@@ -105,8 +106,8 @@ impl Generator {
     pub fn reset(&mut self, streams: usize, previous: u32) -> Result<()> {
         assert!((previous as usize) < self.shape.classes);
         let Shape { layers, dilation_cycle, width, .. } = self.shape;
-        let (padded_streams, entries) =
-            (streams.next_multiple_of(STREAMS), (0..layers).map(|layer| 1 << (layer % dilation_cycle)));
+        let padded_streams = streams.next_multiple_of(STREAMS);
+        let entries = (0..layers).map(|layer| 1 << (layer % dilation_cycle));
         self.streams = 0;
         self.previous.assign(&vec![previous; padded_streams])?;
         self.history.set_len(padded_streams * entries.sum::<usize>() * width * self.precision.bytes())?;
@@ -119,7 +120,9 @@ impl Generator {
 
     /// Returns the sampled classes, and overwrites `logits` with each one's.
     pub fn generate(&mut self, request: &Request, logits: Option<&mut Vec<f32>>) -> Result<Vec<u32>> {
-        let (gpu, shape, streams) = (self.table.device(), self.shape, self.streams);
+        let gpu = self.table.device();
+        let shape = self.shape;
+        let streams = self.streams;
         let samples = streams * request.frames * request.hop;
         let last_edge = streams.saturating_sub(1) * request.edges_per_stream + request.frames;
         assert!(samples == 0 || request.edges.len() >= (last_edge + 1) * shape.sizes().edge);

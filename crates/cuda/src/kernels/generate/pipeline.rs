@@ -48,13 +48,16 @@ impl Pipeline {
         for matrix in &network.matrices {
             (0..matrix.rows / TILE).for_each(|tile| matrix.pack_tile(tile, precision, &mut packed));
         }
-        let (kernel, weights, mailboxes) = (gpu.kernel(module, &name)?, gpu.upload(&packed)?, gpu.zeros(0)?);
+        let kernel = gpu.kernel(module, &name)?;
+        let weights = gpu.upload(&packed)?;
+        let mailboxes = gpu.zeros(0)?;
         Ok(Some(Self { shape, block_layers, kernel, weights, mailboxes }))
     }
 
     /// The batches that can be in flight without stalling each other. One batch occupies a block for about two stages.
     pub fn preferred_batches(&self) -> usize {
-        let (grid, head_stages) = (Grid::new(self.shape, self.block_layers, 0), 2);
+        let grid = Grid::new(self.shape, self.block_layers, 0);
+        let head_stages = 2;
         let stages = self.shape.layers.div_ceil(self.block_layers) + head_stages;
         grid.copies_on(self.mailboxes.device()) * stages.div_ceil(2)
     }
@@ -72,7 +75,8 @@ impl Pipeline {
     /// The job's buffers must be as large as its counts say, and its shape and `biases` the network's.
     pub unsafe fn launch(&mut self, job: &Job, biases: &GpuBuffer<f32>) -> Result<()> {
         let batches = if job.frames > 0 { (job.streams as usize).div_ceil(STREAMS) } else { 0 };
-        let (shape, grid) = (self.shape, self.grid_for(batches));
+        let shape = self.shape;
+        let grid = self.grid_for(batches);
         self.mailboxes.set_len(2 * batches * grid.endpoint_packs)?;
         self.mailboxes.fill_zero()?;
         let launch = Launch {

@@ -32,7 +32,8 @@ impl Streamed {
     pub fn new(gpu: &Gpu, network: &StepWeights, precision: Precision) -> Result<Option<Self>> {
         let fits = |&depth: &usize| shared_bytes(network.shape, precision, depth) <= gpu.shared_memory_limit();
         let Some(depth) = DEPTHS.into_iter().find(fits) else { return Ok(None) };
-        let (mut packed, mut starts) = (Vec::new(), [0; WARPS + 1]);
+        let mut packed = Vec::new();
+        let mut starts = [0; WARPS + 1];
         for warp in 0..WARPS {
             for (index, matrix) in network.matrices.iter().enumerate() {
                 let is_head = index + 2 >= network.matrices.len();

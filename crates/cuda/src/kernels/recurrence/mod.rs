@@ -26,7 +26,7 @@ const USUAL_CLUSTERS: usize = 8;
 /// One layer's matrices.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Layer<'a> {
+pub struct RecurrenceOperands<'a> {
     /// The recurrent weights, in the order for this direction.
     pub weights: Matrix<'a>,
     /// The input GEMM's part of the pre-activations. A training forward overwrites it with the gates' derivatives, and
@@ -61,7 +61,7 @@ pub struct State<'a> {
 /// As in `cluster.cuh`. Optional pointers are null.
 #[repr(C)]
 struct Loop<'a> {
-    layer: Layer<'a>,
+    layer: RecurrenceOperands<'a>,
     groups: Ptr<Group>,
     mailboxes: Ptr<u8>,
     dropout_keys: Ptr<u32>,
@@ -87,7 +87,8 @@ pub struct Recurrence {
 impl Recurrence {
     /// `None` if one cluster would need more multiprocessors than the card has.
     pub fn new(ctx: &GemmContext, hidden: usize) -> Result<Option<Self>> {
-        let (blocks_of, available) = (|planes| padded_width(hidden).div_ceil(8 * planes), ctx.gpu.multiprocessors());
+        let blocks_of = |planes| padded_width(hidden).div_ceil(8 * planes);
+        let available = ctx.gpu.multiprocessors();
         let planes = if USUAL_CLUSTERS * blocks_of(FEW_PLANES) <= available { FEW_PLANES } else { MANY_PLANES };
         let recurrence = Self { hidden, planes, blocks: blocks_of(planes), mailboxes: ctx.gpu.zeros(0)? };
         Ok((recurrence.blocks <= available).then_some(recurrence))
@@ -106,12 +107,16 @@ impl Recurrence {
 
     /// Reorders the recurrent weights, `[4 × unit + gate, input]`, into mma fragments for the forward and the backward.
     pub fn arrange<'a>(&self, recurrent: &'a WeightMap) -> [WeightMap<'a>; 2] {
-        let (planes, width) = (self.planes, padded_width(self.hidden));
+        let planes = self.planes;
+        let width = padded_width(self.hidden);
         [false, true].map(|is_backward| {
             WeightMap::new(self.blocks * THREADS, self.own_weights(), move |thread, index| {
-                let (lane, value, tile) = (thread % 32, index % 8, index / 8 % (2 * planes));
+                let lane = thread % 32;
+                let value = index % 8;
+                let tile = index / 8 % (2 * planes);
                 // The position in the 16 × 16 tile, in mma's fragment layout.
-                let (row, column) = (lane / 4 + value / 2 % 2 * 8, lane % 4 * 2 + value % 2 + value / 4 * 8);
+                let row = lane / 4 + value / 2 % 2 * 8;
+                let column = lane % 4 * 2 + value % 2 + value / 4 * 8;
                 let own_units = (thread / THREADS * planes + tile / 2) * 8;
                 let slice = 16 * (index / (16 * planes) * WARPS + thread % THREADS / 32);
                 let (unit, gate, input) = if is_backward {
@@ -128,7 +133,7 @@ impl Recurrence {
         &mut self,
         ctx: &GemmContext,
         packing: &Packing,
-        layer: Layer,
+        layer: RecurrenceOperands,
         dropout: Option<Dropout>,
         state: Option<State>,
     ) -> Result<()> {
@@ -145,15 +150,16 @@ impl Recurrence {
         &mut self,
         ctx: &GemmContext,
         packing: &Packing,
-        layer: Layer,
+        layer: RecurrenceOperands,
         dropout: Option<Dropout>,
     ) -> Result<()> {
         assert!(!layer.previous.is_absent());
         self.launch(ctx, (&BACKWARD, "backward"), self.job(packing, layer, dropout), self.blocks)
     }
 
-    fn job<'a>(&self, packing: &Packing, layer: Layer<'a>, dropout: Option<Dropout>) -> Loop<'a> {
-        let (rows, width) = (packing.padded_rows(), padded_width(self.hidden));
+    fn job<'a>(&self, packing: &Packing, layer: RecurrenceOperands<'a>, dropout: Option<Dropout>) -> Loop<'a> {
+        let rows = packing.padded_rows();
+        let width = padded_width(self.hidden);
         let kept = [layer.previous, layer.forget_complement, layer.dh_dc];
         assert!(layer.weights.has_shape(self.blocks * THREADS, self.own_weights()));
         assert!(layer.gates.has_shape(rows, 4 * width) && layer.output.has_shape(rows, width));

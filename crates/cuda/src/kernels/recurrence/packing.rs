@@ -65,7 +65,8 @@ impl Packing {
             lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length))).collect();
         let mut longest_first: Vec<usize> = (0..lengths.len()).collect();
         longest_first.sort_by_key(|&item| Reverse(lengths[item]));
-        let (mut groups, mut rows) = (Vec::new(), Vec::new());
+        let mut groups = Vec::new();
+        let mut rows = Vec::new();
         for items in longest_first.chunks(ITEMS) {
             let mut group = Group { first_row: rows.len() as u32, ..Group::default() };
             for (column, &item) in items.iter().enumerate() {
@@ -105,7 +106,10 @@ impl Packing {
 
     fn reorder(ctx: &GemmContext, rows: &GpuBuffer<u32>, source: Matrix, out: Matrix) -> Result<()> {
         assert!(out.rows() == rows.len() && source.has_shape(out.rows(), out.channels()));
-        let (rows, classes, edges, row_index) = (rows.ptr(), Ptr::NULL, Ptr::NULL, RowIndexView::ABSENT);
+        let rows = rows.ptr();
+        let classes = Ptr::NULL;
+        let edges = Ptr::NULL;
+        let row_index = RowIndexView::ABSENT;
         let job = Reordering { out, source, rows, classes, edges, row_index };
         // SAFETY: both matrices have a row for each entry of the table.
         unsafe { ctx.kernel(&MODULE, "reorder")?.launch(over_rows(out, 32), &[&job]) }
@@ -121,7 +125,10 @@ impl Packing {
     ) -> Result<()> {
         assert!(out.has_shape(self.rows.len(), table.channels()) && edges.len() >= row_index.edges() * out.channels());
         assert!([classes.len(), row_index.rows()] == [self.lengths.iter().sum::<usize>(); 2]);
-        let (rows, classes, edges, row_index) = (self.rows.ptr(), classes.ptr(), edges.ptr(), row_index.view());
+        let rows = self.rows.ptr();
+        let classes = classes.ptr();
+        let edges = edges.ptr();
+        let row_index = row_index.view();
         let job = Reordering { out, source: table, rows, classes, edges, row_index };
         // SAFETY: the shapes were checked above, and mu-law gives no class beyond the table.
         unsafe { ctx.kernel(&MODULE, "first_input")?.launch(over_rows(out, 32), &[&job]) }

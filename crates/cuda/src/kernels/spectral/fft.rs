@@ -81,7 +81,10 @@ impl Fft {
             [cos as f32, sin as f32]
         };
         let mut roots: Vec<_> = (0..size).map(|power| root(power, size)).collect();
-        let (points, mut passes, mut pass_count, mut span) = (size / 2, [FftPass::default(); 10], 0, 1);
+        let points = size / 2;
+        let mut passes = [FftPass::default(); 10];
+        let mut pass_count = 0;
+        let mut span = 1;
         while span < points {
             let radix = [8, 4, 2, 5].into_iter().chain(3..).find(|radix| (points / span).is_multiple_of(*radix));
             let radix = radix.expect("a number divides itself");

@@ -160,14 +160,16 @@ impl LossKernels {
             // SAFETY: the buffers were sized above for these frames, and each view is checked below.
             unsafe { self.gpu.kernel(&MODULE, name)?.launch(launch, arguments) }
         };
-        let (gains, part) = (self.gains.ptr(), Scored([samples, scored.start, scored.len()].map(|value| value as u32)));
+        let gains = self.gains.ptr();
+        let part = Scored([samples, scored.start, scored.len()].map(|value| value as u32));
         launch("unit_gains", grid(items, 1, SUM_THREADS), &[&real.floats(items * samples), &part, &gains])?;
         let [made, real] = [made, real].map(|signal| signal.floats(items * samples));
         let pitch = pitch(frames[LOUDNESS]) as u32;
         let on_frames = |index: usize, rows: usize| self.resolutions[index].fft.launch(items * frames[index], rows);
         let term = |index: usize| self.term(index, &frames, [items, scored.len(), errors], gradient.is_some());
         for index in 0..=LOUDNESS {
-            let (term, loudness) = (term(index), if index == LOUDNESS { self.loudness.ptr().0 } else { 0 });
+            let term = term(index);
+            let loudness = if index == LOUDNESS { self.loudness.ptr().0 } else { 0 };
             let arguments: [&dyn Argument; 7] = [&term, &made, &real, &part, &gains, &loudness, &pitch];
             launch("compressed_spectra", on_frames(index, 2), &arguments)?;
             if index < SPECTRA {
@@ -196,7 +198,8 @@ impl LossKernels {
 
     fn term(&self, index: usize, frames: &[usize; 6], [items, scored, errors]: [usize; 3], trains: bool) -> Term {
         let Resolution { fft, window, bin_weights, hop, weight, phase, gradient } = &self.resolutions[index];
-        let (count, bins) = (frames[index], fft.size() / 2);
+        let count = frames[index];
+        let bins = fft.size() / 2;
         let mean_of = |terms: usize| weight * scored as f32 / terms as f32;
         let earlier = (0..index.min(SPECTRA)).map(|index| frames[index] * self.resolutions[index].fft.warps());
         Term {

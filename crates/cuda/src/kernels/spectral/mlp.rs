@@ -74,12 +74,15 @@ impl MlpSlots {
         order: &mut Order,
         sums: &mut PartialsLayout,
     ) -> Self {
-        let (padded, gates, multiprocessors) = (shape.padded(), shape.gates(), on.gpu.multiprocessors());
+        let padded = shape.padded();
+        let gates = shape.gates();
+        let multiprocessors = on.gpu.multiprocessors();
         let bias = order.vector(2 * gates, |output| of.up_bias(output));
         if shape.is_96(on.precision) {
             let chunks = order.vector(3 * GATES * WIDTH, |at| Self::in_chunks(of, at));
             let by_gates = order.vector(3 * GATES * WIDTH, |at| {
-                let (tile, within) = (at / (64 * WIDTH), at % (64 * WIDTH));
+                let tile = at / (64 * WIDTH);
+                let within = at % (64 * WIDTH);
                 of.weight(tile % 3, tile / 3 * 64 + within / 8 % 64, within / 512 * 8 + within % 8)
             });
             let gradient =
@@ -105,7 +108,8 @@ impl MlpSlots {
     fn in_chunks(of: MlpIndices, at: usize) -> Option<usize> {
         // An MMA's column 8j + 2t + e is channel 8t + 2j + e, so that a lane has eight neighbouring channels.
         let channel = |column: usize| column / 32 * 32 + column / 2 % 4 * 8 + column / 8 % 4 * 2 + column % 2;
-        let (chunk, at) = (at / (96 * WIDTH), at % (96 * WIDTH));
+        let chunk = at / (96 * WIDTH);
+        let at = at % (96 * WIDTH);
         match at.checked_sub(64 * WIDTH) {
             None => of.up(64 * chunk + at / 8 % 64, channel(at / 512 * 8 + at % 8)),
             Some(at) => of.weight(2, 32 * chunk + at / (8 * WIDTH) * 8 + at % 8, channel(at / 8 % WIDTH)),
@@ -113,10 +117,12 @@ impl MlpSlots {
     }
 
     fn in_sums(of: MlpIndices, at: usize) -> Option<usize> {
-        let (quad, thread, i) = (at / 512 % GRADIENT_QUADS, at / 4 % 128, at % 4);
+        let quad = at / 512 % GRADIENT_QUADS;
+        let thread = at / 4 % 128;
+        let i = at % 4;
         let gate = at / (512 * GRADIENT_QUADS) * 64 + thread / 32 * 16 + thread % 32 / 4;
         match quad / 12 {
-            3 => of.bias(i / 2, gate + i % 2 * 8).filter(|_| thread % 4 == 0),
+            3 => of.bias(i / 2, gate + i % 2 * 8).filter(|_| thread.is_multiple_of(4)),
             matrix => of.weight(matrix, gate + i / 2 * 8, quad % 12 * 8 + thread % 4 * 2 + i % 2),
         }
     }
@@ -161,7 +167,8 @@ impl Tokens<'_> {
     /// `after = norm(before + MLP(filtered))`.
     pub fn mlp(&self, weights: MlpWeights, filtered: View, [before, after]: [Hidden; 2], scratch: View) -> Result<()> {
         assert!(after.rms.is_some());
-        let (before, after) = (self.hidden(before), self.hidden(after));
+        let before = self.hidden(before);
+        let after = self.hidden(after);
         let gated = self.on.values(scratch, self.count() * self.shape.mlp_scratch(self.on.precision, false));
         let mlp = Mlp { before, after, gradients: [0, 0, gated], ..Mlp::default() };
         self.launch_mlp(["mlp", "mlp_96"], weights, filtered, mlp)
@@ -174,13 +181,16 @@ impl Tokens<'_> {
         norm: NormGradient,
         to: MlpGradients,
     ) -> Result<()> {
-        let (names, padded, gates) = (["mlp_backward", "mlp_96_backward"], self.shape.padded(), self.shape.gates());
+        let names = ["mlp_backward", "mlp_96_backward"];
+        let padded = self.shape.padded();
+        let gates = self.shape.gates();
         let mut mlp =
             Mlp { norm: self.norm_gradient(norm), gradients: [self.rows(to.of_filtered), 0, 0], ..Mlp::default() };
         match weights.slots.form {
             Form::AnyWidth(_, [up, down]) => {
                 let bytes = self.count() * gates * self.on.precision.bytes();
-                let (of_up, gated) = (to.scratch.part(0, 2 * bytes), to.scratch.part(2 * bytes, bytes));
+                let of_up = to.scratch.part(0, 2 * bytes);
+                let gated = to.scratch.part(2 * bytes, bytes);
                 (mlp.gradients[1], mlp.gradients[2]) = (of_up.start, gated.start);
                 self.launch_mlp(names, weights, filtered, mlp)?;
                 let up = (self.all(of_up, 2 * gates), self.all(filtered, padded), up);
@@ -216,8 +226,10 @@ impl Tokens<'_> {
         filtered: View,
         mlp: Mlp,
     ) -> Result<()> {
-        let (gates, tiles) = (self.shape.gates(), self.count().div_ceil(64));
-        let (bias, down) = (self.packed(weights, weights.slots.bias, 2 * gates), gates * self.shape.padded());
+        let gates = self.shape.gates();
+        let tiles = self.count().div_ceil(64);
+        let bias = self.packed(weights, weights.slots.bias, 2 * gates);
+        let down = gates * self.shape.padded();
         let mut mlp = Mlp { shape: self.raw_shape(), bias, filtered: self.rows(filtered), ..mlp };
         match weights.slots.form {
             Form::AnyWidth(slots, _) => {

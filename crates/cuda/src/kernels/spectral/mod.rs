@@ -19,7 +19,7 @@ use melwave_core::spectral::constants::BANDS;
 pub use self::fft::{Fft, Signal};
 pub use self::loss::{Compared, LossKernels, LossTerm};
 pub use self::mlp::{MlpGradients, MlpIndices, MlpSlots, MlpWeights};
-pub use self::stft::{BinRow, Frames, RecipeTables, StageSpectra, Stft};
+pub use self::stft::{BinRow, FrameBuffers, RecipeTables, StageSpectra, Stft};
 pub use self::tokens::{BandWeights, Hidden, NormGradient, Slice, TokenShape, Tokens};
 pub use self::weights::{Order, Packed, PartialSlot, PartialSums, PartialsLayout, Slot};
 use super::context::grid;

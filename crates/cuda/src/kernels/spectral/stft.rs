@@ -52,14 +52,14 @@ struct Recipe {
 
 /// Items of equally many frames, with their linear mel and envelope.
 #[derive(Clone, Copy)]
-pub struct Frames<'a> {
+pub struct FrameBuffers<'a> {
     pub items: usize,
     pub per_item: usize,
     pub mel: View<'a>,
     pub envelope: View<'a>,
 }
 
-impl Frames<'_> {
+impl FrameBuffers<'_> {
     pub fn count(&self) -> usize {
         self.items * self.per_item
     }
@@ -74,14 +74,14 @@ impl Argument for RawFrames {}
 /// What a stage keeps of its spectra for the backward pass.
 #[derive(Clone, Copy)]
 pub struct StageSpectra<'a> {
-    pub frames: Frames<'a>,
+    pub frames: FrameBuffers<'a>,
     pub relative: View<'a>,
     pub ratios: View<'a>,
     pub taps: View<'a>,
 }
 
 #[repr(C)]
-struct Stage<'a> {
+struct TapOperands<'a> {
     frames: RawFrames,
     saved: [Address; 3],
     columns: Address,
@@ -90,7 +90,7 @@ struct Stage<'a> {
     output: Address,
 }
 
-impl Argument for Stage<'_> {}
+impl Argument for TapOperands<'_> {}
 
 pub struct Stft {
     on: Launcher,
@@ -102,7 +102,8 @@ pub struct Stft {
 impl Stft {
     pub fn new(on: &Launcher, tables: &RecipeTables) -> Result<Self> {
         let RecipeTables { basis, spread, advance, column, columns, .. } = tables;
-        let (n_fft, mels) = (tables.window.len(), tables.bands.len());
+        let n_fft = tables.window.len();
+        let mels = tables.bands.len();
         assert!([basis.len(), spread.len(), advance.len(), column.len()].iter().all(|bins| 2 * bins == n_fft));
         assert!(
             n_fft.is_multiple_of(8)
@@ -138,12 +139,12 @@ impl Stft {
     }
 
     /// The signal whose windowed frames are in `buffer`.
-    pub fn signal<'a>(&self, frames: Frames, buffer: View<'a>) -> Signal<'a> {
+    pub fn signal<'a>(&self, frames: FrameBuffers, buffer: View<'a>) -> Signal<'a> {
         Signal::framed(buffer, frames.per_item, self.fft.size(), self.recipe.hop as usize)
     }
 
     /// Writes the linear mel and the envelope of `frames`.
-    pub fn envelope(&self, frames: Frames, log_mel: View) -> Result<()> {
+    pub fn envelope(&self, frames: FrameBuffers, log_mel: View) -> Result<()> {
         // SAFETY: each view was checked.
         unsafe { self.launch("envelope", frames, &[&self.per_band(frames, log_mel)]) }
     }
@@ -151,13 +152,14 @@ impl Stft {
     /// The rounds write to the two `buffers` in turn. `last` is scratch memory.
     pub fn griffin_lim<'a>(
         &self,
-        frames: Frames,
+        frames: FrameBuffers,
         rounds: usize,
         keys: &GpuBuffer<u32>,
         last: View,
         buffers: [View<'a>; 2],
     ) -> Result<Signal<'a>> {
-        let (keys, last) = (View::from(keys).floats(frames.items), self.per_sample(frames, last));
+        let keys = View::from(keys).floats(frames.items);
+        let last = self.per_sample(frames, last);
         for round in 0..=rounds {
             let projections: u32 = if round == rounds { 1 } else { 2 };
             let signal = self.signal(frames, buffers[(round + 1) % 2]).raw(frames.items);
@@ -172,7 +174,8 @@ impl Stft {
     /// Writes the stage's `relative` and `ratios`.
     pub fn relative_spectrum(&self, stage: StageSpectra, signal: Signal) -> Result<()> {
         let frames = stage.frames;
-        let (relative, ratios) = (self.per_sample(frames, stage.relative), self.per_band(frames, stage.ratios));
+        let relative = self.per_sample(frames, stage.relative);
+        let ratios = self.per_band(frames, stage.ratios);
         // SAFETY: each view was checked.
         unsafe { self.launch("relative_spectrum", frames, &[&signal.raw(frames.items), &relative, &ratios]) }
     }
@@ -197,30 +200,32 @@ impl Stft {
 
     /// Writes `[items, samples]`.
     pub fn overlap_add(&self, signal: Signal, items: usize, samples: usize, output: View) -> Result<()> {
-        let (count, kernel) = (items * samples, self.on.gpu.kernel(&MODULE, "overlap_add")?);
+        let count = items * samples;
+        let kernel = self.on.gpu.kernel(&MODULE, "overlap_add")?;
         let arguments: [&dyn Argument; 4] =
             [&signal.raw(items), &(items as u32), &(samples as u32), &output.floats(count)];
         // SAFETY: each view was checked.
         unsafe { kernel.launch(Launch::elementwise(count), &arguments) }
     }
 
-    fn per_sample(&self, frames: Frames, view: View) -> Address {
+    fn per_sample(&self, frames: FrameBuffers, view: View) -> Address {
         view.floats(frames.count() * self.fft.size())
     }
 
-    fn per_band(&self, frames: Frames, view: View) -> Address {
+    fn per_band(&self, frames: FrameBuffers, view: View) -> Address {
         view.floats(frames.count() * self.recipe.mels as usize)
     }
 
-    fn raw(&self, frames: Frames) -> RawFrames {
+    fn raw(&self, frames: FrameBuffers) -> RawFrames {
         let buffers = [self.per_band(frames, frames.mel), frames.envelope.floats(frames.count() * self.fft.size() / 2)];
         RawFrames(self.recipe, buffers, [frames.per_item as u32, frames.count() as u32])
     }
 
     /// # Safety
     /// `more` must match the kernel's parameters after the frames, and cover all the memory that it touches.
-    unsafe fn launch(&self, name: &str, frames: Frames, more: &[&dyn Argument]) -> Result<()> {
-        let (raw, launch) = (self.raw(frames), self.fft.launch(frames.count(), 1));
+    unsafe fn launch(&self, name: &str, frames: FrameBuffers, more: &[&dyn Argument]) -> Result<()> {
+        let raw = self.raw(frames);
+        let launch = self.fft.launch(frames.count(), 1);
         // SAFETY: the caller's promise.
         unsafe { self.on.gpu.kernel(&MODULE, name)?.launch(launch, &[&[&raw as &dyn Argument], more].concat()) }
     }
@@ -236,7 +241,7 @@ impl Stft {
         let frames = stage.frames;
         let per_column = |view| self.on.values(view, frames.count() * self.recipe.columns as usize);
         let [gradient, output] = gradient_and_output.map(|view| view.map_or(0, |view| self.per_sample(frames, view)));
-        let argument = Stage {
+        let argument = TapOperands {
             frames: self.raw(frames),
             saved: [
                 self.per_sample(frames, stage.relative),

@@ -180,7 +180,8 @@ impl Tokens<'_> {
     fn band_layer(&self, weights: BandWeights, bins: View, makes_bins: bool) -> BandLayer {
         let slice = |index: usize| {
             let (Slice { first_column, width }, (matrix, bias)) = (self.shape.slices[index], weights[index]);
-            let (side, padded) = (width.next_multiple_of(32), self.shape.padded());
+            let side = width.next_multiple_of(32);
+            let padded = self.shape.padded();
             let bias = bias.map_or(0, |bias| self.on.values(bias, if makes_bins { side } else { padded }));
             RawSlice(self.on.values(matrix, side * padded), bias, first_column as u32, width as u32)
         };
@@ -197,7 +198,8 @@ impl Tokens<'_> {
     }
 
     fn launch_bands(&self, name: &str, layer: BandLayer) -> Result<()> {
-        let (launch, widest) = (grid(self.frames.div_ceil(16), 5, 256), self.shape.slices.map(|slice| slice.width));
+        let launch = grid(self.frames.div_ceil(16), 5, 256);
+        let widest = self.shape.slices.map(|slice| slice.width);
         let shared_bytes = 2 * 96 * widest.into_iter().fold(0, usize::max).next_multiple_of(32);
         let is_96 = self.shape.is_96(self.on.precision) && shared_bytes <= self.on.gpu.shared_memory_limit();
         let (suffix, launch) = if is_96 { ("_96", Launch { shared_bytes, ..launch }) } else { ("", launch) };

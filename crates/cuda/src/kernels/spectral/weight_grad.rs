@@ -62,12 +62,13 @@ impl Tokens<'_> {
             let start = self.on.values(view, first + (rows / 8 - 1) * run_stride + 8 * width);
             RawStrided(start + (first * self.on.precision.bytes()) as u64, [run_stride as u32, width as u32])
         };
-        let (mut all, mut blocks) = (WeightGrads(Default::default(), rows as u32), 0);
+        let mut all = WeightGrads(Default::default(), rows as u32);
+        let mut blocks = 0;
         let parts = grads.first().map_or(0, |grad| grad.2.parts);
         for (index, &(gradient, input, slot)) in grads.iter().enumerate() {
             assert_eq!(slot.parts, parts);
-            let (count, tiles) =
-                (gradient.width * (input.width + 8), PartialsLayout::tiles(gradient.width, input.width));
+            let count = gradient.width * (input.width + 8);
+            let tiles = PartialsLayout::tiles(gradient.width, input.width);
             let sizes = [count as u32, tiles as u32];
             all.0[index] = RawWeightGrad([gradient, input].map(strided), sums.address(slot, count), sizes);
             blocks += tiles;

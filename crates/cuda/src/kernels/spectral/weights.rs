@@ -40,9 +40,12 @@ impl Order {
     /// `index(output, input)` in the order in which `warp_gemm` in `warp_gemm.cuh` reads it: tiles of 32 × 32 along the
     /// inputs first, each as `[mma j][16-byte piece][lane][value]`.
     pub fn gemm(&mut self, outputs: usize, inputs: usize, index: impl Fn(usize, usize) -> Option<usize>) -> Slot {
-        let (across, piece) = (inputs.div_ceil(32), 16 / self.on.precision.bytes());
+        let across = inputs.div_ceil(32);
+        let piece = 16 / self.on.precision.bytes();
         self.vector(outputs.div_ceil(32) * across * 1024, |at| {
-            let (tile, j, lane) = (at / 1024, at / 256 % 4, at / piece % 32);
+            let tile = at / 1024;
+            let j = at / 256 % 4;
+            let lane = at / piece % 32;
             let output = lane / 8 * 8 + 2 * j + lane / 4 % 2;
             let input = lane % 4 * 8 + at % 256 / (32 * piece) * piece + at % piece;
             index(tile / across * 32 + output, tile % across * 32 + input)
@@ -72,7 +75,8 @@ pub struct Packed {
 
 impl Packed {
     pub fn load(&self, weights: View) -> Result<()> {
-        let (on, count) = (&self.on, self.indices.len());
+        let on = &self.on;
+        let count = self.indices.len();
         let buffers = [weights.floats(self.repeats * self.stride), self.indices.ptr().0, self.memory.ptr().0];
         let packing = Packing(buffers, [count as u32, self.stride as u32]);
         // SAFETY: the view was checked, and the indices in `Order::finish`.
@@ -145,7 +149,8 @@ impl PartialsLayout {
     }
 
     pub fn finish(self, gpu: &Gpu) -> Result<PartialSums> {
-        let (runs, indices) = (gpu.upload(&self.runs)?, gpu.upload(&self.indices)?);
+        let runs = gpu.upload(&self.runs)?;
+        let indices = gpu.upload(&self.indices)?;
         Ok(PartialSums { memory: gpu.zeros(0)?, floats: self.floats, runs, indices, reach: reach(&self.indices) })
     }
 }
@@ -174,7 +179,8 @@ impl PartialSums {
     }
 
     pub fn add_to(&self, gradient: View) -> Result<()> {
-        let (kernel, partials) = (self.memory.device().kernel(&MODULE, "add_partials")?, View::from(&self.memory));
+        let kernel = self.memory.device().kernel(&MODULE, "add_partials")?;
+        let partials = View::from(&self.memory);
         let arguments: [&dyn Argument; 4] =
             [&partials.floats(self.floats), &self.runs.ptr(), &self.indices.ptr(), &gradient.floats(self.reach)];
         // SAFETY: the views were checked, and `PartialsLayout` made the tables for them.

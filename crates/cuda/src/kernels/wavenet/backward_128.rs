@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Layer, LayerGradients, LayerKernels, TILE_ROWS};
+use super::{LayerGradients, LayerKernels, LayerOperands, TILE_ROWS};
 use crate::device::{Argument, GpuBuffer, Ptr};
 use crate::kernels::{GemmContext, Input, Matrix};
 
@@ -62,24 +62,25 @@ impl LayerKernels {
     pub fn backward_from_saved(
         &self,
         ctx: &GemmContext,
-        layer: &Layer,
+        layer: &LayerOperands,
         transposed: Matrix,
         gradients: ActivationGradients,
         ready: &mut ReadyFlags,
         out: LayerGradients,
     ) -> Result<()> {
         let ActivationGradients { from_skips, x, has_next, preact } = gradients;
-        let (rows, width) = (layer.x.rows(), layer.x.channels());
+        let rows = layer.x.rows();
+        let width = layer.x.channels();
         assert!(
             !self.recomputes_gates() && preact.has_shape(rows, 2 * width) && transposed.has_shape(width, 4 * width)
         );
         assert!([layer.sigmoids, from_skips, x].iter().all(|matrix| matrix.has_shape(rows, width)));
-        let (from_next, preact) = (
-            if has_next { x } else { x.columns(0..0) },
-            Input::with_tap(preact, layer.row_index, layer.dilation as isize),
-        );
+        let from_next = if has_next { x } else { x.columns(0..0) };
+        let preact = Input::with_tap(preact, layer.row_index, layer.dilation as isize);
         let gradients = RawActivationGradients { from_skips, from_next, x, preact };
-        let (raw, out, ready) = (self.raw_layer(ctx, layer), self.raw_gradients(layer, out), ready.next_epoch(rows)?);
+        let raw = self.raw_layer(ctx, layer);
+        let out = self.raw_gradients(layer, out);
+        let ready = ready.next_epoch(rows)?;
         let arguments: [&dyn Argument; 6] = [&raw, &gradients, &transposed, &out, &ready, &(self.splits as u32)];
         // SAFETY: the shapes were checked above, and there are flags for all rows.
         unsafe { self.backward.0.launch(self.backward.1, &arguments) }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Layer;
+use super::LayerOperands;
 use crate::device::{Argument, Module};
 use crate::kernels::context::Tiling;
 use crate::kernels::row_index::RowIndexView;
@@ -24,8 +24,9 @@ impl Argument for GateEpilogue<'_> {}
 
 impl GemmContext {
     /// Writes `layer.z`. With `preact_grad`, it first reads z's gradient from there and writes the gate's backward.
-    pub fn gate(&self, layer: &Layer, preact_grad: Option<Matrix>) -> Result<()> {
-        let (rows, outputs) = (layer.x.rows(), 2 * layer.checked_width());
+    pub fn gate(&self, layer: &LayerOperands, preact_grad: Option<Matrix>) -> Result<()> {
+        let rows = layer.x.rows();
+        let outputs = 2 * layer.checked_width();
         assert!(preact_grad.is_none_or(|gradient| gradient.has_shape(rows, outputs)));
         let tiling = if self.precision == Precision::F32 { Tiling::NARROW } else { Tiling(128) };
         let kernel = self.kernel(&MODULE, &format!("gate_{}", tiling.0))?;

@@ -18,7 +18,7 @@ static BACKWARD_128: Module = module!("wavenet/backward_128");
 pub const TILE_ROWS: usize = 64;
 
 /// One layer's operands.
-pub struct Layer<'a> {
+pub struct LayerOperands<'a> {
     pub x: Matrix<'a>,
     /// In a backward without `sigmoids`, it holds the gradient that z gets from the skip connections.
     pub z: Matrix<'a>,
@@ -33,7 +33,7 @@ pub struct Layer<'a> {
     pub dilation: usize,
 }
 
-/// `Layer` in `layer.cuh`.
+/// `LayerOperands` in `layer.cuh`.
 #[repr(C)]
 pub(super) struct RawLayer<'a> {
     matrices: [Matrix<'a>; 5],
@@ -44,14 +44,15 @@ pub(super) struct RawLayer<'a> {
     reversed: u32,
 }
 
-impl<'a> Layer<'a> {
+impl<'a> LayerOperands<'a> {
     pub fn taps(&self) -> Input<'a> {
         Input::with_tap(self.x, self.row_index, -(self.dilation as isize))
     }
 
     /// The residual width, after checking that all operands agree on it.
     pub(super) fn checked_width(&self) -> usize {
-        let (rows, width) = (self.x.rows(), self.x.channels());
+        let rows = self.x.rows();
+        let width = self.x.channels();
         assert!(
             self.z.has_shape(rows, width) && self.row_index.covers(rows) && self.edges.channels as usize == 2 * width
         );
@@ -104,7 +105,8 @@ pub struct LayerKernels {
 impl LayerKernels {
     /// `None` if there are none for this precision, width and hop on this card.
     pub fn find(ctx: &GemmContext, width: usize, hop: usize) -> Result<Option<Self>> {
-        let (gpu, processors) = (&ctx.gpu, ctx.gpu.multiprocessors());
+        let gpu = &ctx.gpu;
+        let processors = ctx.gpu.multiprocessors();
         if ctx.precision != Precision::Bf16 || !hop.is_multiple_of(TILE_ROWS) {
             return Ok(None);
         }
@@ -136,8 +138,9 @@ impl LayerKernels {
     }
 
     /// Writes `layer.z`, `layer.sigmoids` and `next_x`. Another kernel must have run since the weights were loaded.
-    pub fn forward(&self, ctx: &GemmContext, layer: &Layer, next_x: Option<Matrix>) -> Result<()> {
-        let (raw, next_x) = (self.raw_layer(ctx, layer), next_x.unwrap_or(Matrix::ABSENT));
+    pub fn forward(&self, ctx: &GemmContext, layer: &LayerOperands, next_x: Option<Matrix>) -> Result<()> {
+        let raw = self.raw_layer(ctx, layer);
+        let next_x = next_x.unwrap_or(Matrix::ABSENT);
         assert!(next_x.is_absent() || next_x.has_shape(layer.x.rows(), self.width));
         // SAFETY: the shapes were checked above.
         unsafe { self.forward.0.launch(self.forward.1, &[&raw, &next_x]) }
@@ -147,7 +150,7 @@ impl LayerKernels {
     pub fn backward(
         &self,
         ctx: &GemmContext,
-        layer: &Layer,
+        layer: &LayerOperands,
         from_next: SplitGradient,
         to_previous: SplitGradient,
         out: LayerGradients,
@@ -156,12 +159,13 @@ impl LayerKernels {
         assert!(self.recomputes_gates() && fits(to_previous.now) && fits(to_previous.delayed));
         assert!((from_next.rotation as usize) < layer.x.rows());
         assert!([from_next.now, from_next.delayed].into_iter().all(|matrix| matrix.is_absent() || fits(matrix)));
-        let (raw, out) = (self.raw_layer(ctx, layer), self.raw_gradients(layer, out));
+        let raw = self.raw_layer(ctx, layer);
+        let out = self.raw_gradients(layer, out);
         // SAFETY: the shapes were checked above.
         unsafe { self.backward.0.launch(self.backward.1, &[&raw, &from_next, &to_previous, &out]) }
     }
 
-    pub(super) fn raw_layer<'a>(&self, ctx: &GemmContext, layer: &Layer<'a>) -> RawLayer<'a> {
+    pub(super) fn raw_layer<'a>(&self, ctx: &GemmContext, layer: &LayerOperands<'a>) -> RawLayer<'a> {
         assert_eq!(layer.checked_width(), self.width);
         RawLayer {
             matrices: [layer.x, layer.z, layer.sigmoids, layer.gate_weights, layer.residual_weights],
@@ -173,7 +177,7 @@ impl LayerKernels {
         }
     }
 
-    pub(super) fn raw_gradients(&self, layer: &Layer, out: LayerGradients) -> RawGradients {
+    pub(super) fn raw_gradients(&self, layer: &LayerOperands, out: LayerGradients) -> RawGradients {
         let fits = |partials: Partials, width| {
             (partials.outputs(), partials.inputs(), partials.splits) == (width, width, self.splits)
         };

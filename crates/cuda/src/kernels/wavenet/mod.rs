@@ -5,7 +5,7 @@ mod gate;
 mod layer;
 
 pub use backward_128::{ActivationGradients, ReadyFlags};
-pub use layer::{Layer, LayerGradients, LayerKernels, SplitGradient, TILE_ROWS};
+pub use layer::{LayerGradients, LayerKernels, LayerOperands, SplitGradient, TILE_ROWS};
 
 /// Which half of the gate (0 for tanh, 1 for sigmoid) and which channel is in `row` of a layer's pre-activations.
 pub fn gate_row(row: usize) -> (usize, usize) {

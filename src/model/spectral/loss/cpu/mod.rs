@@ -10,7 +10,7 @@ use melwave_kernels::{Floats, Isa, Pool, Threads};
 
 use self::pulses::Pulses;
 use self::spectrum_error::SpectrumError;
-use super::{Gradient, Loss, Signals, Terms};
+use super::{Loss, Signals, Terms, WantedGradient};
 use crate::device::Buffer;
 
 /// One thread's memory.
@@ -42,10 +42,10 @@ trait Term: Send + Sync {
 pub struct CpuLoss {
     pool: Pool,
     scratch: Vec<Scratch>,
-    kernels: Kernels,
+    kernels: Transforms,
 }
 
-struct Kernels {
+struct Transforms {
     isa: Isa,
     definition: Terms,
     /// Those whose tiles take longest come first.
@@ -73,12 +73,12 @@ impl CpuLoss {
         Self {
             scratch: (0..pool.threads()).map(|_| Scratch::default()).collect(),
             pool,
-            kernels: Kernels { isa, definition, terms, grads, levelled: Floats::default(), gains: Vec::new() },
+            kernels: Transforms { isa, definition, terms, grads, levelled: Floats::default(), gains: Vec::new() },
         }
     }
 }
 
-impl Kernels {
+impl Transforms {
     fn padded(&self, scored: usize) -> usize {
         scored + self.terms.iter().map(|term| term.padding()).fold(0, usize::max)
     }
@@ -141,7 +141,12 @@ impl Kernels {
 }
 
 impl Loss for CpuLoss {
-    fn compare(&mut self, signals: Signals, losses: &mut Buffer<f32>, mut gradient: Option<Gradient>) -> Result<()> {
+    fn compare(
+        &mut self,
+        signals: Signals,
+        losses: &mut Buffer<f32>,
+        mut gradient: Option<WantedGradient>,
+    ) -> Result<()> {
         losses.set_len(signals.items)?;
         if let Some(gradient) = &mut gradient {
             gradient.of_made.set_len(signals.made.len())?;

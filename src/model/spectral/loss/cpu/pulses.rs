@@ -55,8 +55,10 @@ impl Term for Pulses {
         let Scratch { fft, buffers: [made_loudness, real_loudness, derivatives, made, real, loudness_grads] } = scratch;
         let ([of_signal, of_loudness], isa, lanes) = (&self.stfts, self.isa, self.isa.lanes());
         let frames = of_signal.frames(item.samples);
-        let (stride, len) = (frames.next_multiple_of(MOST_LANES) + of_loudness.span(), of_signal.spectrum_len());
-        let (made, real) = (made.resize(len), real.resize(len));
+        let stride = frames.next_multiple_of(MOST_LANES) + of_loudness.span();
+        let len = of_signal.spectrum_len();
+        let made = made.resize(len);
+        let real = real.resize(len);
 
         // Frames lie in the lanes, so each bin's vectors, tile after tile, are its loudness over time.
         let [made_loudness, real_loudness] =
@@ -79,8 +81,10 @@ impl Term for Pulses {
         self.couple(made_loudness, frames);
         self.couple(real_loudness, frames);
 
-        let (windows, loudness_grads) = (of_loudness.frames(frames), loudness_grads.zeroed(BINS * stride));
-        let (weight, mut total) = (self.weight / (BINS * windows * BINS) as f32, 0.0);
+        let windows = of_loudness.frames(frames);
+        let loudness_grads = loudness_grads.zeroed(BINS * stride);
+        let weight = self.weight / (BINS * windows * BINS) as f32;
+        let mut total = 0.0;
         for (bin, first) in (0..BINS).flat_map(|bin| (0..windows).step_by(lanes).map(move |first| (bin, first))) {
             let start = bin * stride + first * PULSE_HOP;
             of_loudness.forward(&made_loudness[start..], fft, made);
@@ -111,9 +115,11 @@ impl Term for Pulses {
 /// The weighted distance between magnitudes in the first so many `lanes`. Replaces `made` by its gradient.
 #[inline(always)]
 fn compare<S: Simd>(simd: S, made: &mut [f32], real: &[f32], weight: f32, lanes: usize) -> f32 {
-    let (weight, mut total) = (simd.first_lanes(lanes) * simd.splat(weight), simd.splat(0.0));
+    let weight = simd.first_lanes(lanes) * simd.splat(weight);
+    let mut total = simd.splat(0.0);
     for (made, real) in complexes_mut(simd, made).iter_mut().zip(complexes(simd, real)) {
-        let (made_power, real_power) = (made.power(simd.splat(PULSE_EPSILON)), real.power(simd.splat(PULSE_EPSILON)));
+        let made_power = made.power(simd.splat(PULSE_EPSILON));
+        let real_power = real.power(simd.splat(PULSE_EPSILON));
         let error = made_power * made_power.rsqrt() - real_power * real_power.rsqrt();
         let grad = simd.with_sign(weight, error);
         (total, *made) = (grad.mul_add(error, total), made.scaled(grad * made_power.rsqrt()));

@@ -57,9 +57,12 @@ impl Term for SpectrumError {
 
     fn run(&self, scratch: &mut Scratch, item: Item, tile: usize, strip: Option<&mut [f32]>) -> f32 {
         let Scratch { fft, buffers: [made_bins, real_bins, factors, ..] } = scratch;
-        let (len, lanes, frames) = (self.stft.spectrum_len(), self.isa.lanes(), self.stft.frames(item.samples));
-        let (made_bins, real_bins, factors) =
-            (made_bins.resize(len), real_bins.resize(len), factors.resize(len / 2 * 3));
+        let len = self.stft.spectrum_len();
+        let lanes = self.isa.lanes();
+        let frames = self.stft.frames(item.samples);
+        let made_bins = made_bins.resize(len);
+        let real_bins = real_bins.resize(len);
+        let factors = factors.resize(len / 2 * 3);
         let first = tile * (lanes - 1);
         self.stft.forward(&item.made[first * self.resolution.hop..], fft, made_bins);
         self.stft.forward(&item.real[first * self.resolution.hop..], fft, real_bins);
@@ -98,7 +101,9 @@ impl SpectrumError {
         frames: usize,
     ) -> f32 {
         let Resolution { weight, phase, ref bin_weights, .. } = self.resolution;
-        let (bins, left, zero) = (bin_weights.len(), frames - first, splat(simd, [0.0; 2]));
+        let bins = bin_weights.len();
+        let left = frames - first;
+        let zero = splat(simd, [0.0; 2]);
         let own = simd.first_lanes(if left <= S::LANES { left } else { S::LANES - 1 });
         let size_weight = own * simd.splat(weight / (frames * bins) as f32);
         let time_weight =
@@ -118,7 +123,8 @@ impl SpectrumError {
         for bin in (0..bins).rev() {
             let (value, [scale, size_grad, per_dot], mut grad) = (made[bin], factors[bin], from_above);
             if phase != 0.0 {
-                let (bin_weight, later) = (simd.splat(bin_weights[bin]), value.lanes_from(zero, 1));
+                let bin_weight = simd.splat(bin_weights[bin]);
+                let later = value.lanes_from(zero, 1);
                 let error = later.mul_conj(value) - real[bin].lanes_from(zero, 1).mul_conj(real[bin]);
                 let step_grad = step_error(simd, error, time_weight * bin_weight, &mut total);
                 grad = grad + later.mul_conj(step_grad) + zero.lanes_from(step_grad * value, S::LANES - 1);

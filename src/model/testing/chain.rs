@@ -32,7 +32,8 @@ impl Check<'_> {
     pub fn run(self, mut open: impl FnMut(&Spec, &Layout, &Device) -> Result<Box<dyn Network>>) -> Result<()> {
         let mut tested = Chain::new(&self.spec, self.cuts, &self.device, &mut open)?;
         let mut trusted = Chain::new(&self.spec, &[], &Device::cpu(1)?, &mut reference)?;
-        let (mut table, limit) = (Table::default(), tolerance(self.precision));
+        let mut table = Table::default();
+        let limit = tolerance(self.precision);
         println!("{:?}, {:?}, cut at {:?}", self.spec.model, self.precision, self.cuts);
         for (index, frames) in self.passes.iter().enumerate() {
             println!(" pass {index}: frames {frames:?}, hop {}", self.spec.mel.hop);
@@ -56,8 +57,10 @@ impl Check<'_> {
 
     fn check_repeats_and_sums(&self, chain: &mut Chain) -> Result<()> {
         let last = self.passes.len() - 1;
-        let (one, other) = (chain.work(last, self.passes[last])?, chain.work(last + 1, self.passes[0])?);
-        let (first, second) = (chain.train(&[&one])?, chain.train(&[&other])?);
+        let one = chain.work(last, self.passes[last])?;
+        let other = chain.work(last + 1, self.passes[0])?;
+        let first = chain.train(&[&one])?;
+        let second = chain.train(&[&other])?;
         assert!(chain.train(&[&one])? == first, "a second run of the same pass gave other bits");
         let both = chain.train(&[&one, &other])?;
         assert!(both.outputs.iter().eq(first.outputs.iter().chain(&second.outputs)), "the lane changes the output");
@@ -167,7 +170,8 @@ impl Chain {
     }
 
     fn forward(&mut self, work: &Work, pass: Pass) -> Result<Output> {
-        let (mut input, mut last_state) = (None, Vec::new());
+        let mut input = None;
+        let mut last_state = Vec::new();
         let items = work.features.items.len();
         for (layout, stage) in &mut self.stages {
             let first_state = work.state.as_ref().map(|state| {
@@ -175,11 +179,13 @@ impl Chain {
                 let values = (0..items).flat_map(|item| layers.iter().flat_map(move |layer| &layer[item]));
                 self.device.upload(&values.copied().collect::<Vec<_>>())
             });
-            let (mut state, mut output) = (first_state.transpose()?, stale(&self.device)?);
+            let mut state = first_state.transpose()?;
+            let mut output = stale(&self.device)?;
             stage.forward(pass, input.as_ref(), state.as_mut(), &mut output)?;
             input = Some(output);
             if let Some(state) = state {
-                let (values, layers) = (state.to_vec()?, layout.layers.len());
+                let values = state.to_vec()?;
+                let layers = layout.layers.len();
                 for layer in 0..layers {
                     last_state
                         .extend(values.chunks(values.len() / (items * layers)).skip(layer).step_by(layers).flatten());

@@ -15,13 +15,13 @@ const LARGEST_FILE: u64 = 1 << 20;
 
 /// Keys are written in full, as in `train.steps`.
 #[derive(Clone, Debug, Default)]
-pub struct Layer {
+pub struct Overlay {
     /// Where the keys were given, to follow the word "in".
     pub origin: String,
     pub keys: Table,
 }
 
-impl Layer {
+impl Overlay {
     /// The origin of a model file's keys.
     pub const MODEL_HEADER: &str = "the model's header";
 
@@ -32,7 +32,8 @@ impl Layer {
     }
 
     pub fn from_file(name: &Path) -> Result<Self> {
-        let (origin, mut bytes) = (name.display().to_string(), Vec::new());
+        let origin = name.display().to_string();
+        let mut bytes = Vec::new();
         File::open(name).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).map_err(|error| {
             let remedy = format!("name a TOML file or a built-in config; {}", suggestion(&origin, &built_in_names()));
             usage(format!("cannot read the config {origin}: {error}"), remedy)
