@@ -7,12 +7,10 @@ mod reader;
 mod resample;
 #[cfg(test)]
 pub mod testing;
-mod warnings;
 mod wav_writer;
 
-pub use findings::Findings;
+pub use findings::{Findings, Warnings, abridged};
 pub use formats::{Unreadable, holds_audio};
 pub use reader::{Recording, decode, decode_channel, read};
 pub use resample::resample;
-pub use warnings::{Warnings, abridged};
 pub use wav_writer::{MOST_WAV_SAMPLES, is_generated, pcm, wav_bytes, wav_header, write_wav};

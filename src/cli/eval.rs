@@ -5,11 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::args::{ComputeArgs, ConfigArgs, OutputArgs, merged};
+use super::args::{ComputeArgs, ConfigArgs, InputArgs, OutputArgs, SamplingArgs, dataset_recipe, merged};
 use super::console::Console;
 use super::devices::DeviceArgs;
-use super::input_args::{InputArgs, dataset_recipe};
-use super::sampling::SamplingArgs;
 use crate::data::Corpus;
 use crate::data::inputs::Accept;
 use crate::eval::{Evaluation, Figures, evaluate};
@@ -59,10 +57,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let layers = args.config.layers(&[("mel.recipe", args.recipe.map(Into::into)), args.sampling.flag()])?;
-    let mut model = Model::load(&args.model)?.configured(&layers)?;
+    let overlays = args.config.overlays(&[("mel.recipe", args.recipe.map(Into::into)), args.sampling.flag()])?;
+    let mut model = Model::load(&args.model)?.configured(&overlays)?;
     let inputs = args.input.find(&args.inputs, Accept::Audio)?;
-    if lacks_recipe(&args.model, &layers) {
+    if lacks_recipe(&args.model, &overlays) {
         model = model.configured(dataset_recipe(&inputs)?.as_slice())?;
     }
     let loss = model.spec.model.loss_name();

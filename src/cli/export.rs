@@ -37,12 +37,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let layers = args.config.layers(&[("mel.recipe", args.recipe.clone().map(Into::into))])?;
-    let voice = Voice::open(&args.model, &layers)?;
+    let overlays = args.config.overlays(&[("mel.recipe", args.recipe.clone().map(Into::into))])?;
+    let voice = Voice::open(&args.model, &overlays)?;
     let mut guard = Guard::default();
     guard.protect(args.config.config.iter().chain([&Model::file_of(&args.model)]));
     guard.protect(&args.recipe);
-    if let Some(model) = voice.model().filter(|_| lacks_recipe(&args.model, &layers)) {
+    if let Some(model) = voice.model().filter(|_| lacks_recipe(&args.model, &overlays)) {
         return Err(recipe_needed(model, None));
     }
     let bytes = export(&voice, &args.out, &guard)?;

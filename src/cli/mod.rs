@@ -2,7 +2,6 @@
 
 mod args;
 mod bench;
-mod bench_synth;
 mod completions;
 mod config;
 mod console;
@@ -10,12 +9,9 @@ mod crash;
 mod devices;
 mod eval;
 mod export;
-mod input_args;
 mod inspect;
-mod messages;
 mod preprocess;
 mod progress;
-mod sampling;
 mod signals;
 mod synth;
 #[cfg(test)]

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::args::{ConfigArgs, OutputArgs};
+use super::args::{ConfigArgs, InputArgs, OutputArgs};
 use super::devices::DeviceArgs;
-use super::input_args::InputArgs;
 use crate::config::RECIPES;
 use crate::data::inputs::Accept;
 use crate::data::{Export, Preprocessing, Reading};

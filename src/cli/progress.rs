@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::messages::{BARS, is_interactive, is_quiet, note, wants_colour};
+use super::console::{BARS, is_interactive, is_quiet, note, wants_colour};
 use crate::observer::{Progress, Task};
 
 /// A log gets its first line after this long, and then lines ever further apart, up to [`LONGEST_SILENCE`].

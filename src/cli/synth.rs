@@ -5,11 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::json;
 
-use super::args::{ComputeArgs, ConfigArgs, OutputArgs, merged};
+use super::args::{ComputeArgs, ConfigArgs, InputArgs, MelArgs, OutputArgs, SamplingArgs, dataset_recipe, merged};
 use super::console::{Console, note, warn};
 use super::devices::DeviceArgs;
-use super::input_args::{InputArgs, MelArgs, dataset_recipe};
-use super::sampling::SamplingArgs;
 use crate::data::Reading;
 use crate::data::inputs::{Accept, Inputs, Kind, has_clip_extension};
 use crate::device::environment::use_one_work_queue;
@@ -89,13 +87,14 @@ pub fn run(args: Args) -> Result<()> {
         let remedy = "send one whole frame after another, and leave out --layout, or save the mel as a file";
         return Err(usage("stdin is spoken as it comes, so it cannot have the layout bands-first", remedy));
     }
-    let layers = args.config.layers(&[("mel.recipe", args.recipe.clone().map(Into::into)), args.sampling.flag()])?;
-    let mut voice = Voice::open(&args.model, &layers)?;
+    let overlays =
+        args.config.overlays(&[("mel.recipe", args.recipe.clone().map(Into::into)), args.sampling.flag()])?;
+    let mut voice = Voice::open(&args.model, &overlays)?;
     if voice.model().is_none() {
         MelBasis::new(voice.recipe()).warning().inspect(|warning| warn(warning));
     }
     let inputs = (!is_piped).then(|| args.input.find(&args.inputs, Accept::AudioAndMels)).transpose()?;
-    if lacks_recipe(&args.model, &layers)
+    if lacks_recipe(&args.model, &overlays)
         && let Voice::Trained(model) = voice
     {
         voice = Voice::Trained(with_recipe_of(inputs.as_ref(), *model)?.into());

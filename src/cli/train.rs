@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::json;
 
-use super::args::{ConfigArgs, OutputArgs};
+use super::args::{ConfigArgs, InputArgs, MelArgs, OutputArgs};
 use super::console::Console;
-use super::input_args::{InputArgs, MelArgs};
 use super::signals;
 use super::train_group::{GroupArgs, with_devices};
 use crate::device::group::ProcessGroup;
@@ -99,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let deadline = args.minutes.map(|limit| Instant::now() + limit);
     let command = args.command()?;
     let out = args.out.clone().unwrap_or_else(|| args.default_out());
-    let given: Vec<_> = command.layers().into_iter().map(|layer| layer.keys).collect();
+    let given: Vec<_> = command.overlays().into_iter().map(|overlay| overlay.keys).collect();
     let group = args.group.form(&given)?;
     let observer = &group.watching(&Console);
     let trained = group.together(|| {
@@ -133,7 +132,7 @@ impl Args {
             ("train.batch_size", self.batch_size.map(Into::into)),
             ("train.seed", self.seed.map(Into::into)),
         ];
-        let mut overrides = self.config.layers(&flags)?;
+        let mut overrides = self.config.overlays(&flags)?;
         Ok(Command {
             inputs: self.inputs.clone(),
             valid: self.valid.clone(),

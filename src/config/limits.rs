@@ -1,11 +1,12 @@
-//! The values that a config may have.
+//! The values that a config may have, and those that earn a warning.
 
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use super::{Config, Difference, RECIPES, TrainConfig, differences, suggestion};
+use super::{Config, Difference, MelConfig, Overlay, RECIPES, TrainConfig, differences, suggestion};
 use crate::error::{refusal, usage, within};
+use melwave_core::mel::MelBasis;
 
 const FRACTION: RangeInclusive<f64> = 0.0..=0.999_999;
 const COUNT: RangeInclusive<u64> = 1..=1_000_000_000;
@@ -54,4 +55,21 @@ impl TrainConfig {
         within("train.gain_offset_db", self.gain_offset_db, -60.0..=60.0)?;
         within("train.gain_db", self.gain_db, 0.0..=60.0)
     }
+}
+
+/// A recipe's `fmax` is out of place at this many times its rate.
+const FAR_HIGHER: f64 = 1.4;
+
+/// Warnings about settings that work, and that few would choose knowingly. `mel` was resolved from `overlays`.
+pub fn doubts(mel: &MelConfig, overlays: &[Overlay]) -> Vec<String> {
+    let last = |key: &str| overlays.iter().rposition(|overlay| overlay.keys.contains_key(key));
+    let is_outgrown =
+        |named: MelConfig| mel.fmax == named.fmax && f64::from(mel.rate) >= FAR_HIGHER * f64::from(named.rate);
+    let is_left_over = last("mel.fmax") < last("mel.rate") && MelConfig::named(&mel.recipe).is_some_and(is_outgrown);
+    let narrow = is_left_over.then(|| {
+        let fmax = mel.fmax;
+        let nyquist = mel.rate / 2;
+        format!("mel.fmax is still {fmax}, so the mels say nothing of the sound from there to {nyquist} Hz; set it too")
+    });
+    MelBasis::new(mel).warning().into_iter().chain(narrow).collect()
 }

@@ -1,6 +1,5 @@
 //! The typed, fully resolved configuration.
 
-mod built_in;
 mod limits;
 mod overlay;
 mod resolve;
@@ -11,9 +10,9 @@ mod train;
 
 use serde::{Deserialize, Serialize};
 
-pub use built_in::{BUILT_IN, built_in, built_in_names};
+pub use limits::doubts;
 pub use melwave_core::mel::{LogBase, MOST_MELS, MelConfig, MelNorm, MelScale, PadMode, RECIPES, Window};
-pub use overlay::Overlay;
+pub use overlay::{BUILT_IN, Overlay, built_in, built_in_names};
 pub use resolve::{Difference, differences};
 pub use suggest::suggestion;
 pub use train::*;

@@ -1,4 +1,4 @@
-//! The keys that one source gives: a file, the `--set` options, or the flags.
+//! The keys that one source gives: a built-in config, a file, the `--set` options, or the flags.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,8 +8,36 @@ use anyhow::Result;
 use toml::{Table, Value};
 
 use super::suggest::suggestion;
-use super::{built_in, built_in_names};
 use crate::error::usage;
+
+macro_rules! built_in {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../configs/", $name, ".toml")))),*]
+    };
+}
+
+/// Each config's name and its text, which begins with a one-line comment that describes it.
+pub const BUILT_IN: &[(&str, &str)] = &built_in!(
+    "wavenet-small",
+    "wavenet-base",
+    "wavenet-large",
+    "lstm-small",
+    "lstm-large",
+    "spectral-small",
+    "spectral-base",
+    "universal",
+    "fine-tune",
+    "voice",
+    "demo"
+);
+
+pub fn built_in(name: &str) -> Option<&'static str> {
+    BUILT_IN.iter().find(|(own, _)| *own == name).map(|(_, text)| *text)
+}
+
+pub fn built_in_names() -> Vec<&'static str> {
+    BUILT_IN.iter().map(|(name, _)| *name).collect()
+}
 
 const LARGEST_FILE: u64 = 1 << 20;
 

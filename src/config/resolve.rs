@@ -1,4 +1,4 @@
-//! From layers of keys to one checked [`Config`].
+//! From overlays of keys to one checked [`Config`].
 
 use anyhow::Result;
 use serde::Serialize;
@@ -12,26 +12,26 @@ use crate::error::usage;
 const SECTIONS: [&str; 5] = ["mel", "audio", "model", "train", "synth"];
 
 impl Config {
-    /// Later layers beat earlier ones. What none of them gives comes from the mel recipe and the model's kind.
-    pub fn resolve(layers: &[Overlay]) -> Result<Self> {
+    /// Later overlays beat earlier ones. What none of them gives comes from the mel recipe and the model's kind.
+    pub fn resolve(overlays: &[Overlay]) -> Result<Self> {
         let kinds = Architecture::KINDS.map(|(kind, _)| kind);
-        let kind = layers.iter().rev().find_map(|layer| choice(layer, "model.kind", &kinds));
+        let kind = overlays.iter().rev().find_map(|overlay| choice(overlay, "model.kind", &kinds));
         let mut config = Self::default_for(Architecture::KINDS[kind.unwrap_or(Ok(0))?].1)?;
-        let mut layer_kind = None;
-        for layer in layers {
+        let mut overlay_kind = None;
+        for overlay in overlays {
             // The sizes of one kind of model mean nothing for another.
-            layer_kind = layer.keys.get("model.kind").and_then(Value::as_str).or(layer_kind);
-            let mut layer = layer.clone();
-            if layer_kind.is_some_and(|own| own != config.model.kind()) {
-                layer.keys.retain(|key, _| !key.starts_with("model."));
+            overlay_kind = overlay.keys.get("model.kind").and_then(Value::as_str).or(overlay_kind);
+            let mut overlay = overlay.clone();
+            if overlay_kind.is_some_and(|own| own != config.model.kind()) {
+                overlay.keys.retain(|key, _| !key.starts_with("model."));
             }
-            config.check_keys(&layer)?;
-            config.audio = overlay(config.audio, "audio", &layer)?;
-            config.model = overlay(config.model, "model", &layer)?;
-            config.train = overlay(config.train, "train", &layer)?;
-            config.synth = overlay(config.synth, "synth", &layer)?;
+            config.check_keys(&overlay)?;
+            config.audio = apply(config.audio, "audio", &overlay)?;
+            config.model = apply(config.model, "model", &overlay)?;
+            config.train = apply(config.train, "train", &overlay)?;
+            config.synth = apply(config.synth, "synth", &overlay)?;
         }
-        config.mel = resolve_mel(layers)?;
+        config.mel = resolve_mel(overlays)?;
         config.validate()?;
         Ok(config)
     }
@@ -58,9 +58,9 @@ impl Config {
         Overlay::from_sections("", table(self)).keys.into_iter().map(|(key, _)| key).collect()
     }
 
-    fn check_keys(&self, layer: &Overlay) -> Result<()> {
+    fn check_keys(&self, overlay: &Overlay) -> Result<()> {
         let known = self.keys();
-        let Some(key) = layer.keys.keys().find(|key| !known.contains(key)) else { return Ok(()) };
+        let Some(key) = overlay.keys.keys().find(|key| !known.contains(key)) else { return Ok(()) };
         let names: Vec<&str> = known.iter().map(String::as_str).collect();
         let section = key.split('.').next().unwrap_or_default();
         let siblings: Vec<&str> =
@@ -72,23 +72,24 @@ impl Config {
             None if section == "model" => format!("a {} has {}", self.model.kind(), siblings.join(", ")),
             None => format!("use one of {}", siblings.join(", ")),
         };
-        Err(usage(format!("unknown config key {key} in {}", layer.origin), remedy))
+        Err(usage(format!("unknown config key {key} in {}", overlay.origin), remedy))
     }
 }
 
-/// Which of `words` the layer chooses for `key`, if it has that key.
-fn choice(layer: &Overlay, key: &str, words: &[&str]) -> Option<Result<usize>> {
-    let value = layer.keys.get(key)?;
+/// Which of `words` the overlay chooses for `key`, if it has that key.
+fn choice(overlay: &Overlay, key: &str, words: &[&str]) -> Option<Result<usize>> {
+    let value = overlay.keys.get(key)?;
     let word = value.as_str().unwrap_or_default();
-    let unknown = || usage(format!("{key} in {} is {value}, which is unknown", layer.origin), suggestion(word, words));
+    let unknown =
+        || usage(format!("{key} in {} is {value}, which is unknown", overlay.origin), suggestion(word, words));
     Some(words.iter().position(|known| *known == word).ok_or_else(unknown))
 }
 
 impl Overlay {
     /// With every key of the mel, so that nothing is left of a model's, a run's or another recipe's. Only the keys of
-    /// `earlier` layers that name no recipe stay, since they are meant for whichever is chosen.
+    /// `earlier` overlays that name no recipe stay, since they are meant for whichever is chosen.
     pub fn spelled_out(self, earlier: &[Overlay]) -> Result<Self> {
-        let kept = earlier.iter().filter(|layer| !layer.names_recipe());
+        let kept = earlier.iter().filter(|overlay| !overlay.names_recipe());
         let mut whole = Self::of_mel(&self.origin, &resolve_mel(&Vec::from_iter(kept.chain([&self]).cloned()))?);
         whole.keys.extend(self.keys);
         Ok(whole)
@@ -99,28 +100,30 @@ impl Overlay {
     }
 }
 
-fn resolve_mel(layers: &[Overlay]) -> Result<MelConfig> {
-    (0..layers.len()).try_fold(MelConfig::default(), |mel, index| overlay_mel(&mel, &layers[index], &layers[..index]))
+fn resolve_mel(overlays: &[Overlay]) -> Result<MelConfig> {
+    (0..overlays.len())
+        .try_fold(MelConfig::default(), |mel, index| apply_mel(&mel, &overlays[index], &overlays[..index]))
 }
 
 /// Another recipe keeps just those earlier values that departed from the recipe before, or were given without one. A
 /// window that fills the FFT goes on filling it, and a pad that aligns the frames as the recipe does goes on doing so.
-fn overlay_mel(mel: &MelConfig, layer: &Overlay, earlier: &[Overlay]) -> Result<MelConfig> {
+fn apply_mel(mel: &MelConfig, overlay: &Overlay, earlier: &[Overlay]) -> Result<MelConfig> {
     let recipe = |name: &str| table(&MelConfig::named(name).unwrap_or_default());
-    let chosen = choice(layer, "mel.recipe", &RECIPES).transpose()?;
+    let chosen = choice(overlay, "mel.recipe", &RECIPES).transpose()?;
     let before = recipe(&mel.recipe);
     let mut keys = recipe(chosen.map_or(&mel.recipe, |index| RECIPES[index]));
-    let since_recipe = earlier.iter().rev().take_while(|layer| !layer.names_recipe());
-    let given: Vec<&str> = since_recipe.flat_map(|layer| layer.section("mel")).map(|(key, _)| key).collect();
+    let since_recipe = earlier.iter().rev().take_while(|overlay| !overlay.names_recipe());
+    let given: Vec<&str> = since_recipe.flat_map(|overlay| overlay.section("mel")).map(|(key, _)| key).collect();
     keys.extend(
         table(mel).into_iter().filter(|(key, value)| before.get(key) != Some(value) || given.contains(&&**key)),
     );
-    let mut next: MelConfig = overlay(keys.try_into()?, "mel", layer)?;
-    if mel.win == mel.n_fft && !layer.keys.contains_key("mel.win") {
+    let mut next: MelConfig = apply(keys.try_into()?, "mel", overlay)?;
+    if mel.win == mel.n_fft && !overlay.keys.contains_key("mel.win") {
         next.win = next.n_fft;
     }
     // What a model file leaves out is the named recipe's, as it stands.
-    if mel.pad == mel.fitting_pad() && !layer.keys.contains_key("mel.pad") && layer.origin != Overlay::MODEL_HEADER {
+    if mel.pad == mel.fitting_pad() && !overlay.keys.contains_key("mel.pad") && overlay.origin != Overlay::MODEL_HEADER
+    {
         next.pad = next.fitting_pad();
     }
     Ok(next)
@@ -131,8 +134,8 @@ fn table(value: &impl Serialize) -> Table {
 }
 
 /// Takes the keys one at a time, so that an error names the one at fault.
-fn overlay<T: Serialize + DeserializeOwned>(mut typed: T, section: &str, layer: &Overlay) -> Result<T> {
-    for (key, given) in layer.section(section) {
+fn apply<T: Serialize + DeserializeOwned>(mut typed: T, section: &str, overlay: &Overlay) -> Result<T> {
+    for (key, given) in overlay.section(section) {
         let mut keys = table(&typed);
         let Some(current) = keys.get(key).cloned() else { continue };
         keys.insert(key.into(), converted(given, &current));
@@ -145,7 +148,7 @@ fn overlay<T: Serialize + DeserializeOwned>(mut typed: T, section: &str, layer: 
                 Value::Array(_) => "a file's name, or a list of means and a list of scales".into(),
                 _ => error.message().split_once("expected ").map_or("a word", |(_, choices)| choices).replace('`', ""),
             };
-            usage(format!("{section}.{key} in {} is {given}", layer.origin), format!("it must be {expected}"))
+            usage(format!("{section}.{key} in {} is {given}", overlay.origin), format!("it must be {expected}"))
         })?;
     }
     Ok(typed)

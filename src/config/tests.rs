@@ -52,7 +52,7 @@ fn the_benchmark_configs_keep_their_shapes() -> Result<()> {
 }
 
 #[test]
-fn later_layers_win_and_values_are_read_as_people_write_them() -> Result<()> {
+fn later_overlays_win_and_values_are_read_as_people_write_them() -> Result<()> {
     let file = "[model]\nkind = 'lstm'\nlayers = 2\n[train]\nsteps = 5\nbatch_size = 3\nclip_norm = 2";
     let config = resolve(file, &["train.steps=1e5", "mel.scale = htk", "train.carry_state=True", "model.dropout=.25"])?;
     let train = &config.train;
@@ -165,7 +165,7 @@ fn fuzzed_files_are_kept_or_refused_as_wrong_usage() -> Result<()> {
     for bytes in [text.as_bytes(), &utf16] {
         for _ in 0..fuzz_cases(300) {
             std::fs::write(&path, mutate(bytes, &mut random))?;
-            match Overlay::open(&path).and_then(|layer| Config::resolve(&[layer])) {
+            match Overlay::open(&path).and_then(|overlay| Config::resolve(&[overlay])) {
                 Ok(config) => assert_eq!(Config::from_toml(&config.to_toml())?, config),
                 Err(error) => assert_eq!(error.downcast::<Problem>()?.exit_status, 2),
             }

@@ -1,13 +1,13 @@
 //! The clips of any mix of inputs, with their samples and mels in dataset files.
 
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::clip::Clip;
-use super::dataset::{Dataset, Writer};
+use super::dataset::{Dataset, Record, Writer};
 use super::given_mels::GivenMels;
 use super::ingest::{Ingest, Reading, Report};
 use super::inputs::{Inputs, Kind, Skipped, check_names};
@@ -16,6 +16,45 @@ use super::statistics::{add_moments, mean_and_deviation};
 use crate::config::MelConfig;
 use crate::output::cannot_write;
 use melwave_kernels::random::Random;
+
+/// The frames of one stored recording that a corpus uses.
+#[derive(Clone)]
+pub struct Clip {
+    pub name: PathBuf,
+    /// The frames to use, at least one: all whole frames, unless a hold-out or a given mel cut the clip.
+    pub frames: Range<usize>,
+    /// Its audio file, unless it was stored.
+    pub(super) file: Option<PathBuf>,
+    pub(super) dataset: Arc<Dataset>,
+    pub(super) index: usize,
+    /// Its place in the corpus as it was opened.
+    pub(super) number: usize,
+}
+
+impl Clip {
+    /// Its audio file or its dataset.
+    pub fn path(&self) -> &Path {
+        self.file.as_ref().unwrap_or(&self.dataset.folder)
+    }
+
+    pub(super) fn record(&self) -> &Record {
+        &self.dataset.records[self.index]
+    }
+
+    /// The samples in `range` of the whole recording, as far as it goes.
+    pub(super) fn samples(&self, range: Range<usize>) -> Result<Vec<f32>> {
+        self.dataset.samples(self.index, range.start..range.end.min(self.record().samples))
+    }
+
+    /// The mel that melwave computed, `[columns, mels]`, as far as it goes.
+    pub(super) fn columns(&self, range: Range<usize>) -> Result<Vec<f32>> {
+        self.dataset.columns(self.index, range.start..range.end.min(self.dataset.mel.columns(self.record().samples)))
+    }
+
+    pub(super) fn cut(&self, frames: Range<usize>) -> Self {
+        Self { frames, ..self.clone() }
+    }
+}
 
 /// So that opening stays quick, clips past this many bytes have their checksums tested at first use instead.
 const VERIFIED_AT_ONCE: usize = 1 << 29;

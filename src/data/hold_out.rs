@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::clip::Clip;
+use super::corpus::Clip;
 use super::corpus::Corpus;
 use crate::error::usage;
 use melwave_kernels::random::Random;

@@ -1,7 +1,6 @@
 //! Finding inputs, datasets, and drawing items from them.
 
 mod blur;
-mod clip;
 mod corpus;
 pub mod dataset;
 mod export;
@@ -10,7 +9,6 @@ mod hold_out;
 mod ingest;
 pub mod inputs;
 pub mod mel_file;
-pub mod mel_shape;
 mod mel_stats;
 mod padded;
 mod preprocess;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::Corpus;
-use super::clip::Clip;
+use super::corpus::Clip;
 use super::speed::Speed;
 use crate::architecture::Geometry;
 use crate::config::{MelConfig, TrainConfig};

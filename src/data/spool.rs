@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use memmap2::MmapMut;
 
-use crate::device::mapped::map_unlinked;
+use crate::device::heap::map_unlinked;
 use crate::output::cannot_write;
 
 /// Three minutes of audio at 22,050 Hz.

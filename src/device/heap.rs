@@ -1,7 +1,12 @@
-//! The system allocator with a tally of live bytes, which is the CPU's counterpart of a GPU's peak memory.
+//! Host memory: the system allocator with a tally of live bytes, which is the CPU's counterpart of a GPU's peak memory,
+//! and mapped files, which keep large data out of it.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::fs::File;
+use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use memmap2::MmapMut;
 
 /// Smaller blocks add up to next to nothing, and counting them would make threads fight over the tally.
 const SMALLEST_COUNTED: usize = 1024;
@@ -67,6 +72,12 @@ unsafe impl GlobalAlloc for Tallied {
         }
         self.count(moved, bytes)
     }
+}
+
+/// Maps a temporary file that has no name.
+pub fn map_unlinked(file: File) -> io::Result<MmapMut> {
+    // SAFETY: nothing else can open the file, and this handle is closed on return.
+    unsafe { MmapMut::map_mut(&file) }
 }
 
 #[cfg(test)]

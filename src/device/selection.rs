@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 
 use anyhow::Result;
 
-use super::id::{DeviceId, ID_FORMS};
 use super::machine::{Card, Machine, NoGpu, ThisMachine};
+use super::member::{DeviceId, ID_FORMS};
 use super::member::{Hardware, Member};
 use super::{Device, table};
 use crate::error::usage;

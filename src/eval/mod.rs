@@ -1,12 +1,12 @@
 //! `eval`: a model's loss on recordings, and how like them its copies are.
 
-mod mel_distance;
 mod stoi;
 
+use crate::config::MelConfig;
+use crate::features::log_mel;
 use anyhow::Result;
 use melwave_core::speaker::not_finite;
 
-pub use self::mel_distance::mel_l1;
 pub use self::stoi::stoi;
 use crate::data::Corpus;
 use crate::model::{Compute, Extractor, Frames, Model, Sampling, Score, Scorer, open_network, passages};
@@ -138,5 +138,26 @@ fn mean(parts: &[Metrics]) -> Metrics {
     Metrics {
         mel_l1: parts.iter().map(|part| part.mel_l1).sum::<f64>() / parts.len() as f64,
         stoi: (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64),
+    }
+}
+
+/// The mean absolute difference between the log-mels of two clips.
+pub fn mel_l1(original: &[f32], copy: &[f32], config: &MelConfig) -> f64 {
+    let [first, second] = equally_long(original, copy).map(|clip| log_mel(clip, config));
+    first.iter().zip(&second).map(|(a, b)| f64::from((a - b).abs())).sum::<f64>() / first.len().max(1) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use melwave_kernels::random::Random;
+
+    #[test]
+    fn a_gain_is_a_distance_of_its_logarithm() {
+        let mut random = Random::new("mel distance", &[]);
+        let noise: Vec<f32> = (0..6_000).map(|_| random.within(0.3)).collect();
+        let louder: Vec<f32> = noise[..5_000].iter().map(|sample| 2.0 * sample).collect();
+        assert_eq!(mel_l1(&noise, &noise, &MelConfig::default()), 0.0);
+        assert!((mel_l1(&noise, &louder, &MelConfig::default()) - 2f64.ln()).abs() < 1e-5);
     }
 }

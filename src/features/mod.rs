@@ -1,7 +1,6 @@
 //! From samples to what a model reads: classes and log-mel columns, computed on the device that uses them.
 
 mod batch;
-mod doubts;
 mod extractor;
 pub mod identify;
 mod mu_law;
@@ -10,7 +9,6 @@ mod quantizer;
 mod tests;
 
 pub use batch::{Batch, Item, MelSource};
-pub use doubts::doubts;
 pub use extractor::{MelExtractor, SharedExtractor};
 pub use melwave_core::mel::{
     Analyzer, MelBasis, band_centre, copy_reflected, for_each_chunk, limit_range, log_mel, silence_padding, window,

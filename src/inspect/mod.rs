@@ -1,10 +1,8 @@
 //! Explaining any file or folder that melwave reads or writes. Nothing is changed.
 
-mod dataset;
 mod mel;
 mod model;
 mod phrases;
-mod recipe;
 mod recordings;
 mod run;
 
@@ -22,7 +20,7 @@ use crate::report::metrics;
 use crate::report::visual::Picture;
 use crate::wording::shown;
 
-pub use recipe::explain as find_recipe;
+pub use mel::find_recipe;
 
 /// A label and what stands beside it.
 type Row = (&'static str, String);
@@ -45,10 +43,10 @@ pub fn explain(
 ) -> Result<Explanation> {
     guard.protect([path, &path.join(DATASET_FILE)]);
     if is_dataset(path) {
-        return dataset::explain(path);
+        return recordings::explain_dataset(path);
     }
     if let Some(folder) = path.parent().filter(|_| path.ends_with(DATASET_FILE) && path.is_file()) {
-        return dataset::explain(folder);
+        return recordings::explain_dataset(folder);
     }
     if is_run(path) {
         return run::explain(path);

@@ -1,4 +1,4 @@
-//! An audio file, or all that a folder or a list holds. Every file is decoded to its end.
+//! An audio file, or all that a folder, a list or a dataset holds. Every file is read to its end.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
@@ -8,16 +8,16 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde_json::json;
 
-use super::phrases::{Lengths, duration};
+use super::phrases::{Lengths, duration, recipe_row};
 use super::{Explanation, Row};
 use crate::audio::{self, Recording, Warnings, abridged};
 use crate::config::MelConfig;
+use crate::data::dataset::Dataset;
 use crate::data::inputs::{Inputs, Kind, NamedFile, Skipped, check_names};
-use crate::data::mel_shape::bands_and_frames;
 use crate::data::{too_short, usable_ranges};
 use crate::error::failure;
 use crate::features::log_mel;
-use crate::mel_array::Matrix;
+use crate::mel_array::{Matrix, bands_and_frames};
 use crate::observer::{Observer, Task};
 use crate::report::visual::{histogram, spectrograms, waveform};
 use crate::wording::{counted, shown};
@@ -158,4 +158,22 @@ pub fn explain_all(path: &Path, inputs: &Inputs, recipe: &MelConfig, observer: &
         false => lengths.picture(&shown(path)),
     };
     Ok(Explanation { json, rows, problems, picture })
+}
+
+/// Tests every checksum.
+pub fn explain_dataset(folder: &Path) -> Result<Explanation> {
+    let dataset = Dataset::open(folder)?;
+    let lengths = Lengths::new(dataset.records.iter().map(|clip| clip.samples as f64 / f64::from(dataset.mel.rate)));
+    let damage = |clip| dataset.verify(clip).err().map(|error| error.to_string());
+    let damaged: Vec<_> = (0..dataset.records.len()).into_par_iter().filter_map(damage).collect();
+    let mut warnings = Warnings::default();
+    dataset.recall(&mut warnings);
+    let mut json = lengths.json("dataset");
+    json["mel"] = json!(dataset.mel);
+    Ok(Explanation {
+        json,
+        rows: [vec![("kind", "dataset".into())], lengths.rows(), vec![recipe_row(&dataset.mel)]].concat(),
+        problems: [abridged(damaged.into_iter(), "clips are damaged"), warnings.lines()].concat(),
+        picture: lengths.picture(&shown(folder)),
+    })
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, failure, usage};
 use crate::mel_array::{Matrix, MelLayout};
 use crate::model::{Compute, Model, Sampling};
 use crate::observer::Silent;
-use crate::voice::{Speakers, Voice, keys_layer, lacks_recipe, recipe_layer, recipe_needed};
+use crate::voice::{Speakers, Voice, keys_overlay, lacks_recipe, recipe_needed, recipe_overlay};
 
 /// Turns mel spectrograms into speech. It is cheap to clone, and several threads may use it at once.
 ///
@@ -59,13 +59,13 @@ impl Vocoder {
     /// As [`Self::open`], with a choice of recipe, device and seed. It also opens the built-in voice `universal`.
     pub fn with_options(model: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
         let model = model.as_ref();
-        let recipe = options.recipe.as_deref().map(recipe_layer).transpose()?;
-        let layers = Vec::from_iter(recipe.into_iter().chain([keys_layer(&options.mel)?]));
+        let recipe = options.recipe.as_deref().map(recipe_overlay).transpose()?;
+        let overlays = Vec::from_iter(recipe.into_iter().chain([keys_overlay(&options.mel)?]));
         let room = Room::for_model(&Model::file_of(model))?;
-        let voice = Voice::open(model, &layers)?;
+        let voice = Voice::open(model, &overlays)?;
         drop(room);
         match voice.model() {
-            Some(voice) if lacks_recipe(model, &layers) => Err(recipe_needed(voice, None).into()),
+            Some(voice) if lacks_recipe(model, &overlays) => Err(recipe_needed(voice, None).into()),
             _ => Self::of_voice(voice.into(), options),
         }
     }

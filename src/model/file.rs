@@ -46,12 +46,12 @@ impl Spec {
     }
 
     /// The config keys that this model carries.
-    pub fn layer(&self) -> Result<Overlay> {
-        layer_of(&self.sections())
+    pub fn overlay(&self) -> Result<Overlay> {
+        overlay_of(&self.sections())
     }
 }
 
-fn layer_of(header: &Value) -> Result<Overlay> {
+fn overlay_of(header: &Value) -> Result<Overlay> {
     let section = |name: &str| {
         let keys: toml::Table = serde_json::from_value(header[name].clone())
             .map_err(|_| anyhow!("its header has no valid `{name}` section"))?;
@@ -114,7 +114,7 @@ impl Model {
         if file.header["model"]["kind"] == SpectralModel::KIND {
             return Ok(SpectralModel::from_file(&file)?.into());
         }
-        let config = Config::resolve(&[layer_of(&file.header)?])?;
+        let config = Config::resolve(&[overlay_of(&file.header)?])?;
         let [mean, std] = STATISTICS.map(|name| file.tensor(name, &[config.statistics_len()]));
         let spec = Spec::new(&config, (mean?, std?));
         ensure!(spec.mel_std.iter().all(|&std| std > 0.0), "cond.std has values that are not above 0");

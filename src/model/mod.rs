@@ -11,7 +11,6 @@ mod lstm;
 mod network;
 mod open;
 mod score;
-mod settings;
 mod spec;
 mod spectral;
 mod tensor;

@@ -41,7 +41,7 @@ pub struct Command {
     pub layout: Option<MelLayout>,
     pub init: Option<PathBuf>,
     pub config_file: Option<Overlay>,
-    /// The layers that beat the file. The run has them in its config.
+    /// The overlays that beat the file. The run has them in its config.
     pub overrides: Vec<Overlay>,
     pub strict: bool,
     pub trust_mels: bool,
@@ -113,22 +113,22 @@ impl Remembered {
 }
 
 impl Command {
-    pub fn layers(&self) -> Vec<Overlay> {
+    pub fn overlays(&self) -> Vec<Overlay> {
         self.config_file.iter().chain(&self.overrides).cloned().collect()
     }
 
-    /// The layers that go on top of a run's config. A key that the file already had says nothing new, and must not
+    /// The overlays that go on top of a run's config. A key that the file already had says nothing new, and must not
     /// undo a flag that beat it then, such as `--steps`. Nor does the run's own built-in config, whatever it holds today.
     pub(super) fn changes_since(&self, earlier: &Remembered) -> Vec<Overlay> {
-        let mut layers = self.layers();
-        if let Some(file) = layers.first_mut().filter(|_| self.config_file.is_some()) {
+        let mut overlays = self.overlays();
+        if let Some(file) = overlays.first_mut().filter(|_| self.config_file.is_some()) {
             let is_built_in = built_in(&file.origin).is_some();
             let is_own = earlier.built_in_config() == Some(&file.origin);
             file.keys.retain(|key, value| {
                 !is_own && earlier.config_file.get(key) != Some(value) && !(is_built_in && key == "train.steps")
             });
         }
-        layers
+        overlays
     }
 
     pub(super) fn fill_in(&mut self, earlier: &Remembered) {

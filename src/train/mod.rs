@@ -16,7 +16,6 @@ mod plan;
 mod recorder;
 mod replica;
 mod requests;
-mod roster;
 mod run;
 mod schedule;
 mod splits;
@@ -45,6 +44,7 @@ use self::folder::RunFolder;
 use crate::config::Config;
 use crate::data::Corpus;
 use crate::device::group::ProcessGroup;
+use crate::device::table;
 use crate::model::Compute;
 use crate::observer::Observer;
 
@@ -75,5 +75,42 @@ fn from_primary(group: &ProcessGroup, make: impl FnOnce() -> Result<Vec<u8>>) ->
         group.endpoint(group.local[0].0).broadcast(group.primary, make)
     } else {
         make().map(Arc::new)
+    }
+}
+
+impl Setup<'_> {
+    /// Prints the table of who does what. Only the primary's process has anything to say.
+    pub fn introduce(&self) {
+        let Self { group, plan, observer, .. } = self;
+        if !group.has_primary() {
+            return;
+        }
+        observer.note(&self.roster());
+        let idle = (0..plan.ranks).filter(|&rank| plan.slots(rank).is_empty()).count();
+        let ranks = plan.ranks;
+        if idle > 0 {
+            observer.warn(&format!("{idle} of {ranks} devices will idle; raise --batch-size to {ranks} or more"));
+        }
+        if group.spans_processes() && group.shares_a_card() {
+            observer.warn("several ranks share a GPU, which makes it no faster");
+        }
+        if group.could_use_nccl() && !group.uses_nccl() {
+            observer.warn(
+                "libnccl.so.2 was not found, so the GPUs exchange through the host, which is slower; \
+                 install NCCL or add its folder to LD_LIBRARY_PATH",
+            );
+        }
+    }
+
+    fn roster(&self) -> String {
+        let Self { group, plan, .. } = self;
+        let skipped = usize::from(!group.spans_processes());
+        let row = |rank: usize| {
+            let role = if rank == group.primary { "primary" } else { "worker" };
+            let cells = [&[rank.to_string()], &group.ranks[rank].description[..], &[role.into(), plan.describe(rank)]];
+            cells.concat().split_off(skipped)
+        };
+        let headings = [&["rank"], &table::COLUMNS[..], &["role", "share"]].concat();
+        table::aligned(&headings[skipped..], (0..plan.ranks).map(row).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! A step's micro-batches, forward and backward through one group. A whole model is a pipeline of one group.
+//! A step's micro-batches, forward and backward through one group of layers, which may be the whole model.
 
 use anyhow::Result;
 

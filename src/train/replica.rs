@@ -136,7 +136,7 @@ impl<'a> Replica<'a> {
         Ok(InFlight { step, samples: self.samples, totals: drain(&mut pipeline.totals, &mut pipeline.gradient)? })
     }
 
-    /// The loss of a whole `model` on this device. A group that has all layers lends its workspace.
+    /// The loss of a whole `model` on this device. A network that has all layers lends its workspace.
     pub fn score(&mut self, model: &Model, corpus: &Corpus, goes_on: &dyn Fn() -> bool) -> Result<Option<f64>> {
         let (Setup { plan, compute, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
         let open = || open_network(spec, &spec.layout(), device, extractor, compute.kernels, compute.precision);

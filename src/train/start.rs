@@ -14,10 +14,10 @@ use super::fine_tune::{self, Origin};
 use super::folder::{CONFIG_FILE, RunFolder};
 use super::splits::Splits;
 use super::{Setup, from_primary, store};
+use crate::config::doubts;
 use crate::config::{Config, Overlay, TrainConfig, differences};
 use crate::device::group::ProcessGroup;
 use crate::error::{failure, usage};
-use crate::features::doubts;
 use crate::model::{Model, Score, Spec};
 use crate::observer::Observer;
 use crate::output::cannot_write;
@@ -83,8 +83,8 @@ impl Start {
             let cause = format!("no INPUT is given, and {} has none on record", shown(run));
             return Err(usage(cause, "name the recordings, as in `melwave train recordings --out RUN`"));
         }
-        let layers = if is_new {
-            self.command.layers()
+        let overlays = if is_new {
+            self.command.overlays()
         } else {
             let stored = match &self.saved {
                 Some(saved) if !run.join(CONFIG_FILE).exists() => {
@@ -101,13 +101,13 @@ impl Start {
         let mut config = match &self.init {
             Some(Model { spec, .. }) => {
                 let defaults = spec.model.fine_tuning().map(|name| Overlay::open(name.as_ref())).transpose()?;
-                spec.resolve(&Vec::from_iter(defaults.into_iter().chain(layers.clone())))?
+                spec.resolve(&Vec::from_iter(defaults.into_iter().chain(overlays.clone())))?
             }
-            None => Config::resolve(&layers)?,
+            None => Config::resolve(&overlays)?,
         };
         if whole.mels.is_some() && self.saved.is_none() {
             let turns_off = |key: &str, is_on: bool| {
-                let does = is_on && !whole.overrides.iter().any(|layer| layer.keys.contains_key(key));
+                let does = is_on && !whole.overrides.iter().any(|overlay| overlay.keys.contains_key(key));
                 if does {
                     observer.note(&format!("{key} is off in this run, since the mels of --mels are taken as they are"));
                 }
@@ -127,7 +127,7 @@ impl Start {
         }
         match &self.saved {
             Some(saved) => refuse_changes(run, saved, &config)?,
-            None => doubts(&config.mel, &layers).iter().for_each(|warning| observer.warn(warning)),
+            None => doubts(&config.mel, &overlays).iter().for_each(|warning| observer.warn(warning)),
         }
         Ok((config, earlier))
     }

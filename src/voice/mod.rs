@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use self::recipe::{keys_layer, lacks_recipe, recipe_layer, recipe_needed};
+pub use self::recipe::{keys_overlay, lacks_recipe, recipe_needed, recipe_overlay};
 pub use self::speakers::{Speakers, Writer};
 use crate::config::{Config, MelConfig, Overlay};
 use crate::device::Selection;
@@ -23,12 +23,12 @@ pub enum Voice {
 }
 
 impl Voice {
-    /// `layers` are the config keys that the caller gives.
-    pub fn open(name: &Path, layers: &[Overlay]) -> Result<Self> {
+    /// `overlays` are the config keys that the caller gives.
+    pub fn open(name: &Path, overlays: &[Overlay]) -> Result<Self> {
         if name == Path::new(GRIFFIN_LIM) && !Model::file_of(name).exists() {
-            return Ok(Self::GriffinLim(Config::resolve(layers)?.mel.into()));
+            return Ok(Self::GriffinLim(Config::resolve(overlays)?.mel.into()));
         }
-        Ok(Self::Trained(Model::load(name)?.configured(layers)?.into()))
+        Ok(Self::Trained(Model::load(name)?.configured(overlays)?.into()))
     }
 
     pub fn recipe(&self) -> &MelConfig {

@@ -12,7 +12,7 @@ use crate::model::Model;
 use crate::wording::shown;
 
 /// The keys that a recipe's name stands for, or the `[mel]` section of a TOML file.
-pub fn recipe_layer(recipe: &str) -> Result<Overlay> {
+pub fn recipe_overlay(recipe: &str) -> Result<Overlay> {
     let path = Path::new(recipe);
     if RECIPES.contains(&recipe) {
         return Ok(Overlay {
@@ -24,18 +24,18 @@ pub fn recipe_layer(recipe: &str) -> Result<Overlay> {
         let cause = format!("the recipe {} is unknown, and is no file either", shown(path));
         return Err(usage(cause, suggestion(recipe, &RECIPES)));
     }
-    let mut layer = Overlay::from_file(path)?;
+    let mut overlay = Overlay::from_file(path)?;
     // A run's config has other sections too. A key outside any section stays, to be reported.
-    layer.keys.retain(|key, _| key.starts_with("mel.") || !key.contains('.'));
-    if layer.section("mel").next().is_none() {
+    overlay.keys.retain(|key, _| key.starts_with("mel.") || !key.contains('.'));
+    if overlay.section("mel").next().is_none() {
         let remedy = "put its keys under a line [mel], as `melwave inspect MEL --audio CLIP` prints them";
         return Err(usage(format!("the recipe {} has no [mel] section", shown(path)), remedy));
     }
-    load_stats(layer, Some(path))
+    load_stats(overlay, Some(path))
 }
 
 /// `KEY=VALUE` texts for keys of `[mel]`.
-pub fn keys_layer(keys: &[String]) -> Result<Overlay> {
+pub fn keys_overlay(keys: &[String]) -> Result<Overlay> {
     if let Some(text) = keys.iter().find(|text| !text.contains('=')) {
         return Err(usage(format!("the mel key {text:?} has no value"), "write it as in --set mel.fmax=7600"));
     }
@@ -44,10 +44,10 @@ pub fn keys_layer(keys: &[String]) -> Result<Overlay> {
     load_stats(Overlay { origin: "the recipe".into(), ..Overlay::from_assignments(&in_full)? }, None)
 }
 
-/// Whether `model` is a built-in voice, and `layers` leave open which mels it will get. Their values cannot show the
+/// Whether `model` is a built-in voice, and `overlays` leave open which mels it will get. Their values cannot show the
 /// rate or the bands' edges, and a wrong guess comes out at another pitch.
-pub fn lacks_recipe(model: &Path, layers: &[Overlay]) -> bool {
-    Model::is_built_in(model) && layers.iter().all(|layer| layer.section("mel").next().is_none())
+pub fn lacks_recipe(model: &Path, overlays: &[Overlay]) -> bool {
+    Model::is_built_in(model) && overlays.iter().all(|overlay| overlay.section("mel").next().is_none())
 }
 
 /// The error for that. It lists the recipes that fit the voice, and a mel's `shape` if one is at hand.

@@ -1,22 +1,23 @@
 //! Mels from files, such as a TTS model's output, that stand in for the computed ones.
 
-mod names;
 mod pairing;
 mod recipe;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result};
 
-use super::clip::Clip;
+use super::corpus::Clip;
 use super::ingest::Reading;
 use super::mel_file::MelReader;
-use super::mel_shape::readings;
 use super::spool::SpooledMels;
 use crate::config::MelConfig;
-use crate::error::{Problem, failure};
+use crate::data::inputs::output_path;
+use crate::data::mel_file::EXTENSIONS;
+use crate::error::{Problem, failure, usage};
 use crate::features::identify::{FEWEST_FRAMES, Pair, TOLERATED_FRAMES};
-use crate::mel_array::Matrix;
+use crate::mel_array::{Matrix, readings};
 use crate::observer::Task;
 use crate::wording::{counted, shown};
 
@@ -33,7 +34,7 @@ impl GivenMels {
     /// Reads every clip's mel, and trims whichever of the two is longer. A mel that is not its clip's, under this
     /// recipe, is an error.
     pub fn read(folder: &Path, reading: &Reading, clips: &mut [Clip], recipe: &MelConfig) -> Result<Self> {
-        let paths = names::find(folder, &clips.iter().map(|clip| clip.name.as_path()).collect::<Vec<_>>())?;
+        let paths = mel_files(folder, &clips.iter().map(|clip| clip.name.as_path()).collect::<Vec<_>>())?;
         let reader = MelReader::new(&paths, recipe.mels, reading.layout);
         let progress = reading.observer.begin(Task::new("reading mels", paths.len(), "files"));
         let mut checksum = 0;
@@ -127,4 +128,44 @@ fn with_fitting_settings(error: Error, path: &Path, clip: &Clip, own: &MelConfig
         ),
         _ => error,
     }
+}
+
+/// What toolkits put before and after the clip's own name.
+const AFFIXES: [(&str, &str); 9] = [
+    ("", ""),
+    ("", "-feats"),
+    ("", ".mel"),
+    ("", "_mel"),
+    ("", "-mel"),
+    ("mel-", ""),
+    ("mel_", ""),
+    ("", ".wav"),
+    ("", ".flac"),
+];
+
+fn affixed(name: &Path, (before, after): (&str, &str)) -> PathBuf {
+    name.with_file_name(OsString::from_iter([before.as_ref(), name.file_name().unwrap_or_default(), after.as_ref()]))
+}
+
+/// Each clip's mel file. One way of naming serves the whole folder, so that no clip takes another's file.
+fn mel_files(folder: &Path, names: &[&Path]) -> Result<Vec<PathBuf>> {
+    let file = |name: &Path| {
+        EXTENSIONS.iter().map(|extension| output_path(folder, name, extension)).find(|path| path.is_file())
+    };
+    let mut most = 0;
+    let mut likeliest = AFFIXES[0];
+    for affixes in AFFIXES {
+        let files: Vec<PathBuf> = names.iter().map_while(|name| file(&affixed(name, affixes))).collect();
+        if files.len() == names.len() {
+            return Ok(files);
+        }
+        if files.len() > most {
+            (most, likeliest) = (files.len(), affixes);
+        }
+    }
+    let missing = output_path(folder, &affixed(names[most], likeliest), EXTENSIONS[0]);
+    Err(usage(
+        format!("the clip {} has no mel file {}", shown(names[most]), shown(&missing)),
+        "the folder of --mels needs a file for every clip, all named alike: NAME, NAME-feats, NAME.mel, NAME_mel or mel-NAME",
+    ))
 }

@@ -1,10 +1,8 @@
 //! Mel files as NumPy, PyTorch and safetensors save them, known by their content. Nothing in one is ever run.
 
 mod archive;
-mod choice;
-mod npy;
 mod pickle;
-mod safe_tensors;
+mod plain;
 mod strided;
 #[cfg(test)]
 mod tests;
@@ -18,6 +16,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, bail, ensure};
 
 use self::archive::Archive;
+use self::plain::{NPY_MAGIC, is_safetensors, parse_npy, parse_safetensors};
 use crate::error::{Problem, failure, usage};
 use crate::mel_array::{MOST_BYTES, Matrix, MelLayout, reserve};
 use crate::wording::shown;
@@ -40,17 +39,17 @@ pub fn holds_arrays(path: &Path) -> bool {
     let head = head(path);
     let is_archive = head.starts_with(b"PK\x03\x04") && (contains(&head, b"/data.pkl") || contains(&head, b".npy"));
     is_archive
-        || head.starts_with(npy::MAGIC)
+        || head.starts_with(NPY_MAGIC)
         || head.starts_with(HDF5_MAGIC)
         || torch::is_bare(&head)
-        || safe_tensors::begins(&head)
+        || is_safetensors(&head)
 }
 
 /// Whether such a container is a model, which may lie in a folder of mels.
 pub fn holds_weights(path: &Path) -> bool {
     let head = head(path);
     let is_checkpoint = path.extension().is_some_and(|own| ["ckpt", "pth", "bin"].iter().any(|known| own == *known));
-    is_checkpoint || (safe_tensors::begins(&head) && (contains(&head, b"\"melwave") || contains(&head, b".weight\"")))
+    is_checkpoint || (is_safetensors(&head) && (contains(&head, b"\"melwave") || contains(&head, b".weight\"")))
 }
 
 impl Matrix {
@@ -75,10 +74,10 @@ impl Matrix {
         let matrix = match bytes {
             [] => bail!("the file is empty"),
             [b'P', b'K', ..] => parse_archive(bytes)?,
-            _ if bytes.starts_with(npy::MAGIC) => npy::parse(bytes)?,
+            _ if bytes.starts_with(NPY_MAGIC) => parse_npy(bytes)?,
             _ if bytes.starts_with(HDF5_MAGIC) => bail!("it is HDF5, which melwave does not read; h5py does"),
             _ if torch::is_bare(bytes) => torch::parse_bare(bytes)?,
-            _ if safe_tensors::begins(bytes) => safe_tensors::parse(bytes)?,
+            _ if is_safetensors(bytes) => parse_safetensors(bytes)?,
             _ => bail!("it is not from numpy.save, numpy.savez, torch.save or safetensors"),
         };
         let bad = matrix.values.iter().filter(|value| !value.is_finite()).count();
@@ -93,8 +92,8 @@ fn parse_archive(bytes: &[u8]) -> Result<Matrix> {
         return torch::parse_archive(&mut archive, &folder);
     }
     let arrays = archive.names.iter().filter_map(|name| Some((name.strip_suffix(".npy")?.into(), name.clone())));
-    let name = choice::choose(arrays.collect())?;
-    npy::parse(&archive.read(&name)?)
+    let name = choose(arrays.collect())?;
+    parse_npy(&archive.read(&name)?)
 }
 
 /// Reads the mel files of one command, which settle between them which way round a square one is.
@@ -136,4 +135,34 @@ impl<'a, P: AsRef<Path>> MelReader<'a, P> {
             all.next().filter(|&first| all.all(|layout| layout == first))
         })
     }
+}
+
+/// What toolkits call a mel, where they do not call it `mel`.
+const OTHER_NAMES: [&str; 11] = [
+    "mels",
+    "melspec",
+    "melspectrogram",
+    "logmel",
+    "melpostnet",
+    "meloutputspostnet",
+    "spectrogram",
+    "feats",
+    "featgen",
+    "features",
+    "inputfeatures",
+];
+const MOST_NAMES_SHOWN: usize = 8;
+
+/// The only array, or else the only one that is named as a mel is.
+fn choose<T>(mut arrays: Vec<(String, T)>) -> Result<T> {
+    let plain = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
+    let only = |names: &[&str]| {
+        let mut places = (0..arrays.len()).filter(|&place| names.contains(&plain(&arrays[place].0).as_str()));
+        places.next().filter(|_| places.next().is_none())
+    };
+    let Some(place) = (arrays.len() == 1).then_some(0).or_else(|| only(&["mel"])).or_else(|| only(&OTHER_NAMES)) else {
+        let names: Vec<_> = arrays.iter().take(MOST_NAMES_SHOWN).map(|(name, _)| name).collect();
+        bail!("none of its {} arrays is named \"mel\": it has {names:?}", arrays.len());
+    };
+    Ok(arrays.swap_remove(place).1)
 }

@@ -54,7 +54,7 @@ fn refusals_name_the_file_and_the_cause() {
 fn a_header_that_claims_too_much_is_refused() {
     for shape in ["80, 99999999999", "4294967296, 4294967296", "80, 2"] {
         let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({shape}), }}\n");
-        let bytes = [npy::MAGIC, &[1, 0, header.len() as u8, 0], header.as_bytes(), &[0; 400]].concat();
+        let bytes = [NPY_MAGIC, &[1, 0, header.len() as u8, 0], header.as_bytes(), &[0; 400]].concat();
         assert!(Matrix::parse(&bytes).err().unwrap().to_string().contains("its header claims"), "{shape}");
     }
 }

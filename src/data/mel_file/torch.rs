@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail};
 
 use super::archive::Archive;
-use super::choice::choose;
+use super::choose;
 use super::pickle::{Object, Pickle};
 use super::strided::{Element, Strided};
 use crate::mel_array::Matrix;

@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char, c_int, c_uint, c_void};
 
 use libloading::Library;
 
-use super::card::{Card, NoGpu};
+use super::{Card, NoGpu};
 use melwave_cuda::device::{DriverError, driver, sys};
 
 pub fn visible() -> Result<Vec<Card>, NoGpu> {

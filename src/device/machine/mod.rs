@@ -1,16 +1,42 @@
 //! What devices exist. Looking creates no CUDA context and takes no GPU memory.
 
-mod card;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod host;
 
 use anyhow::Result;
 
-pub use card::{Card, NoGpu};
 pub use host::{free_host_bytes, processor_name};
 
 use super::Device;
+
+/// A GPU that this process can see.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Card {
+    /// The number that names it in `--device-ids`.
+    pub number: usize,
+    /// The number that the driver knows it by.
+    pub ordinal: usize,
+    /// The number that `nvidia-smi` shows, which differs under `CUDA_VISIBLE_DEVICES`.
+    pub physical_index: Option<usize>,
+    pub name: String,
+    /// Starts with `GPU-`, or for a slice of a card with `MIG-`.
+    pub uuid: String,
+    pub free_bytes: Option<u64>,
+    pub total_bytes: u64,
+}
+
+impl Card {
+    pub fn is_mig_slice(&self) -> bool {
+        self.uuid.starts_with("MIG-")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NoGpu {
+    pub reason: String,
+    pub remedy: &'static str,
+}
 
 /// The hardware as device selection needs it, so that tests can pretend any machine.
 pub trait Machine {

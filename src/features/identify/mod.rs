@@ -3,7 +3,6 @@
 //! A band's values are a straight line of the logarithm of its energy, whatever the base, norm, gain or
 //! standardisation. So frames and bands are found first, by how straight those lines are, and the lines give the rest.
 
-mod clip;
 mod doubt;
 mod evidence;
 mod guess;
@@ -15,9 +14,8 @@ mod tests;
 
 use rayon::prelude::*;
 
-use self::clip::Audio;
 pub use self::doubt::Doubt;
-use self::evidence::{Evidence, mean_difference};
+use self::evidence::{Audio, Evidence, mean_difference};
 use self::guess::Guess;
 use self::levels::SharedLine;
 use self::search::{BLUR, first_near_best};

@@ -1,4 +1,4 @@
-//! A stage, or a chain of them, against the whole reference model.
+//! A group of layers, or a chain of them, against the whole reference model.
 
 use anyhow::Result;
 
@@ -21,7 +21,7 @@ pub struct Check<'a> {
     pub spec: Spec,
     pub device: Device,
     pub precision: Precision,
-    /// The layers at which a further stage begins.
+    /// The layers at which a further group begins.
     pub cuts: &'a [usize],
     /// The frames of each item in each pass.
     pub passes: &'a [&'a [usize]],
@@ -112,15 +112,15 @@ type Open<'a> = &'a mut dyn FnMut(&Spec, &Layout, &Device) -> Result<Box<dyn Net
 struct Chain {
     spec: Spec,
     device: Device,
-    stages: Vec<(Layout, Box<dyn Network>)>,
+    groups: Vec<(Layout, Box<dyn Network>)>,
 }
 
 impl Chain {
     fn new(spec: &Spec, cuts: &[usize], device: &Device, open: Open) -> Result<Self> {
         let bounds = [&[0], cuts, &[spec.model.layers()]].concat();
         let layouts = bounds.windows(2).map(|pair| spec.layout_of(pair[0]..pair[1]));
-        let stages = layouts.map(|layout| Ok((layout.clone(), open(spec, &layout, device)?))).collect::<Result<_>>()?;
-        Ok(Self { spec: spec.clone(), device: device.clone(), stages })
+        let groups = layouts.map(|layout| Ok((layout.clone(), open(spec, &layout, device)?))).collect::<Result<_>>()?;
+        Ok(Self { spec: spec.clone(), device: device.clone(), groups })
     }
 
     fn work(&self, index: usize, frames: &[usize]) -> Result<Work> {
@@ -139,8 +139,8 @@ impl Chain {
 
     fn load_weights(&mut self, weights: &[f32]) -> Result<()> {
         let whole = self.spec.layout();
-        for (layout, stage) in &mut self.stages {
-            stage.load_weights(&self.device.upload(&layout.take(&whole, weights))?)?;
+        for (layout, group) in &mut self.groups {
+            group.load_weights(&self.device.upload(&layout.take(&whole, weights))?)?;
         }
         Ok(())
     }
@@ -150,20 +150,20 @@ impl Chain {
         let pass = |lane: usize| Pass { features: &works[lane].features, lane, training: Some(works[lane].training) };
         let outputs = (0..works.len()).map(|lane| self.forward(works[lane], pass(lane))).collect::<Result<_>>()?;
         let zeros = |layout: &Layout| self.device.upload(&[&vec![0.0; layout.len()][..], &GUARD].concat());
-        let mut parts = self.stages.iter().map(|(layout, _)| zeros(layout)).collect::<Result<Vec<_>>>()?;
+        let mut parts = self.groups.iter().map(|(layout, _)| zeros(layout)).collect::<Result<Vec<_>>>()?;
         for lane in 0..works.len() {
             let mut grad: Option<Buffer<f32>> = None;
-            for ((layout, stage), part) in self.stages.iter_mut().zip(&mut parts).rev() {
+            for ((layout, group), part) in self.groups.iter_mut().zip(&mut parts).rev() {
                 let mut earlier = (!layout.is_first).then(|| stale(&self.device)).transpose()?;
-                stage.backward(pass(lane), grad.as_ref(), earlier.as_mut(), part)?;
+                group.backward(pass(lane), grad.as_ref(), earlier.as_mut(), part)?;
                 grad = earlier;
             }
         }
         let whole = self.spec.layout();
         let mut gradient = vec![0.0; whole.len()];
-        for ((layout, _), part) in self.stages.iter().zip(parts) {
+        for ((layout, _), part) in self.groups.iter().zip(parts) {
             let part = part.to_vec()?;
-            assert_eq!(part[layout.len()..], GUARD, "the stage wrote past its gradient");
+            assert_eq!(part[layout.len()..], GUARD, "the group wrote past its gradient");
             layout.put(&whole, &part, &mut gradient);
         }
         Ok(Trained { outputs, gradient })
@@ -173,7 +173,7 @@ impl Chain {
         let mut input = None;
         let mut last_state = Vec::new();
         let items = work.features.items.len();
-        for (layout, stage) in &mut self.stages {
+        for (layout, group) in &mut self.groups {
             let first_state = work.state.as_ref().map(|state| {
                 let layers = &state[layout.layers.clone()];
                 let values = (0..items).flat_map(|item| layers.iter().flat_map(move |layer| &layer[item]));
@@ -181,7 +181,7 @@ impl Chain {
             });
             let mut state = first_state.transpose()?;
             let mut output = stale(&self.device)?;
-            stage.forward(pass, input.as_ref(), state.as_mut(), &mut output)?;
+            group.forward(pass, input.as_ref(), state.as_mut(), &mut output)?;
             input = Some(output);
             if let Some(state) = state {
                 let values = state.to_vec()?;

@@ -1,4 +1,4 @@
-//! Holds any stage or stepper to the reference on the CPU.
+//! Holds any network or stepper to the reference on the CPU.
 
 mod chain;
 mod steppers;
@@ -90,7 +90,7 @@ pub fn features(spec: &Spec, frames: &[usize], seed: u64, device: &Device) -> Re
     Ok(Features { items, previous, targets, mel, ..Features::empty(device)? })
 }
 
-/// The reference as a stage under test, or as one link of a mixed chain.
+/// The reference as a network under test, or as one link of a mixed chain.
 pub fn reference(spec: &Spec, layout: &Layout, device: &Device) -> Result<Box<dyn Network>> {
     let identity = device.upload(&identity(spec.audio.classes()))?;
     Ok(Box::new(Reference::new(spec, layout, device, &identity)?))

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::config::WavenetConfig;
-use crate::model::autoregressive::cuda_stepper::network::{PADDING, Tensors, padded, select};
+use crate::model::autoregressive::cuda_stepper::{PADDING, Tensors, padded, select};
 use melwave_cuda::device::Gpu;
 use melwave_cuda::kernels::generate::{Dense, Matrix, Shape, StepWeights, WavenetBody};
 

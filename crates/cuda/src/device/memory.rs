@@ -1,4 +1,4 @@
-//! Device memory.
+//! Device memory, and typed addresses in it.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -11,8 +11,29 @@ use candle_core::cuda::cudarc::driver::{DevicePtr, DevicePtrMut, DeviceRepr};
 use candle_core::op::BackpropOp;
 use candle_core::{CudaStorage, Storage, Tensor, WithDType};
 
-use super::{Download, DriverError, Gpu, Ptr, driver, sys};
+use super::{Download, DriverError, Gpu, driver, sys};
 use melwave_core::error::failure;
+
+/// An address on the device, as a kernel's `T *` parameter takes it.
+#[repr(transparent)]
+pub struct Ptr<T>(pub sys::CUdeviceptr, pub(super) PhantomData<T>);
+
+impl<T> Clone for Ptr<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Ptr<T> {}
+
+impl<T> Ptr<T> {
+    pub const NULL: Self = Self(0, PhantomData);
+
+    #[expect(clippy::should_implement_trait, reason = "named as a pointer's")]
+    pub fn add(self, elements: usize) -> Self {
+        Self(self.0 + (elements * size_of::<T>()) as u64, PhantomData)
+    }
+}
 
 pub struct GpuBuffer<T: Pod> {
     gpu: Gpu,

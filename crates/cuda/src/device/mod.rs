@@ -2,7 +2,6 @@
 
 mod launch;
 mod memory;
-mod ptr;
 mod staging;
 
 use std::collections::HashMap;
@@ -14,8 +13,7 @@ use candle_core::cuda::cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 pub use candle_core::cuda::cudarc::driver::{DeviceRepr, DriverError, result as driver, sys};
 
 pub use launch::{Argument, Kernel, Launch, Module};
-pub use memory::GpuBuffer;
-pub use ptr::Ptr;
+pub use memory::{GpuBuffer, Ptr};
 pub use staging::Download;
 
 use melwave_core::error::{failure, usage};

@@ -1,4 +1,4 @@
-//! The state that one stage's matrix kernels share: precision, tile sizes and the order in which they visit rows.
+//! The state that one network's matrix kernels share: precision, tile sizes and the order in which they visit rows.
 
 use std::cell::Cell;
 

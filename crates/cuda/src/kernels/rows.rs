@@ -9,7 +9,7 @@ use crate::device::{GpuBuffer, Launch, Module};
 
 static MODULE: Module = module!("rows");
 
-/// Row-major f32 `[rows, width]`, from element `first` of a buffer on: the form that passes between stages.
+/// Row-major f32 `[rows, width]`, from element `first` of a buffer on: the form that passes between groups of layers.
 #[derive(Clone, Copy)]
 pub struct RowMajor<'a> {
     pub buffer: &'a GpuBuffer<f32>,

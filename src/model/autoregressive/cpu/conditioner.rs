@@ -3,14 +3,14 @@
 use super::linear::{Linear, Load};
 use super::workers::Workers;
 use crate::architecture::WINDOW;
-use crate::model::autoregressive::extent::Extent;
+use crate::model::autoregressive::Extent;
 use crate::model::{Features, Layout, Spec};
 use melwave_kernels::{Element, Matrix, View, ViewMut, elementwise};
 
 pub struct Conditioner {
     mean: Vec<f32>,
     std: Vec<f32>,
-    /// Only in the first group; the others are given its result.
+    /// Only in the first group of layers; the others are given its result.
     convolution: Option<Linear<f32>>,
     projection: Linear<f32>,
     hidden_grads: Matrix<f32>,
@@ -73,7 +73,7 @@ impl Conditioner {
         }
     }
 
-    /// `later` is the hidden layer's gradients in later groups. Returns them with this group's, for an earlier one.
+    /// `later` is the hidden layer's gradients from later layers. Returns them with these layers', for earlier ones.
     pub fn backward<E: Element>(
         &mut self,
         workers: &mut Workers<E>,

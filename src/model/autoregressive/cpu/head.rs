@@ -6,7 +6,7 @@ use super::tile::Tile;
 use super::workers::{Outputs, Worker};
 use crate::kernels::softmax::cross_entropy;
 use crate::model::Layout;
-use crate::model::autoregressive::extent::Extent;
+use crate::model::autoregressive::Extent;
 use melwave_kernels::{Element, Matrix, View, ViewMut, elementwise};
 
 pub struct Head<E> {

@@ -17,12 +17,12 @@ use self::linear::Load;
 use self::tile::{TALLEST, Tile};
 use self::workers::{Shape, Sums, Worker, Workers};
 use crate::device::Buffer;
-use crate::model::autoregressive::extent::Extent;
+use crate::model::autoregressive::Extent;
 use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 use melwave_kernels::Precision;
 use melwave_kernels::{Element, Isa, Matrix, Pool};
 
-/// Where and how a group computes.
+/// Where and how a group of layers computes.
 pub struct CpuContext {
     pub pool: Arc<ThreadPool>,
     pub isa: Isa,

@@ -24,7 +24,7 @@ impl<E: Element> Worker<E> {
         }
     }
 
-    /// Rounds rows from another group, and pads them to the width of `out`.
+    /// Rounds rows from another group of layers, and pads them to the width of `out`.
     pub fn import(&mut self, values: View<f32>, out: ViewMut<E>) {
         self.floats.reshape(values.height(), out.view().width()).copy_from(values);
         elementwise::convert(self.isa, self.floats.view(), out);

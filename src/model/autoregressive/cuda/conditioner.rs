@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::linear::{Gemms, Linear};
 use crate::architecture::WINDOW;
-use crate::model::autoregressive::extent::Extent;
+use crate::model::autoregressive::Extent;
 use crate::model::{Features, Layout, Spec};
 use melwave_cuda::device::GpuBuffer;
 use melwave_cuda::kernels::{

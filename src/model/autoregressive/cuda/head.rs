@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::linear::{Gemms, Linear, dense};
 use crate::device::Buffer;
-use crate::model::autoregressive::extent::Extent;
+use crate::model::autoregressive::Extent;
 use crate::model::{Layout, Pass};
 use melwave_cuda::device::GpuBuffer;
 use melwave_cuda::kernels::{

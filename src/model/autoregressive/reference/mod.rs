@@ -16,9 +16,9 @@ use crate::device::{Buffer, Device};
 use crate::features::Item;
 use crate::kernels::flat;
 use crate::model::autograd::Tape;
+use crate::model::autoregressive::Extent;
 use crate::model::autoregressive::backbone;
 use crate::model::autoregressive::encoder::identity;
-use crate::model::autoregressive::extent::Extent;
 use crate::model::{CarriedState, Given, Layout, Model, Network, Pass, Spec, Training, Wanted};
 
 pub struct Reference {

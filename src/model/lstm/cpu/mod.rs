@@ -7,10 +7,10 @@ mod source;
 use self::layer::{LayerTape, LstmLayer};
 use self::source::{Source, SourceTape};
 use crate::config::LstmConfig;
+use crate::model::autoregressive::Extent;
 use crate::model::autoregressive::cpu::head::{Head, HeadTape};
 use crate::model::autoregressive::cpu::linear::Load;
 use crate::model::autoregressive::cpu::{Backward, CpuLayers, Forward, Sweep};
-use crate::model::autoregressive::extent::Extent;
 use crate::model::{Layout, Spec};
 use melwave_kernels::{Element, Matrix, View, ViewMut, elementwise, padded};
 

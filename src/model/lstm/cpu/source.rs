@@ -2,12 +2,12 @@
 //! edges, so its matmul with the weights is taken once for each class and edge rather than once for each sample.
 
 use super::GATES;
+use crate::model::autoregressive::Extent;
 use crate::model::autoregressive::cpu::Sweep;
 use crate::model::autoregressive::cpu::conditioner::{Conditioner, ConditionerTape};
 use crate::model::autoregressive::cpu::linear::{Embedding, Linear, Load};
 use crate::model::autoregressive::cpu::weight_view::WeightView;
 use crate::model::autoregressive::cpu::workers::Worker;
-use crate::model::autoregressive::extent::Extent;
 use crate::model::{Layout, Spec};
 use melwave_kernels::{Element, Matrix, View, ViewMut, elementwise};
 

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use crate::config::LstmConfig;
+use crate::model::autoregressive::Extent;
 use crate::model::autoregressive::cuda::linear::Gemms;
-use crate::model::autoregressive::extent::Extent;
 use crate::model::{Layout, Pass};
 use melwave_cuda::device::GpuBuffer;
 use melwave_cuda::kernels::recurrence::{Dropout, Packing, Recurrence, RecurrenceOperands, State};

@@ -9,11 +9,11 @@ use anyhow::Result;
 use self::layers::{Activations, Layers};
 use crate::config::LstmConfig;
 use crate::device::Buffer;
-use crate::model::autoregressive::cuda::boundary::Boundary;
+use crate::model::autoregressive::Extent;
+use crate::model::autoregressive::cuda::Boundary;
 use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWork};
 use crate::model::autoregressive::cuda::head::{Head, HeadWork};
 use crate::model::autoregressive::cuda::linear::{Embedding, Gemms, dense};
-use crate::model::autoregressive::extent::Extent;
 use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 use melwave_cuda::kernels::{Epilogue, GemmContext, MatrixBuffer, Moments, WeightPlan};
 

@@ -4,13 +4,13 @@ mod layer;
 
 use self::layer::{Grads, Saved, WavenetLayer};
 use crate::config::WavenetConfig;
+use crate::model::autoregressive::Extent;
 use crate::model::autoregressive::cpu::conditioner::{Conditioner, ConditionerTape};
 use crate::model::autoregressive::cpu::head::{Head, HeadTape};
 use crate::model::autoregressive::cpu::linear::{Embedding, Load};
 use crate::model::autoregressive::cpu::tile::Tile;
 use crate::model::autoregressive::cpu::workers::Worker;
 use crate::model::autoregressive::cpu::{Backward, CpuLayers, Forward, Sweep};
-use crate::model::autoregressive::extent::Extent;
 use crate::model::{Features, Layout, Spec};
 use melwave_kernels::{Element, Matrix, Start, View, ViewMut, elementwise, padded};
 

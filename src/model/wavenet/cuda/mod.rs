@@ -13,11 +13,11 @@ use self::layers::{Activations, Layers};
 use self::weight_maps::WeightMaps;
 use crate::config::WavenetConfig;
 use crate::device::Buffer;
-use crate::model::autoregressive::cuda::boundary::Boundary;
+use crate::model::autoregressive::Extent;
+use crate::model::autoregressive::cuda::Boundary;
 use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWork};
 use crate::model::autoregressive::cuda::head::{Head, HeadWork};
 use crate::model::autoregressive::cuda::linear::{Embedding, Gemms, Linear};
-use crate::model::autoregressive::extent::Extent;
 use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 use melwave_cuda::kernels::{Activation, Epilogue, GemmContext, MatrixBuffer, ReluMask, WeightPlan};
 
