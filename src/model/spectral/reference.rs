@@ -155,7 +155,8 @@ impl Network for ReferenceNetwork {
         let Plan { config, stages, transform, layout, .. } = &self.plan;
         let tokens = BANDS * config.width;
         let n_fft = transform.n_fft;
-        let graph = if lanes == 0 { 24 * tokens + 40 * n_fft } else { config.blocks * 160 * tokens + 200 * n_fft };
+        let graph =
+            if lanes == 0 { 24 * tokens + 40 * n_fft } else { (55 + 85 * config.blocks) * tokens + 135 * n_fft };
         let kept = lanes * (stages.len() + 2) * (tokens + n_fft);
         let tables = (2 + self.spectra.len()) * n_fft * n_fft;
         size_of::<f32>() * (items * (frames + 2 * MARGIN) * (graph + kept) + tables + 4 * layout.len())
