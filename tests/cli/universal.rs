@@ -160,24 +160,42 @@ fn other_programs_mels_need_a_recipe_and_a_dataset_brings_its_own() {
     assert!(number(&scene.melwave("eval universal set --device-ids cpu").json()["mel_l1"]) < 0.5);
 }
 
+/// The PESQ and the three levels in a row of the card's figures.
+fn figures_on_the_card(row: &str) -> Vec<f64> {
+    let card = std::fs::read_to_string(in_checkout("models/README.md")).unwrap();
+    let table = card.split_once("### Figures").unwrap().1;
+    let line = table.lines().find_map(|line| line.strip_prefix(&format!("| {row} |"))).expect(row);
+    let cells: Vec<&str> = line.split('|').collect();
+    let figures = std::iter::once(cells[0]).chain(cells[3].split(','));
+    figures.map(|figure| figure.trim().replace('−', "-").parse().unwrap()).collect()
+}
+
 #[test]
 #[ignore = "needs Python and ../shared"]
-fn it_scores_as_its_card_says_and_is_as_bright_as_the_recordings() {
+fn it_scores_as_its_card_says() {
+    // Twice the card's rounding. Its figures are of seed 0 in f32, which AVX2 and AVX-512 score alike to 0.001.
+    const TOLERANCES: [(&str, f64); 4] = [("pesq", 0.01), ("8k_db", 0.1), ("9k_db", 0.1), ("10k_db", 0.1)];
     let scene = Scene::new();
-    // A seed moves the mean PESQ of so few clips by up to 0.02.
-    for (clips, recipe, seeds, least) in
-        [("ljspeech", "tacotron2", 3, 4.35), ("voices", "tacotron2", 1, 4.25), ("voices", "vocos", 1, 4.22)]
-    {
-        let originals = in_checkout("../shared/speech").join(clips).join("test");
-        let pesq = (0..seeds).map(|seed| {
-            let flags = format!("--recipe {recipe} --seed {seed} --device-ids cpu --precision f32 --out {clips}");
-            scene.melwave("synth universal").arg(&originals).line(&flags).ok();
-            let scores: Value =
-                serde_json::from_str(&python("peer/quality.py", [&originals, &scene.path(clips)])).unwrap();
-            assert!(["8k_db", "9k_db", "10k_db"].iter().all(|band| number(&scores[band]).abs() < 3.0), "{scores}");
-            number(&scores["pesq"])
-        });
-        let mean = pesq.sum::<f64>() / f64::from(seeds);
-        assert!(mean >= least, "{clips} as {recipe}: {mean}");
+    let speech = in_checkout("../shared/speech/ljspeech/test");
+    let voices = in_checkout("../shared/speech/voices/test");
+    let blurred = scene.path("blurred");
+    python("peer/smooth.py", [&speech, &blurred]);
+    for (row, originals, input, recipe) in [
+        ("LJ Speech", &speech, &speech, "tacotron2"),
+        ("LJ Speech through `peer/smooth.py`", &speech, &blurred, "tacotron2"),
+        ("Unheard speakers", &voices, &voices, "tacotron2"),
+        ("The same as `hifigan` mels", &voices, &voices, "hifigan"),
+        ("The same as `bigvgan` mels", &voices, &voices, "bigvgan"),
+        ("The same as `vocos` mels", &voices, &voices, "vocos"),
+    ] {
+        let flags = format!("--recipe {recipe} --seed 0 --device-ids cpu --precision f32 --out copies");
+        scene.melwave("synth universal").arg(input).line(&flags).ok();
+        let scores = python("peer/quality.py", [originals, &scene.path("copies")]);
+        let scores: Value = serde_json::from_str(&scores).unwrap();
+        let stated = figures_on_the_card(row);
+        assert_eq!(stated.len(), TOLERANCES.len(), "{row}");
+        for ((name, tolerance), stated) in TOLERANCES.into_iter().zip(stated) {
+            assert!((number(&scores[name]) - stated).abs() <= tolerance, "{row}: {name} is not {stated} in {scores}");
+        }
     }
 }
