@@ -117,6 +117,7 @@ impl Architecture {
     pub fn file_format(&self) -> u64 {
         match self {
             Self::Wavenet(_) | Self::Lstm(_) => 1,
+            Self::Spectral(shape) if shape.is_pitched() => 3,
             Self::Spectral(_) => 2,
         }
     }

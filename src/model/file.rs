@@ -161,7 +161,7 @@ mod tests {
     fn a_file_that_does_not_match_its_header_is_refused_with_the_reason() -> Result<()> {
         let bytes = tiny().to_bytes()?;
         for (from, to, reason) in [
-            (r#"\"format\":1"#, r#"\"format\":3"#, "needs a newer melwave"),
+            (r#"\"format\":1"#, r#"\"format\":9"#, "needs a newer melwave"),
             (r#"\"residual\":3"#, r#"\"residual\":4"#, "cond.proj.weight has shape [12, 2], where its header implies"),
             (r#"\"layers\":2"#, r#"\"layers\":0"#, "model.layers is 0"),
             ("skip.bias", "skip.bios", "it has no tensor skip.bias"),

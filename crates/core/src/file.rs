@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use crate::layout::Layout;
 
 pub const HEADER_KEY: &str = "melwave";
-/// 1 is a WaveNet or an LSTM, and 2 a spectral model.
-const FORMATS: [u64; 2] = [1, 2];
+/// 1 is a WaveNet or an LSTM, 2 a spectral model, and 3 one with the pitch source.
+const FORMATS: [u64; 3] = [1, 2, 3];
 
 /// Errors read on from the file's name, as in `it has no tensor band`.
 pub struct ModelFile<'a> {

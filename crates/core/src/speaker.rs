@@ -12,11 +12,23 @@ use crate::mel::{MelConfig, Silence};
 pub struct Frames<'a> {
     /// `[frames, mels]`, finite.
     pub mel: &'a [f32],
+    /// Hertz for each frame, in the place of the pitch that a model with the pitch source finds, except where 0.
+    pub pitch: Option<&'a [f32]>,
+}
+
+impl<'a> Frames<'a> {
+    /// Cut into runs of at most so many `frames`.
+    pub fn pieces(self, frames: usize, mels: usize) -> impl Iterator<Item = Self> {
+        self.mel.chunks(frames * mels).enumerate().map(move |(index, mel)| Self {
+            mel,
+            pitch: self.pitch.map(|pitch| &pitch[index * frames..][..mel.len() / mels]),
+        })
+    }
 }
 
 impl<'a> From<&'a [f32]> for Frames<'a> {
     fn from(mel: &'a [f32]) -> Self {
-        Self { mel }
+        Self { mel, pitch: None }
     }
 }
 
@@ -105,12 +117,13 @@ impl Guarded {
 impl Speaker for Guarded {
     fn speak(&mut self, clips: &[Frames], sink: &mut dyn Sink) -> Result<()> {
         let mels: Vec<Cow<[f32]>> = clips.iter().map(|clip| self.silence.tamed(clip.mel)).collect();
-        let tamed: Vec<Frames> = mels.iter().map(|mel| Frames { mel }).collect();
+        let tamed: Vec<Frames> = clips.iter().zip(&mels).map(|(clip, mel)| Frames { mel, ..*clip }).collect();
         self.speaker.speak(&tamed, &mut Muting { silence: &self.silence, clips, written: vec![0; clips.len()], sink })
     }
 
     fn push(&mut self, frames: Frames, is_last: bool) -> Result<Vec<f32>> {
-        let mut samples = finite(self.speaker.push(Frames { mel: &self.silence.tamed(frames.mel) }, is_last)?)?;
+        let mut samples =
+            finite(self.speaker.push(Frames { mel: &self.silence.tamed(frames.mel), ..frames }, is_last)?)?;
         self.backlog.mel.extend_from_slice(frames.mel);
         self.silence.mute(&self.backlog.mel, self.samples_done - self.backlog.first * self.hop, &mut samples);
         self.samples_done += samples.len();

@@ -14,7 +14,7 @@ pub mod simd;
 mod stft;
 mod threads;
 
-pub use matmul::{Multiplier, Packed, Start, WIDEST_PANEL, channel_major, panel_width};
+pub use matmul::{Multiplier, Packed, Start, WIDEST_PANEL, channel_major, panel_width, row_major};
 pub use matrix::{Floats, GRAIN, Matrix, View, ViewMut, padded};
 pub use precision::Precision;
 pub use simd::{Element, Isa};

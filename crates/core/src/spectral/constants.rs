@@ -16,7 +16,7 @@ constants! {
     pub const PER_BIN: usize = 6;
     /// Tokens in a frame.
     pub const BANDS: usize = 40;
-    /// A block's depthwise filter is centred on its token.
+    /// A block's depthwise filter is centred on its token, but with the pitch source it ends at the token's frame.
     pub const FILTER_FRAMES: usize = 5;
     pub const FILTER_BANDS: usize = 3;
     pub const FILTER_TAPS: usize = FILTER_FRAMES * FILTER_BANDS;
@@ -40,6 +40,34 @@ constants! {
     pub const NORM_EPSILON: f32 = 1e-6;
     pub const READ_EPSILON: f32 = 1e-3;
     pub const WRITE_EPSILON: f32 = 0.1;
+
+    /// With the pitch source: the numbers for one bin, those that tell what a recipe shows of a band, and how much of
+    /// the pulses each stage adds beside its taps.
+    pub const PITCHED_PER_BIN: usize = 8;
+    pub const TRAITS: usize = 7;
+    pub const PULSE_SHARE: f32 = 0.1;
+    /// The candidates for the pitch, up to 1,335 Hz.
+    pub const LOWEST_PITCH: f32 = 50.0;
+    pub const PITCHES: usize = 456;
+    pub const PITCHES_PER_OCTAVE: usize = 96;
+    /// A peak of salience is sought so many candidates each way, helped by so many frames, up to the next one.
+    pub const PEAK_REACH: usize = 4;
+    pub const NEARBY_FRAMES: usize = 5;
+    /// The least level that a salience is relative to, and the least curvature of its peak.
+    pub const SALIENCE_EPSILON: f32 = 1e-12;
+    pub const CURVATURE_EPSILON: f32 = 1e-9;
+    /// The salience at which the start is half pulses and half noise, and the scale of that sigmoid.
+    pub const VOICED: f32 = 0.12;
+    pub const VOICING_WIDTH: f32 = 0.03;
+    /// The pulse train's turn is counted in so many parts, and starts at a multiple of the key.
+    pub const TURN_STEPS: u32 = 1 << 24;
+    pub const TURN_MULTIPLIER: u32 = 10_368_889;
+    /// The most that the pitch changes over a window, as a share of itself.
+    pub const MOST_GLIDE: f32 = 0.4;
+    /// In samples, of the bell around a pulse.
+    pub const PULSE_WIDTH: f32 = 6.0;
+    /// A pulse rings with the envelope plus so much of its peak.
+    pub const RINGING_FLOOR: f32 = 1e-3;
 
     /// The power to which the loss raises magnitudes.
     pub const COMPRESSION: f32 = 0.3;

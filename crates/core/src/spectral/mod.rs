@@ -3,6 +3,7 @@
 mod config;
 pub mod constants;
 pub mod cpu;
+pub mod pitched;
 mod plan;
 mod speaker;
 mod transform;
@@ -14,10 +15,11 @@ use anyhow::{Context, Result, ensure};
 use melwave_kernels::Pool;
 use melwave_kernels::channel_major::Operands;
 
-pub use self::config::SpectralConfig;
+pub use self::config::{Source, SpectralConfig};
+use self::pitched::{PitchedSpeaker, PitchedWeights};
 pub use self::plan::{BlockWeights, Linear, Octave, Plan, StageWeights};
 pub use self::speaker::{Engine, Pieces, SpectralSpeaker};
-pub use self::transform::{Bin, MelBand, Transform, first_phase};
+pub use self::transform::{Bin, MelBand, Transform, first_key, first_phase};
 pub use self::treble::Treble;
 use crate::file::ModelFile;
 use crate::mel::MelConfig;
@@ -51,16 +53,31 @@ impl SpectralModel {
 pub struct PackedModel {
     config: SpectralConfig,
     recipe: MelConfig,
-    weights: Arc<cpu::Weights>,
+    weights: PackedWeights,
+}
+
+enum PackedWeights {
+    Plain(Arc<cpu::Weights>),
+    Pitched(Arc<PitchedWeights>),
 }
 
 impl PackedModel {
     pub fn new(config: SpectralConfig, recipe: &MelConfig, weights: &[f32], operands: Operands, pool: &Pool) -> Self {
-        let weights = cpu::Weights::new(Plan::whole(config, recipe), weights, operands, pool).into();
+        let plan = Plan::whole(config, recipe);
+        let weights = match config.source {
+            Source::None => PackedWeights::Plain(cpu::Weights::new(plan, weights, operands, pool).into()),
+            Source::Pitch => PackedWeights::Pitched(PitchedWeights::new(&plan, recipe, weights, operands, pool).into()),
+        };
         Self { config, recipe: recipe.clone(), weights }
     }
 
     pub fn speaker(&self, pool: Pool, seed: u64) -> Box<dyn Speaker> {
-        Box::new(SpectralSpeaker::new(cpu::State::new(self.weights.clone(), pool), &self.config, &self.recipe, seed))
+        match &self.weights {
+            PackedWeights::Plain(weights) => {
+                let state = cpu::State::new(weights.clone(), pool);
+                Box::new(SpectralSpeaker::new(state, &self.config, &self.recipe, seed))
+            }
+            PackedWeights::Pitched(weights) => Box::new(PitchedSpeaker::new(weights.clone(), pool, seed)),
+        }
     }
 }

@@ -17,16 +17,32 @@ pub struct Octave {
 }
 
 impl Octave {
-    /// The bands are finest where harmonics are resolved.
-    pub fn all(n_fft: usize) -> [Self; 4] {
-        let mut first_band = 0;
-        let mut first_bin = 0;
-        [(16, 1), (8, 2), (8, 4), (8, 8)].map(|(bands, parts)| {
-            let octave = Self { first_band, bands, first_bin, bins: parts * n_fft.div_ceil(256) };
-            first_band += bands;
-            first_bin += bands * octave.bins;
-            octave
+    /// The bands are finest where harmonics are resolved. Each octave has twice the bins of the one before in a band.
+    fn doubling(first_bins: usize) -> impl Iterator<Item = Self> {
+        let first = Self { first_band: 0, bands: 16, first_bin: 0, bins: first_bins };
+        std::iter::successors(Some(first), |last| {
+            Some(Self { first_band: last.end_band(), bands: 8, first_bin: last.end(), bins: 2 * last.bins })
         })
+    }
+
+    /// Without a source, the bands grow with the FFT.
+    pub fn all(n_fft: usize) -> Vec<Self> {
+        Self::doubling(n_fft.div_ceil(256)).take(4).collect()
+    }
+
+    /// With the pitch source they do not, and a recipe has as many as cover its `bins`.
+    pub fn covering(bins: usize) -> Vec<Self> {
+        let cut =
+            |octave: Self| Self { bands: octave.bands.min((bins - octave.first_bin).div_ceil(octave.bins)), ..octave };
+        Self::doubling(4).take_while(|octave| octave.first_bin < bins).map(cut).collect()
+    }
+
+    pub fn end(&self) -> usize {
+        self.first_bin + self.bands * self.bins
+    }
+
+    pub fn end_band(&self) -> usize {
+        self.first_band + self.bands
     }
 }
 
@@ -70,29 +86,30 @@ pub struct BlockWeights {
 /// In the order in which they lie.
 #[derive(Clone, Debug)]
 pub struct StageWeights {
-    /// For each octave, from `[bins, PER_BIN]` to `width`.
-    pub read: [Linear; 4],
+    /// For each octave, from `[bins, features]` to `width`.
+    pub read: Vec<Linear>,
     pub blocks: Vec<BlockWeights>,
-    /// For each octave, from `width` to `[bins, (now, before, after), (real, imaginary)]`.
-    pub write: [Linear; 4],
+    /// For each octave, from `width` to `[bins, taps, (real, imaginary)]`.
+    pub write: Vec<Linear>,
     /// All of them.
     pub range: Range<usize>,
 }
 
 impl StageWeights {
-    fn find(layout: &Layout, stage: usize, blocks: usize) -> Self {
+    fn find(layout: &Layout, stage: usize, blocks: usize, octaves: usize) -> Self {
         let linear = |name: String| Linear::find(layout, &format!("stages.{stage}.{name}"));
         let block = |block: usize| BlockWeights {
             conv: layout.get(&format!("stages.{stage}.blocks.{block}.conv.weight")).offset,
             up: linear(format!("blocks.{block}.up")),
             down: linear(format!("blocks.{block}.down")),
         };
-        let read: [Linear; 4] = std::array::from_fn(|octave| linear(format!("read.{octave}")));
+        let layers = |name: &str| Vec::from_iter((0..octaves).map(|octave| linear(format!("{name}.{octave}"))));
+        let read = layers("read");
         Self {
-            range: read[0].weight..layout.get(&format!("stages.{stage}.write.3.bias")).range().end,
+            range: read[0].weight..layout.get(&format!("stages.{stage}.write.{}.bias", octaves - 1)).range().end,
             read,
             blocks: (0..blocks).map(block).collect(),
-            write: std::array::from_fn(|octave| linear(format!("write.{octave}"))),
+            write: layers("write"),
         }
     }
 }
@@ -101,9 +118,12 @@ impl StageWeights {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub config: SpectralConfig,
-    pub octaves: [Octave; 4],
-    /// The first group's `[BANDS, width]`, with which every frame's tokens start.
+    /// Those that have weights.
+    pub octaves: Vec<Octave>,
+    /// The first group's `[bands, width]`, with which every frame's tokens start.
     pub band: Option<usize>,
+    /// With the pitch source, its `[width, TRAITS]`, which adds to those what the recipe shows of each band.
+    pub traits: Option<usize>,
     pub stages: Vec<StageWeights>,
     pub layout: Layout,
     pub transform: Transform,
@@ -112,11 +132,13 @@ pub struct Plan {
 impl Plan {
     pub fn new(config: SpectralConfig, recipe: &MelConfig, stages: Range<usize>) -> Self {
         let layout = config.layout(recipe.n_fft, stages.clone());
+        let octaves = config.octaves(recipe.n_fft);
         Self {
             config,
-            octaves: Octave::all(recipe.n_fft),
+            traits: layout.find("traits.weight").map(|traits| traits.offset),
             band: layout.find("band").map(|band| band.offset),
-            stages: stages.map(|stage| StageWeights::find(&layout, stage, config.blocks)).collect(),
+            stages: stages.map(|stage| StageWeights::find(&layout, stage, config.blocks, octaves.len())).collect(),
+            octaves,
             layout,
             transform: Transform::with_rumble_gain(recipe, config.rumble_gain),
         }

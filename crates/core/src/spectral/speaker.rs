@@ -8,7 +8,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::constants::MARGIN;
-use super::{SpectralConfig, Treble};
+use super::{SpectralConfig, Treble, first_key};
 use crate::mel::MelConfig;
 use crate::speaker::{Backlog, Frames, Sink, Speaker};
 
@@ -90,7 +90,7 @@ impl<E: Engine> SpectralSpeaker<E> {
             engine,
             recipe: recipe.clone(),
             treble: Treble::new(config.treble_db, recipe),
-            key: (seed as u32).wrapping_mul(1_000_003),
+            key: first_key(seed),
             stream: Backlog::default(),
             ending: Vec::new(),
         }
@@ -166,7 +166,7 @@ impl<E: Engine> Speaker for SpectralSpeaker<E> {
     fn speak(&mut self, clips: &[Frames], sink: &mut dyn Sink) -> Result<()> {
         let context = self.context();
         let mut windows = Vec::new();
-        for (clip, Frames { mel }) in clips.iter().enumerate() {
+        for (clip, Frames { mel, .. }) in clips.iter().enumerate() {
             let frames = mel.len() / self.recipe.mels;
             windows.extend((0..frames).step_by(OWN_FRAMES).map(|start| {
                 let own = start..frames.min(start + OWN_FRAMES);

@@ -138,6 +138,11 @@ impl MelBand {
     }
 }
 
+/// The key of the first frame of the margin before a clip.
+pub fn first_key(seed: u64) -> u32 {
+    (seed as u32).wrapping_mul(1_000_003)
+}
+
 /// The phase with which Griffin-Lim starts, in `PHASE_STEPS` parts of a turn. A piece that starts `n` frames into another has
 /// that one's key plus `n`, and so the same phases.
 #[inline]

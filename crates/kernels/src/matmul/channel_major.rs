@@ -25,7 +25,7 @@ impl Operands {
         self.precision == Precision::Bf16
     }
 
-    fn on_amx(self) -> bool {
+    pub(super) fn on_amx(self) -> bool {
         self.pairs() && self.isa.has_amx()
     }
 

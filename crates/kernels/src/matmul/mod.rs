@@ -5,6 +5,7 @@ mod amx;
 mod block;
 pub mod channel_major;
 mod operands;
+pub mod row_major;
 
 use std::ops::Range;
 

@@ -6,12 +6,12 @@ use std::ops::Range;
 use super::block::{WIDEST_PANEL, panel_width};
 use crate::elementwise::{convert, elementwise};
 use crate::matrix::GRAIN;
-use crate::simd::Vector;
+use crate::simd::{MOST_LANES, Vector};
 use crate::{Element, Isa, Matrix, View, ViewMut, padded};
 
 /// The ranges of columns that the matmul kernel takes at once.
 pub fn panels(columns: usize, width: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
-    assert!(columns.is_multiple_of(GRAIN));
+    assert!(columns.is_multiple_of(MOST_LANES) && columns % WIDEST_PANEL != MOST_LANES);
     (0..columns).step_by(width).map(move |first| first..columns.min(first + width))
 }
 
@@ -74,7 +74,7 @@ impl<E: Element> Packed<E> {
         columns: usize,
         mut fill: impl FnMut(Range<usize>, ViewMut<f32>),
     ) {
-        assert!(depth.is_multiple_of(GRAIN));
+        assert!(depth.is_multiple_of(if isa.has_amx() && E::PER_WORD == 2 { GRAIN } else { MOST_LANES }));
         (self.depth, self.columns, self.panel_width) = (depth / E::PER_WORD, columns, panel_width(isa));
         let mut words = self.words.reshape(1, self.depth * columns);
         for panel in panels(columns, self.panel_width) {

@@ -11,7 +11,7 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, TAU};
 use std::ops::{Add, Div, Mul, Sub};
 
 use bytemuck::Pod;
@@ -23,6 +23,8 @@ pub use portable::Portable;
 pub use x86::{Avx2, Avx512};
 
 pub const MOST_LANES: usize = 16;
+/// Adding 1.5 × 2²³ rounds to a whole number.
+const ROUNDER: f32 = 12_582_912.0;
 /// The bits of `√½`, the least mantissa of [`Vector::split_exponent`].
 const LEAST_MANTISSA: i32 = FRAC_1_SQRT_2.to_bits() as i32;
 
@@ -163,8 +165,8 @@ pub trait Simd: Copy + Send + Sync {
     /// neither infinite nor subnormal, which would be slow.
     #[inline(always)]
     fn exp2(self, x: Self::Vector) -> Self::Vector {
-        // Adding 1.5 × 2²³ rounds to an integer and leaves it, with the exponent's bias, in the lowest bits.
-        let rounder = self.splat(12_582_912.0 + 127.0);
+        // This leaves the whole part, with the exponent's bias, in the lowest bits.
+        let rounder = self.splat(ROUNDER + 127.0);
         let x = x.max(self.splat(-60.0)).min(self.splat(60.0));
         let whole = x + rounder;
         let fraction = x - (whole - rounder);
@@ -172,6 +174,42 @@ pub trait Simd: Copy + Send + Sync {
         let power = power.mul_add(fraction, self.splat(5.550_713e-2)).mul_add(fraction, self.splat(0.240_221_2));
         let power = power.mul_add(fraction, self.splat(0.693_146_97)).mul_add(fraction, self.splat(1.0));
         power * whole.bits_to_exponent()
+    }
+
+    /// To the nearest whole number, for `x` within ±2²².
+    #[inline(always)]
+    fn round(self, x: Self::Vector) -> Self::Vector {
+        x + self.splat(ROUNDER) - self.splat(ROUNDER)
+    }
+
+    /// `sin(2π × turns)`, to 1e-6, and near 0 to 1e-6 of itself.
+    #[inline(always)]
+    fn sin_turns(self, turns: Self::Vector) -> Self::Vector {
+        let half = self.splat(0.5);
+        let x = turns - self.round(turns);
+        let x = x.min(half - x).max(self.splat(-0.5) - x);
+        let square = x * x;
+        let mut series = self.splat(-15.094_643);
+        for term in [42.058_693, -76.705_86, 81.605_25, -41.341_7, TAU] {
+            series = series.mul_add(square, self.splat(term));
+        }
+        series * x
+    }
+
+    #[inline(always)]
+    fn cos_turns(self, turns: Self::Vector) -> Self::Vector {
+        self.sin_turns(turns - self.round(turns) + self.splat(0.25))
+    }
+
+    /// Lane `i` is the sum of the lanes of `vectors[i]`.
+    #[inline(always)]
+    fn lane_sums(self, mut vectors: [Self::Vector; MOST_LANES]) -> Self::Vector {
+        self.transpose(&mut vectors);
+        let mut sum = vectors[0];
+        for &vector in &vectors[1..Self::LANES] {
+            sum = sum + vector;
+        }
+        sum
     }
 
     /// Level beyond ±41.
@@ -309,6 +347,19 @@ mod tests {
     }
 
     #[test]
+    fn sines_and_cosines_match_f64() {
+        let xs = noise(5, 30.0);
+        for isa in Isa::available() {
+            let sines = apply!(isa, xs, xs, |simd, x, _y| simd.sin_turns(x));
+            let cosines = apply!(isa, xs, xs, |simd, x, _y| simd.cos_turns(x));
+            for ((sine, cosine), &x) in sines.into_iter().zip(cosines).zip(&xs) {
+                let (sin, cos) = (std::f64::consts::TAU * f64::from(x)).sin_cos();
+                assert!((f64::from(sine) - sin).abs().max((f64::from(cosine) - cos).abs()) < 1e-6, "{isa:?} at {x}");
+            }
+        }
+    }
+
+    #[test]
     fn nan_survives_clamps_and_rounding() {
         for isa in Isa::available() {
             let results = apply!(isa, [f32::NAN; 16], [0.0f32; 16], |simd, x, y| simd.tanh(x.max(y)).round_to_bf16());
@@ -361,6 +412,10 @@ mod tests {
                 values[lane] = 3.0;
                 let vector = simd.load(&values);
                 assert_eq!((vector.sum_lanes(), vector.max_lane()), (4.0 - simd.lanes() as f32, 3.0));
+                let mut vectors = [simd.splat(0.0); MOST_LANES];
+                vectors[lane] = vector;
+                simd.store(&mut values, simd.lane_sums(vectors));
+                assert_eq!((values[lane], values[(lane + 1) % simd.lanes()]), (4.0 - simd.lanes() as f32, 0.0));
                 assert_eq!(simd.splat(5.0).where_positive(vector).sum_lanes(), 5.0);
             });
         }

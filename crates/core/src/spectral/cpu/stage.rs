@@ -87,9 +87,9 @@ pub struct Stage {
 impl Stage {
     pub(super) fn new(at: &StageWeights) -> Self {
         Self {
-            read: at.read.map(PackedLinear::new),
+            read: std::array::from_fn(|octave| PackedLinear::new(at.read[octave])),
             blocks: at.blocks.iter().map(Block::new).collect(),
-            write: at.write.map(PackedLinear::new),
+            write: std::array::from_fn(|octave| PackedLinear::new(at.write[octave])),
         }
     }
 

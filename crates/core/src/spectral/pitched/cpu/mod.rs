@@ -1,0 +1,281 @@
+//! The forward pass on fused CPU kernels. Bins and channels lie in the vector lanes, so a single frame fills them, and a
+//! frame's result does not depend on which others are computed with it.
+//!
+//! Each step of the pass computes the frames that its inputs allow and that it has not computed yet. A stream runs the
+//! pass whenever frames have come, and forgets the rows that it no longer needs. Training runs it once on whole items,
+//! and keeps every row for its backward pass.
+
+pub mod bins;
+pub mod fourier;
+pub mod layers;
+pub mod projection;
+pub mod rows;
+mod sequence;
+mod source;
+pub mod tables;
+pub mod tokens;
+
+use melwave_kernels::Start;
+use melwave_kernels::complex::{complexes, complexes_mut};
+use melwave_kernels::simd::{Vector, dispatch_f32};
+
+use self::bins::{BandRows, StageInput};
+use self::layers::{Layers, PackedBlock, PackedStage};
+use self::projection::Projection;
+pub use self::sequence::{Sequence, StageRows};
+use self::source::{Mixture, Pitch};
+use self::tables::{Scratch, Tables, Threads};
+use super::{first_turn, next_turn, steps_per_hertz};
+use crate::spectral::constants::{FILTER_FRAMES, MOMENTUM};
+
+/// The most frames in one thread's job, whose tokens then stay in cache through a block.
+pub const RUN_FRAMES: usize = 4;
+
+pub struct Forward<'a, 't> {
+    pub threads: &'a mut Threads<'t>,
+    pub tables: &'a Tables,
+    pub layers: &'a Layers,
+    /// In the first group, [`Layers::first_tokens`].
+    pub first_tokens: &'a [f32],
+    pub sequences: &'a mut [Sequence],
+}
+
+impl Forward<'_, '_> {
+    pub fn run(&mut self) {
+        let new: usize = self.sequences.iter().map(Sequence::new_frames).sum();
+        let run = new.div_ceil(self.threads.count()).clamp(1, RUN_FRAMES);
+        // Even one frame's blocks are worth sharing out.
+        let tokens = (new.max(1) * self.tables.recipe.bands()).div_ceil(self.threads.count());
+        let tokens = tokens.min(RUN_FRAMES * self.tables.recipe.bands());
+
+        self.condition(run);
+        self.track_pitch();
+        self.make_pulses(run);
+        if self.layers.is_first() {
+            (1..=self.layers.rounds).for_each(|round| self.round(round, run));
+        }
+        for (index, stage) in self.layers.stages.iter().enumerate() {
+            self.analyse(index, run);
+            self.read(index, stage, run);
+            for (number, block) in stage.blocks.iter().enumerate() {
+                self.block(index * (1 + stage.blocks.len()) + 1 + number, block, tokens);
+            }
+            self.write(index, stage, run);
+        }
+    }
+
+    /// The linear mel, its envelope, and the salience of each pitch.
+    fn condition(&mut self, run: usize) {
+        let tables = self.tables;
+        let jobs = self.sequences.iter_mut().flat_map(|Sequence { log_mel, mel, envelope, salience, .. }| {
+            let end = log_mel.end();
+            let outputs = mel.runs(end, run).zip(envelope.runs(end, run)).zip(salience.runs(end, run));
+            outputs.zip(std::iter::repeat(&*log_mel))
+        });
+        self.threads.each(jobs, |scratch, (((mut mel, mut envelope), salience), log_mel)| {
+            for ((frame, mel), (_, envelope)) in mel.each().zip(envelope.each()) {
+                mel.fill(0.0);
+                for (band, (out, &value)) in mel.iter_mut().zip(log_mel.row(frame)).enumerate() {
+                    *out = tables.recipe.transform.linear(band, value);
+                }
+                Projection::new(tables, mel, &mut scratch.projection).envelope(envelope);
+            }
+            source::sieve(tables, scratch, envelope.rows, salience.rows);
+        });
+    }
+
+    fn track_pitch(&mut self) {
+        let per_hertz = steps_per_hertz(self.tables.recipe.transform.hop, self.tables.recipe.rate);
+        for sequence in &mut *self.sequences {
+            for frame in sequence.pitch.end()..sequence.with_next(&sequence.salience) {
+                let (found, salience) = source::find_pitch(self.tables, &sequence.salience, frame);
+                let hertz = Some(sequence.given_pitch.row(frame)[0]).filter(|&given| given > 0.0).unwrap_or(found);
+                let first = Pitch { hertz, salience, turn: first_turn(sequence.key) };
+                let before = sequence.pitch.beside(frame, -1).map_or(first, Pitch::from_row);
+                let pitch = Pitch { turn: next_turn(before.turn, before.hertz, hertz, per_hertz), ..first };
+                sequence.pitch.extend(frame + 1).copy_from_slice(&pitch.to_row());
+            }
+        }
+    }
+
+    /// Each frame's pulses, and in the first group the frames that Griffin-Lim starts from.
+    fn make_pulses(&mut self, run: usize) {
+        let tables = self.tables;
+        let is_first = self.layers.is_first();
+        let projections = if self.layers.rounds > 0 { 2 } else { 1 };
+        let jobs = self.sequences.iter_mut().flat_map(|sequence| {
+            let end = sequence.with_next(&sequence.pitch);
+            let Sequence { key, mel, envelope, pitch, pulses, frames, .. } = sequence;
+            let inputs = (*key, &*mel, &*envelope, &*pitch);
+            let mut starts = is_first.then(|| frames[0].runs(end, run));
+            pulses.runs(end, run).map(move |pulses| (inputs, pulses, starts.as_mut().and_then(Iterator::next)))
+        });
+        self.threads.each(jobs, |scratch, ((key, mel, envelope, pitch), mut pulses, start)| {
+            for (frame, out) in pulses.each() {
+                source::pulses(tables, scratch, pitch, frame, envelope.row(frame), out);
+            }
+            let Some(mut start) = start else { return };
+            let Scratch { fourier, projection, buffers: [spectrum, ..], .. } = scratch;
+            let spectrum = spectrum.resize(tables.spectrum_len());
+            for ((frame, out), (_, pulses)) in start.each().zip(pulses.each()) {
+                let salience = Pitch::from_row(pitch.row(frame)).salience;
+                Mixture { pulses, envelope: envelope.row(frame), salience, key, frame }.write(tables, spectrum);
+                let mut projection = Projection::new(tables, mel.row(frame), projection);
+                (0..projections).for_each(|_| projection.project(spectrum));
+                fourier.synthesize(tables, spectrum, out);
+            }
+        });
+    }
+
+    /// A round of Griffin-Lim that sees no later frame. It ends with the next one's projections.
+    fn round(&mut self, round: usize, run: usize) {
+        let tables = self.tables;
+        let projections = if round < self.layers.rounds { 2 } else { 1 };
+        let jobs = self.sequences.iter_mut().flat_map(|Sequence { mel, consistent, frames, .. }| {
+            let [input, output] = frames.get_disjoint_mut([round - 1, round]).expect("neighbours");
+            let (earlier, own) = consistent.split_at_mut(round - 1);
+            let outputs = output.runs(input.end(), run).zip(own[0].runs(input.end(), run));
+            outputs.zip(std::iter::repeat((&*mel, &*input, earlier.last())))
+        });
+        self.threads.each(jobs, |scratch, ((mut output, mut consistent), (mel, input, last))| {
+            let Scratch { fourier, projection, buffers: [spectrum, ..], .. } = scratch;
+            let spectrum = spectrum.resize(tables.spectrum_len());
+            for ((frame, out), (_, consistent)) in output.each().zip(consistent.each()) {
+                fourier.reanalyse(tables, input, frame, 0, out, consistent);
+                let last = tables.or_zeros(last.map(|last| last.row(frame)));
+                dispatch_f32!(tables.isa, |_simd| for ((out, now), last) in
+                    spectrum.iter_mut().zip(&*consistent).zip(last)
+                {
+                    *out = now + MOMENTUM * (now - last);
+                });
+                let mut projection = Projection::new(tables, mel.row(frame), projection);
+                (0..projections).for_each(|_| projection.project(spectrum));
+                fourier.synthesize(tables, spectrum, out);
+            }
+        });
+    }
+
+    /// A stage's relative spectrum: that of its input frames, projected and divided by the envelope.
+    fn analyse(&mut self, index: usize, run: usize) {
+        let tables = self.tables;
+        let jobs = self.sequences.iter_mut().flat_map(|sequence| {
+            let end = sequence.with_next(sequence.stage_frames(index));
+            let input = sequence.first_stage_frames() + index;
+            let Sequence { keeps_all, mel, envelope, frames, stages, .. } = sequence;
+            let StageRows { plain, relative, .. } = &mut stages[index];
+            let inputs = (&*mel, &*envelope, &frames[input]);
+            let mut kept = keeps_all.then(|| plain.runs(end, run));
+            relative.runs(end, run).map(move |relative| (inputs, relative, kept.as_mut().and_then(Iterator::next)))
+        });
+        self.threads.each(jobs, |scratch, ((mel, envelope, input), mut relative, kept)| {
+            let Scratch { fourier, projection, buffers: [samples, plain, ..], .. } = scratch;
+            let samples = samples.resize(tables.recipe.transform.n_fft);
+            let plain = kept.map_or_else(|| plain.resize(relative.rows.len()), |kept| kept.rows);
+            for ((frame, relative), plain) in relative.each().zip(plain.chunks_exact_mut(tables.spectrum_len())) {
+                fourier.reanalyse(tables, input, frame, 1, samples, plain);
+                let mut projection = Projection::new(tables, mel.row(frame), projection);
+                projection.measure(plain);
+                dispatch_f32!(tables.isa, |simd| {
+                    let scales = simd.vectors(projection.gains).iter().zip(simd.vectors(envelope.row(frame)));
+                    let bins = complexes_mut(simd, relative).iter_mut().zip(complexes(simd, plain));
+                    for ((out, value), (&gain, size)) in bins.zip(scales) {
+                        *out = value.scaled(gain * size.recip());
+                    }
+                });
+            }
+        });
+    }
+
+    /// Adds each band's features to its token.
+    fn read(&mut self, index: usize, stage: &PackedStage, run: usize) {
+        let tables = self.tables;
+        let bands = tables.recipe.bands();
+        let step = index * (1 + stage.blocks.len());
+        let first_tokens = (step == 0 && self.layers.is_first()).then_some(self.first_tokens);
+        let jobs = self.sequences.iter_mut().flat_map(|Sequence { envelope, pulses, stages, tokens, .. }| {
+            let given = StageInput { relative: &stages[index].relative, envelope, pulses };
+            let [input, output] = tokens.get_disjoint_mut([step, step + 1]).expect("neighbours");
+            output.runs(tables, given.relative.end(), run * bands).zip(std::iter::repeat((given, &*input)))
+        });
+        self.threads.each(jobs, |scratch, (mut output, (given, input))| {
+            let Scratch { matmul, buffers: [planes, seen, added, ..], .. } = scratch;
+            let frames = output.tokens.start / bands..output.tokens.end / bands;
+            let rows = BandRows { tables, frames: frames.len() };
+            let planes = planes.resize(tables.planes_len());
+            let seen = seen.resize(rows.floats());
+            for (place, frame) in frames.clone().enumerate() {
+                bins::features(tables, given, frame, planes);
+                rows.put(place, planes, seen);
+            }
+            match first_tokens {
+                Some(first) => {
+                    output.normalized.chunks_exact_mut(first.len()).for_each(|row| row.copy_from_slice(first))
+                }
+                None => input.restore(tables, output.tokens.clone(), output.normalized),
+            }
+            for (octave, layer) in tables.recipe.octaves.iter().zip(&stage.read) {
+                let added = added.resize(frames.len() * octave.bands * tables.width);
+                matmul.multiply(&seen[rows.of_octave(octave)], &layer.forward, Start::Row(&layer.bias), added);
+                tokens::add_octave(tables, octave, added, output.normalized);
+            }
+            output.normalize(tables);
+        });
+    }
+
+    /// From the tokens after so many `steps` to the next. The filter sees a frame and those before it.
+    fn block(&mut self, steps: usize, block: &PackedBlock, run: usize) {
+        let tables = self.tables;
+        let jobs = self.sequences.iter_mut().flat_map(|sequence| {
+            let [input, output] = sequence.tokens.get_disjoint_mut([steps, steps + 1]).expect("neighbours");
+            output.runs(tables, input.end(), run).zip(std::iter::repeat(&*input))
+        });
+        self.threads.each(jobs, |scratch, (mut output, input)| {
+            let Scratch { matmul, buffers: [filtered, preacts, gated, ..], .. } = scratch;
+            let len = output.normalized.len();
+            let filtered = filtered.resize(len);
+            let preacts = preacts.resize(4 * len);
+            let gated = gated.resize(2 * len);
+            let earliest = 1 - FILTER_FRAMES as isize;
+            tokens::filter(tables, &block.filter, &input.normalized, earliest, output.tokens.clone(), filtered);
+            matmul.multiply(filtered, &block.up.forward, Start::Row(&block.up.bias), preacts);
+            tokens::swiglu(tables, preacts, gated);
+            input.restore(tables, output.tokens.clone(), output.normalized);
+            matmul.multiply(gated, &block.down.forward, Start::Output, output.normalized);
+            output.normalize(tables);
+        });
+    }
+
+    /// From each band's token to its taps, and with those to the stage's output frames.
+    fn write(&mut self, index: usize, stage: &PackedStage, run: usize) {
+        let tables = self.tables;
+        let step = (index + 1) * (1 + stage.blocks.len());
+        let jobs = self.sequences.iter_mut().flat_map(|sequence| {
+            let output = sequence.first_stage_frames() + index + 1;
+            let Sequence { keeps_all, envelope, pulses, frames, stages, tokens, .. } = sequence;
+            let StageRows { relative, taps, .. } = &mut stages[index];
+            let inputs = (StageInput { relative, envelope, pulses }, &tokens[step]);
+            let mut kept = keeps_all.then(|| taps.runs(relative.end(), run));
+            let outputs = frames[output].runs(relative.end(), run);
+            outputs.map(move |output| (inputs, output, kept.as_mut().and_then(Iterator::next)))
+        });
+        self.threads.each(jobs, |scratch, ((given, input), mut output, kept)| {
+            let Scratch { matmul, fourier, buffers: [planes, taps, own, spectrum, ..], .. } = scratch;
+            let rows = BandRows { tables, frames: output.frames.len() };
+            let taps = taps.resize(rows.floats());
+            let normalized = input.normalized.rows(output.frames.clone());
+            for (octave, layer) in tables.recipe.octaves.iter().zip(&stage.write) {
+                let own = tokens::of_octave(tables, octave, normalized, own);
+                matmul.multiply(own, &layer.forward, Start::Row(&layer.bias), &mut taps[rows.of_octave(octave)]);
+            }
+            let planes = kept.map_or_else(|| planes.resize(rows.floats()), |kept| kept.rows);
+            let spectrum = spectrum.resize(tables.spectrum_len());
+            for (place, ((frame, out), planes)) in
+                output.each().zip(planes.chunks_exact_mut(tables.planes_len())).enumerate()
+            {
+                rows.take(place, taps, planes);
+                bins::apply_taps(tables, given, frame, planes, spectrum);
+                fourier.synthesize(tables, spectrum, out);
+            }
+        });
+    }
+}

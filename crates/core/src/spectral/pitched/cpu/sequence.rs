@@ -1,0 +1,152 @@
+//! All that the pass holds of one stream, clip or training item.
+
+use super::layers::Layers;
+use super::rows::Rows;
+use super::source::{PITCH_LEN, Pitch, SALIENCE_LEN};
+use super::tables::Tables;
+use super::tokens::Tokens;
+use crate::spectral::constants::{FILTER_FRAMES, NEARBY_FRAMES};
+
+#[derive(Default)]
+pub struct Sequence {
+    /// Of its first frame's phases and turn.
+    pub(super) key: u32,
+    /// For a backward pass.
+    pub(super) keeps_all: bool,
+    /// No further frame will come.
+    is_complete: bool,
+    pub(super) log_mel: Rows,
+    /// Hertz, or 0 to find them.
+    pub(super) given_pitch: Rows,
+    /// Each band's energy.
+    pub mel: Rows,
+    pub envelope: Rows,
+    pub(super) salience: Rows,
+    pub(super) pitch: Rows,
+    pub pulses: Rows,
+    /// The spectrum that each Griffin-Lim round found.
+    pub(super) consistent: Vec<Rows>,
+    /// Windowed samples: at the start, after each round, and after each stage.
+    pub(super) frames: Vec<Rows>,
+    pub stages: Vec<StageRows>,
+    /// As they came from an earlier group, and after each `read` and each block.
+    pub tokens: Vec<Tokens>,
+}
+
+#[derive(Default)]
+pub struct StageRows {
+    /// Projected, and divided by the envelope.
+    pub relative: Rows,
+    /// Only for a backward pass: the spectrum before that, and the planes of the taps.
+    pub plain: Rows,
+    pub taps: Rows,
+}
+
+fn restart_all(all: &mut Vec<Rows>, count: usize, len: usize) {
+    all.resize_with(count, Rows::default);
+    all.iter_mut().for_each(|rows| rows.restart(len));
+}
+
+impl Sequence {
+    /// Begins another sequence in the same memory.
+    pub fn restart(&mut self, tables: &Tables, layers: &Layers, key: u32, keeps_all: bool) {
+        self.key = key;
+        self.keeps_all = keeps_all;
+        self.is_complete = false;
+        self.log_mel.restart(tables.recipe.transform.mel_bands.len());
+        self.given_pitch.restart(1);
+        self.mel.restart(tables.padded_mels);
+        self.envelope.restart(tables.padded_bins);
+        self.salience.restart(SALIENCE_LEN);
+        self.pitch.restart(PITCH_LEN);
+        self.pulses.restart(tables.spectrum_len());
+        let rounds = if layers.is_first() { layers.rounds } else { 0 };
+        restart_all(&mut self.consistent, rounds, tables.spectrum_len());
+        restart_all(&mut self.frames, 1 + rounds + layers.stages.len(), tables.recipe.transform.n_fft);
+        self.stages.resize_with(layers.stages.len(), StageRows::default);
+        for stage in &mut self.stages {
+            stage.relative.restart(tables.spectrum_len());
+            stage.plain.restart(tables.spectrum_len());
+            stage.taps.restart(tables.planes_len());
+        }
+        let steps: usize = layers.stages.iter().map(|stage| 1 + stage.blocks.len()).sum();
+        self.tokens.resize_with(1 + steps, Tokens::default);
+        self.tokens.iter_mut().for_each(|tokens| tokens.restart(tables));
+    }
+
+    /// Takes the next `[frames, mels]` as the recipe gives them, and any hertz for them.
+    pub fn receive(&mut self, tables: &Tables, mel: &[f32], pitch: Option<&[f32]>) {
+        let end = self.received() + mel.len() / tables.recipe.transform.mel_bands.len();
+        self.log_mel.extend(end).copy_from_slice(mel);
+        match pitch {
+            Some(pitch) => self.given_pitch.extend(end).copy_from_slice(pitch),
+            None => self.given_pitch.extend(end).fill(0.0),
+        }
+    }
+
+    /// The next pass computes all the rest.
+    pub fn complete(&mut self) {
+        self.is_complete = true;
+    }
+
+    pub fn received(&self) -> usize {
+        self.log_mel.end()
+    }
+
+    pub(super) fn new_frames(&self) -> usize {
+        self.received() - self.mel.end()
+    }
+
+    /// How many frames a step can compute that also reads the next one of `rows`.
+    pub(super) fn with_next(&self, rows: &Rows) -> usize {
+        rows.end().saturating_sub(usize::from(!self.is_complete))
+    }
+
+    pub(super) fn first_stage_frames(&self) -> usize {
+        self.consistent.len()
+    }
+
+    /// The windowed frames that a stage reads.
+    pub fn stage_frames(&self, stage: usize) -> &Rows {
+        &self.frames[self.first_stage_frames() + stage]
+    }
+
+    /// Where a later group takes the frames of the one before.
+    pub fn input_frames(&mut self) -> &mut Rows {
+        &mut self.frames[0]
+    }
+
+    pub fn output_frames(&self) -> &Rows {
+        self.stage_frames(self.stages.len())
+    }
+
+    /// The pitch of a frame that has not been forgotten.
+    pub fn hertz(&self, frame: usize) -> f32 {
+        Pitch::from_row(self.pitch.row(frame)).hertz
+    }
+
+    /// Frees the rows that no later pass reads, but for the output frames from `wanted` on.
+    pub fn forget(&mut self, tables: &Tables, wanted: usize) {
+        let conditioned = self.mel.end();
+        let tracked = self.pitch.end();
+        let finished = self.output_frames().end();
+        self.log_mel.forget_before(conditioned);
+        self.given_pitch.forget_before(tracked);
+        self.salience.forget_before(tracked.saturating_sub(NEARBY_FRAMES));
+        self.pitch.forget_before(self.pulses.end().saturating_sub(1));
+        for rows in [&mut self.mel, &mut self.envelope, &mut self.pulses] {
+            rows.forget_before(finished);
+        }
+        self.consistent.iter_mut().for_each(|rows| rows.forget_before(rows.end()));
+        for StageRows { relative, .. } in &mut self.stages {
+            relative.forget_before(relative.end().saturating_sub(2));
+        }
+        // Each step is at most a frame behind the one before it.
+        let (output, earlier) = self.frames.split_last_mut().expect("there is a stage");
+        earlier
+            .iter_mut()
+            .for_each(|rows| rows.forget_before(rows.end().saturating_sub(1 + tables.recipe.overlapping())));
+        output.forget_before(wanted);
+        self.tokens.iter_mut().for_each(|tokens| tokens.forget_before(tokens.end().saturating_sub(FILTER_FRAMES - 1)));
+    }
+}

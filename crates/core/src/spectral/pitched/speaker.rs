@@ -1,0 +1,257 @@
+//! Speaking with kept state: each frame is computed once, and a whole clip is a stream of long pieces.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use melwave_kernels::channel_major::Operands;
+use melwave_kernels::{Floats, Pool};
+
+use super::cpu::fourier::overlap_add;
+use super::cpu::layers::Layers;
+use super::cpu::tables::{Scratch, Tables};
+use super::cpu::{Forward, RUN_FRAMES, Sequence};
+use super::{PitchedTransform, lookahead};
+use crate::mel::MelConfig;
+use crate::speaker::{Frames, Sink, Speaker};
+use crate::spectral::constants::MARGIN;
+use crate::spectral::{Plan, first_key};
+
+/// One pass has so many jobs for each thread. With more, its rows would no longer stay in cache.
+const JOBS_PER_THREAD: usize = 4;
+/// A clip is handed on after so many frames.
+const PIECE_FRAMES: usize = 512;
+/// With fewer frames times weights, other threads take longer to wake than they save.
+const WORTH_SHARING: usize = 1 << 20;
+
+/// A whole model under one recipe, packed once for any number of streams and threads.
+pub struct PitchedWeights {
+    recipe: MelConfig,
+    tables: Tables,
+    layers: Layers,
+    first_tokens: Floats,
+    parameters: usize,
+    lookahead: usize,
+}
+
+impl PitchedWeights {
+    pub fn new(plan: &Plan, recipe: &MelConfig, flat: &[f32], operands: Operands, pool: &Pool) -> Self {
+        let tables = Tables::new(PitchedTransform::new(recipe), plan.config.width, operands);
+        let mut layers = Layers::new(plan, operands);
+        let octaves = tables.recipe.octaves.len();
+        pool.run(&mut Scratch::for_pool(pool, operands), |threads| {
+            layers.load(threads, operands, flat, octaves, false)
+        });
+        let mut first_tokens = Floats::default();
+        layers.first_tokens(&tables, &mut first_tokens);
+        let lookahead = lookahead(&plan.config, recipe);
+        Self { recipe: recipe.clone(), tables, layers, first_tokens, parameters: flat.len(), lookahead }
+    }
+}
+
+/// The state of one stream.
+pub struct PitchedSpeaker {
+    weights: Arc<PitchedWeights>,
+    pool: Pool,
+    scratch: Vec<Scratch>,
+    key: u32,
+    stream: Stream,
+}
+
+#[derive(Default)]
+struct Stream {
+    /// With a margin of repeated frames at each end.
+    sequence: Sequence,
+    /// Frames that have come, and frames that have been spoken.
+    received: usize,
+    spoken: usize,
+    last_frame: Vec<f32>,
+    last_pitch: f32,
+}
+
+impl PitchedSpeaker {
+    pub fn new(weights: Arc<PitchedWeights>, pool: Pool, seed: u64) -> Self {
+        let scratch = Scratch::for_pool(&pool, weights.tables.operands);
+        Self { weights, pool, scratch, key: first_key(seed), stream: Stream::default() }
+    }
+}
+
+impl Stream {
+    fn receive(&mut self, weights: &PitchedWeights, frames: Frames) {
+        let mels = weights.recipe.mels;
+        if self.received == 0 {
+            self.repeat(weights, &frames.mel[..mels], frames.pitch.map_or(0.0, |pitch| pitch[0]));
+        }
+        self.sequence.receive(&weights.tables, frames.mel, frames.pitch);
+        self.received += frames.mel.len() / mels;
+        frames.mel[frames.mel.len() - mels..].clone_into(&mut self.last_frame);
+        self.last_pitch = frames.pitch.map_or(0.0, |pitch| pitch[pitch.len() - 1]);
+    }
+
+    fn repeat(&mut self, weights: &PitchedWeights, frame: &[f32], pitch: f32) {
+        self.sequence.receive(&weights.tables, &frame.repeat(MARGIN), Some(&[pitch; MARGIN]));
+    }
+
+    fn complete(&mut self, weights: &PitchedWeights) {
+        let last = std::mem::take(&mut self.last_frame);
+        self.repeat(weights, &last, self.last_pitch);
+        self.sequence.complete();
+    }
+
+    /// Adds the samples of the frames before `end` to `samples`.
+    fn speak(&mut self, weights: &PitchedWeights, end: usize, samples: &mut Vec<f32>) {
+        let MelConfig { n_fft, hop, pad, .. } = weights.recipe;
+        let position = |frame: usize| (MARGIN + frame) * hop + pad;
+        let done = samples.len();
+        samples.resize(done + end.saturating_sub(self.spoken) * hop, 0.0);
+        overlap_add(&weights.tables, self.sequence.output_frames(), position(self.spoken), &mut samples[done..]);
+        self.spoken = self.spoken.max(end);
+        self.sequence.forget(&weights.tables, position(self.spoken).saturating_sub(n_fft) / hop);
+    }
+}
+
+impl Speaker for PitchedSpeaker {
+    fn speak(&mut self, clips: &[Frames], sink: &mut dyn Sink) -> Result<()> {
+        let MelConfig { mels, hop, .. } = self.weights.recipe;
+        for (index, clip) in clips.iter().enumerate() {
+            // An error may have ended the clip before.
+            self.stream.received = 0;
+            let mut pieces = clip.pieces(PIECE_FRAMES, mels).peekable();
+            while let Some(piece) = pieces.next() {
+                let samples = self.push(piece, pieces.peek().is_none())?;
+                if !samples.is_empty() {
+                    sink.write(index, &samples)?;
+                }
+                sink.advance(samples.len() / hop)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, frames: Frames, is_last: bool) -> Result<Vec<f32>> {
+        let Self { weights, stream, .. } = self;
+        let PitchedWeights { recipe, tables, layers, first_tokens, .. } = &**weights;
+        if stream.received == 0 {
+            stream.sequence.restart(tables, layers, self.key, false);
+            stream.spoken = 0;
+        }
+        let count = frames.mel.len() / recipe.mels + if is_last { weights.lookahead } else { 0 };
+        let pool = if count * weights.parameters < WORTH_SHARING { &Pool::default() } else { &self.pool };
+        let mut samples = Vec::with_capacity(count * recipe.hop);
+        pool.run(&mut self.scratch[..pool.threads()], |threads| {
+            let piece_frames = JOBS_PER_THREAD * RUN_FRAMES * threads.count();
+            let mut advance = |stream: &mut Stream, waits_for: usize| {
+                let sequences = std::slice::from_mut(&mut stream.sequence);
+                Forward { threads, tables, layers, first_tokens, sequences }.run();
+                stream.speak(weights, stream.received.saturating_sub(waits_for), &mut samples);
+            };
+            for piece in frames.pieces(piece_frames, recipe.mels) {
+                stream.receive(weights, piece);
+                advance(stream, weights.lookahead);
+            }
+            if is_last && stream.received > 0 {
+                stream.complete(weights);
+                advance(stream, 0);
+                stream.received = 0;
+            }
+        });
+        Ok(samples)
+    }
+
+    fn lookahead(&self) -> usize {
+        self.weights.lookahead
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use melwave_kernels::random::Random;
+    use melwave_kernels::{Isa, Precision};
+
+    use super::*;
+    use crate::spectral::SpectralConfig;
+    use crate::testing::{recipe, relative_error, unpadded_mel, voiced_mel, weights};
+
+    const CONFIG: SpectralConfig = SpectralConfig::pitched(2, 2, 2, 5);
+
+    fn speaker(recipe: &MelConfig, isa: Isa, precision: Precision) -> PitchedSpeaker {
+        let plan = Plan::whole(CONFIG, recipe);
+        let pool = Pool::default();
+        let packed = PitchedWeights::new(&plan, recipe, &weights(&plan.layout, 0), Operands { isa, precision }, &pool);
+        PitchedSpeaker::new(packed.into(), pool, 3)
+    }
+
+    fn whole(speaker: &mut PitchedSpeaker, frames: Frames) -> Vec<f32> {
+        let mut clips = vec![Vec::new()];
+        speaker.speak(&[frames], &mut clips).unwrap();
+        clips.remove(0)
+    }
+
+    fn odd_recipes() -> [MelConfig; 4] {
+        [
+            recipe(256, 64),
+            MelConfig { pad: 0, win: 300, ..recipe(400, 100) },
+            MelConfig { pad: 208, power: 2, ..recipe(208, 37) },
+            recipe(128, 64),
+        ]
+    }
+
+    #[test]
+    fn a_stream_has_the_bits_of_the_whole_clip_however_it_is_cut() -> Result<()> {
+        for (recipe, precision) in odd_recipes().iter().zip([Precision::F32, Precision::Bf16].into_iter().cycle()) {
+            let mut speaker = speaker(recipe, Isa::best(), precision);
+            for frames in [1, 3, 90] {
+                let mel = voiced_mel(recipe, frames, 1);
+                let expected = whole(&mut speaker, mel[..].into());
+                assert!(expected.len() == frames * recipe.hop && expected.iter().any(|&sample| sample != 0.0));
+                for longest in [1, 3, 40] {
+                    let mut random = Random::new("pieces", &[]);
+                    let mut samples = Vec::new();
+                    let mut pushed = 0;
+                    while pushed < frames {
+                        let end = frames.min(pushed + random.below(longest + 1));
+                        samples.extend(speaker.push(mel[pushed * recipe.mels..end * recipe.mels].into(), false)?);
+                        pushed = end;
+                        assert_eq!(samples.len() / recipe.hop, pushed.saturating_sub(speaker.lookahead()));
+                    }
+                    samples.extend(speaker.push(Frames::default(), true)?);
+                    assert!(samples == expected, "{frames} frames of {} in pieces up to {longest}", recipe.n_fft);
+                }
+            }
+        }
+        assert_eq!(lookahead(&CONFIG, &recipe(256, 64)), CONFIG.stages + 4);
+        Ok(())
+    }
+
+    #[test]
+    fn instruction_sets_agree_on_a_given_pitch() {
+        for recipe in odd_recipes() {
+            let mel = voiced_mel(&recipe, 20, 2);
+            let frames = Frames { mel: &mel, pitch: Some(&[210.0; 20]) };
+            let expected = whole(&mut speaker(&recipe, Isa::best(), Precision::F32), frames);
+            for isa in Isa::available() {
+                assert!(relative_error(&whole(&mut speaker(&recipe, isa, Precision::F32), frames), &expected) < 1e-3);
+            }
+        }
+    }
+
+    #[test]
+    fn the_pitch_of_a_vowel_is_found_unless_one_is_given() -> Result<()> {
+        let recipe = MelConfig::default();
+        let mut speaker = speaker(&recipe, Isa::best(), Precision::F32);
+        for hertz in [110.0, 187.0, 440.0] {
+            let sample = |at: usize| -> f32 {
+                let angle = std::f32::consts::TAU * hertz * at as f32 / recipe.rate as f32;
+                (1..16).map(|harmonic| 0.1 * (angle * harmonic as f32).sin() / harmonic as f32).sum()
+            };
+            let mel = unpadded_mel(&recipe, &Vec::from_iter((0..4096).map(sample)));
+            for (given, expected) in [(0.0, hertz), (95.0, 95.0)] {
+                speaker.push(Frames { mel: &mel, pitch: Some(&vec![given; mel.len() / recipe.mels]) }, false)?;
+                let sequence = &speaker.stream.sequence;
+                let cents = 1200.0 * (sequence.hertz(sequence.received() - 2) / expected).log2();
+                assert!(cents.abs() < 15.0, "{hertz} Hz is {cents} cents off");
+                speaker.push(Frames::default(), true)?;
+            }
+        }
+        Ok(())
+    }
+}
