@@ -4,6 +4,7 @@ PYTHONPATH=peer python scripts/make_spectral_fixtures.py
 """
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import torch
 from safetensors.torch import save_file
 
 import features
+import pitched
+import pitched_loss
 import spectral
 import spectral_loss
 
@@ -21,7 +24,9 @@ SEED = 7
 
 def write(name: str, section: dict[str, Any], frames: int, shape: dict[str, Any], **loss_keys: float) -> None:
     recipe = features.recipe_of(section)
-    model, transform = spectral.build(shape, recipe.n_fft), spectral.Transform(recipe)
+    is_pitched = shape.get("source") == "pitch"
+    model: Any = pitched.build(shape) if is_pitched else spectral.build(shape, recipe.n_fft)
+    transform = pitched.Transform(recipe) if is_pitched else spectral.Transform(recipe)
     with torch.no_grad():
         # Initial corrections are too small for every term to show in the result.
         for key, parameter in model.named_parameters():
@@ -34,17 +39,20 @@ def write(name: str, section: dict[str, Any], frames: int, shape: dict[str, Any]
     mel = transform.mel(real)
     mel = (mel.log() / features.nats_per_unit(recipe) + recipe.shift) * recipe.factor
     keys = torch.tensor([2**32 - 3, 12345])
-    made = model(transform, transform.linear(mel), keys)
+    # Rounding in a pitch that is found would add up in the phase.
+    given = [(pitch * recipe.rate / (2 * torch.pi) + 9 * torch.sin(torch.arange(frames) / 4))] if is_pitched else []
+    made = model(transform, transform.linear(mel), keys, *given)
     pairs = zip(made[:, None], real[:, None])
-    losses = torch.stack([spectral_loss.loss(a, b, recipe.n_fft, recipe.hop, **loss_keys) for a, b in pairs])
+    loss: Any = partial(pitched_loss.loss, rate=recipe.rate) if is_pitched else partial(spectral_loss.loss, **loss_keys)
+    losses = torch.stack([loss(a, b, recipe.n_fft, recipe.hop) for a, b in pairs])
     losses.mean().backward()
 
-    header = dict(format=2, model=shape | loss_keys, mel=section)
+    header = dict(format=3 if is_pitched else 2, model=shape | loss_keys, mel=section)
     save_file(model.state_dict(), FOLDER / f"{name}.safetensors", {"melwave": json.dumps(header)})
     values = {key: parameter.grad for key, parameter in model.named_parameters() if parameter.grad is not None}
-    values.update(
-        keys=keys, mel=mel, real=real, made=made, losses=losses, spoken=model.speak(transform, mel[0].T, SEED)
-    )
+    spoken = model.speak(transform, mel[0].T, SEED, *(hertz[0] for hertz in given))
+    values.update(keys=keys, mel=mel, real=real, made=made, losses=losses, spoken=spoken)
+    values.update(zip(["pitch"], given))
     save_file({key: value.detach().clone() for key, value in values.items()}, FOLDER / f"{name}-pytorch.safetensors")
 
 
@@ -53,3 +61,5 @@ if __name__ == "__main__":
     write("spectral", dict(recipe="tacotron2", n_fft=256, win=256, hop=64, pad=128, mels=20), 27, SHAPE)
     damped = SHAPE | dict(rumble_gain=0.6)
     write("spectral-whisper", dict(recipe="whisper", mels=20), 17, damped, pulse_weight=2.0, pulse_coupling=3.0)
+    odd = dict(recipe="tacotron2", rate=16000, n_fft=400, win=360, hop=150, pad=100, mels=20)
+    write("pitched", odd, 26, SHAPE | dict(source="pitch", width=3))

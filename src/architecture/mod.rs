@@ -35,6 +35,7 @@ pub enum Architecture {
 pub struct Dimensions {
     pub mels: usize,
     pub classes: usize,
+    pub rate: u32,
     pub n_fft: usize,
     pub hop: usize,
     pub pad: usize,
@@ -134,10 +135,10 @@ impl Architecture {
     pub fn least_frames(&self, dimensions: Dimensions) -> usize {
         match self {
             Self::Wavenet(_) | Self::Lstm(_) => 1,
-            Self::Spectral(_) => {
+            Self::Spectral(shape) => {
                 // The loss needs two frames of its longest STFT, and one window of its pulse term.
                 let pulses = (PULSE_SIZE - 1) * LOUDNESS_HOP + PULSE_SIZE;
-                (5 * dimensions.n_fft / 2).max(pulses).div_ceil(dimensions.hop)
+                (5 * shape.loss_window(dimensions.n_fft, dimensions.rate) / 2).max(pulses).div_ceil(dimensions.hop)
             }
         }
     }

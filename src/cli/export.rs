@@ -29,6 +29,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME|FILE")]
     recipe: Option<String>,
 
+    /// Take a mel piece by piece, with a state between the calls; needs the pitch source
+    #[arg(long)]
+    stream: bool,
+
     #[command(flatten)]
     config: ConfigArgs,
 
@@ -45,7 +49,7 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(model) = voice.model().filter(|_| lacks_recipe(&args.model, &overlays)) {
         return Err(recipe_needed(model, None));
     }
-    let bytes = export(&voice, &args.out, &guard)?;
+    let bytes = export(&voice, args.stream, &args.out, &guard)?;
     let mel = voice.recipe();
     let path = shown(&args.out);
     let result = json!({

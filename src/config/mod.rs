@@ -59,7 +59,7 @@ impl Config {
 
 impl Dimensions {
     pub fn of(mel: &MelConfig, audio: &AudioConfig) -> Self {
-        let MelConfig { mels, n_fft, hop, pad, .. } = *mel;
-        Self { mels, classes: audio.classes(), n_fft, hop, pad }
+        let MelConfig { rate, mels, n_fft, hop, pad, .. } = *mel;
+        Self { rate, mels, classes: audio.classes(), n_fft, hop, pad }
     }
 }

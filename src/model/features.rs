@@ -1,6 +1,7 @@
 //! A batch on its device, in the form that its model reads.
 
 use anyhow::Result;
+use melwave_core::spectral::pitched::GivenPitch;
 
 use super::Spec;
 use super::autoregressive::encoder::Encoder;
@@ -21,6 +22,8 @@ pub struct Features {
     pub keys: Vec<u32>,
     pub wave: Buffer<f32>,
     pub recipe: usize,
+    /// Only a speaker gives it.
+    pub pitch: Option<GivenPitch>,
 }
 
 impl Features {
@@ -33,6 +36,7 @@ impl Features {
             keys: Vec::new(),
             wave: device.zeros(0)?,
             recipe: 0,
+            pitch: None,
         })
     }
 }

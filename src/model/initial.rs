@@ -1,8 +1,8 @@
 //! A model before its first step.
 
 use super::{Layout, Model, Parameter, Spec};
-use crate::config::Config;
-use melwave_core::spectral::constants::FILTER_TAPS;
+use crate::config::{Architecture, Config};
+use melwave_core::spectral::constants::{FILTER_BANDS, FILTER_TAPS};
 use melwave_kernels::random::Random;
 
 impl Model {
@@ -15,6 +15,8 @@ impl Model {
     /// PyTorch's default initialization of each layer, drawn from `seed` and the tensor's name alone.
     pub fn initial(spec: Spec, seed: u64) -> Self {
         let layout = spec.layout();
+        let is_causal = matches!(spec.model, Architecture::Spectral(config) if config.is_pitched());
+        let own_tap = if is_causal { FILTER_TAPS - 1 - FILTER_BANDS / 2 } else { FILTER_TAPS / 2 };
         let mut weights = vec![0.0; layout.len()];
         for parameter in &layout.parameters {
             let mut random = Random::new(&parameter.name, &[seed]);
@@ -25,7 +27,7 @@ impl Model {
                 name => {
                     let bound = (fan(parameter, &layout) as f32).sqrt().recip();
                     values.fill_with(|| random.within(bound));
-                    start_near_identity(name, values);
+                    start_near_identity(name, values, own_tap);
                 }
             }
         }
@@ -34,14 +36,14 @@ impl Model {
 }
 
 /// A spectral stage starts by correcting little, and its depthwise filters by passing their own token on.
-fn start_near_identity(name: &str, values: &mut [f32]) {
+fn start_near_identity(name: &str, values: &mut [f32], own_tap: usize) {
     match name.split('.').collect::<Vec<_>>()[..] {
         ["stages", _, "write", _, "weight"] => values.iter_mut().for_each(|value| *value *= 0.05),
         ["stages", _, "write", _, "bias"] => values.fill(0.0),
         ["stages", .., "conv", "weight"] => {
             for taps in values.chunks_mut(FILTER_TAPS) {
                 taps.iter_mut().for_each(|tap| *tap *= 0.5);
-                taps[taps.len() / 2] += 1.0;
+                taps[own_tap] += 1.0;
             }
         }
         _ => {}

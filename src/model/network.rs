@@ -49,12 +49,14 @@ pub type CarriedState<'a> = Option<&'a mut Buffer<f32>>;
 /// - WaveNet: the residual stream `[rows, residual]`, then the skip sum so far `[rows, skip]` without its bias, then
 ///   the conditioner's hidden layer `[edges, cond]`.
 /// - LSTM: the last layer's output after dropout, `[rows, hidden]`.
-/// - Spectral: the tokens `[items, frames, BANDS, width]`, then the signal `[items, samples]`.
+/// - Spectral: the tokens `[items, frames, bands, width]`, then the signal `[items, samples]`, or with the pitch source
+///   the windowed frames `[items, frames, n_fft]`.
 pub trait Network: Send {
     /// Takes the weights for all passes until the next call, in whatever form the kernels want them.
     fn load_weights(&mut self, weights: &Buffer<f32>) -> Result<()>;
 
-    /// Lets later passes bring mels with other bands. `Features::recipe` counts these from 1.
+    /// Lets passes bring mels of another recipe that the weights fit. `Features::recipe` counts these from 1. It comes
+    /// before `load_weights`.
     fn add_recipe(&mut self, _recipe: &MelConfig) -> Result<()> {
         bail!("this kind of model reads only its own mel bands")
     }

@@ -15,6 +15,7 @@ use crate::architecture::{Architecture, SpectralConfig};
 use crate::device::Device;
 use crate::error::usage;
 use crate::kernels::generate::Format;
+use melwave_core::spectral::pitched::WindowSpeaker;
 use melwave_core::spectral::{PackedModel, Plan, SpectralSpeaker};
 use melwave_kernels::Isa;
 use melwave_kernels::Pool;
@@ -79,8 +80,8 @@ pub fn open_network(
     let compute = Compute { kernels, precision };
     if let Architecture::Spectral(shape) = spec.model {
         let plan = &Plan::new(shape, &spec.mel, layout.layers.clone());
-        let fused = |precision| spectral::fused_with_loss(plan, &spec.mel, device, precision);
-        return choose(device, compute, fused, || spectral::reference_with_loss(plan, &spec.mel, device));
+        let fused = |precision| spectral::fused_with_loss(plan, device, precision);
+        return choose(device, compute, fused, || spectral::reference_with_loss(plan, device));
     }
     let fused = |precision| match device {
         Device::Cpu(pool) => {
@@ -137,7 +138,10 @@ fn open_spectral_speaker(
     let plan = || Plan::whole(config, recipe);
     let through = |network: Box<dyn Network>| -> Result<Box<dyn Speaker>> {
         let engine = NetworkEngine::new(network, &model.weights, device)?;
-        Ok(Box::new(SpectralSpeaker::new(engine, &config, recipe, seed)))
+        Ok(match config.is_pitched() {
+            true => Box::new(WindowSpeaker::new(engine, &config, recipe, seed)),
+            false => Box::new(SpectralSpeaker::new(engine, &config, recipe, seed)),
+        })
     };
     let fused = |precision| -> Result<Option<Box<dyn Speaker>>> {
         match device {

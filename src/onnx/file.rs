@@ -17,6 +17,10 @@ impl Element for f32 {
     const TYPE: i64 = 1;
 }
 
+impl Element for f64 {
+    const TYPE: i64 = 11;
+}
+
 impl Element for u8 {
     const TYPE: i64 = 2;
 }
@@ -38,7 +42,15 @@ pub enum Dimension<'a> {
     Named(&'a str),
 }
 
-/// Values are known by numbers. The one input has the first.
+/// An input or an output of f32.
+pub struct Port<'a> {
+    pub name: &'a str,
+    /// Of its value.
+    pub number: usize,
+    pub shape: Vec<Dimension<'a>>,
+}
+
+/// Values are known by numbers.
 #[derive(Default)]
 pub struct Graph {
     last: Cell<usize>,
@@ -48,7 +60,7 @@ pub struct Graph {
 }
 
 impl Graph {
-    fn next(&self) -> usize {
+    pub(super) fn next(&self) -> usize {
         self.last.replace(self.last.get() + 1) + 1
     }
 
@@ -67,14 +79,15 @@ impl Graph {
         output
     }
 
-    /// The last node gives the output. It and the input are f32, each with a name and a shape.
-    pub fn into_file(self, [input, output]: [(&str, &[Dimension]); 2], metadata: &[(&str, String)]) -> Vec<u8> {
-        let name = |value: usize| match value {
-            0 => input.0.into(),
-            _ if value == self.last.get() => output.0.into(),
-            _ => format!("v{value}").into_bytes(),
+    pub fn to_file(&self, inputs: &[Port], outputs: &[Port], metadata: &[(&str, String)]) -> Vec<u8> {
+        let name = |value: usize| match inputs.iter().chain(outputs).find(|port| port.number == value) {
+            Some(port) => port.name.into(),
+            None => format!("v{value}").into_bytes(),
         };
-        let mut graph = Message::default().bytes(2, b"melwave").bytes(11, &port(input).0).bytes(12, &port(output).0);
+        let mut graph = Message::default().bytes(2, b"melwave");
+        for (field, ports) in [(11, inputs), (12, outputs)] {
+            graph = ports.iter().fold(graph, |graph, each| graph.bytes(field, &port(each).0));
+        }
         for (output, inputs, node) in self.nodes.take() {
             let node = inputs.into_iter().fold(node, |node, input| node.bytes(1, &name(input)));
             graph = graph.bytes(1, &node.bytes(2, &name(output)).0);
@@ -107,7 +120,7 @@ impl Attribute<'_> {
 }
 
 /// A `ValueInfoProto`.
-fn port((name, shape): (&str, &[Dimension])) -> Message {
+fn port(Port { name, shape, .. }: &Port) -> Message {
     let dimension = |dimension: &Dimension| match dimension {
         Dimension::Fixed(size) => Message::default().integer(1, *size as u64),
         Dimension::Named(name) => Message::default().bytes(2, name.as_bytes()),

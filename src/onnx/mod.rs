@@ -3,5 +3,5 @@
 mod file;
 mod value;
 
-pub use file::{Attribute, Dimension, Graph};
+pub use file::{Attribute, Dimension, Graph, Port};
 pub use value::Value;

@@ -1,6 +1,6 @@
 //! A tensor of the graph. Each operation on it adds a node.
 
-use std::ops::{Add, Div, Mul, Sub};
+use std::ops::{Add, Div, Mul, Range, Sub};
 
 use super::file::Attribute::{self, Int, Ints, Text};
 use super::file::{Element, Graph};
@@ -12,8 +12,14 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// A further input of the graph.
     pub fn input(graph: &'a Graph) -> Self {
-        Self { graph, number: 0 }
+        Self { graph, number: graph.next() }
+    }
+
+    /// What tells it from the graph's other values.
+    pub fn number(self) -> usize {
+        self.number
     }
 
     /// A constant in the same graph.
@@ -66,23 +72,28 @@ impl<'a> Value<'a> {
     /// Without so many elements at the start and at the end of an axis.
     pub fn trim(self, axis: i64, [start, end]: [usize; 2]) -> Self {
         let end = if end == 0 { i64::MAX } else { -(end as i64) };
-        self.apply("Slice", &[start as i64, end, axis].map(|value| self.list(&[value])), &[])
+        self.slice(axis, start as i64..end)
+    }
+
+    /// Negative bounds count from the end.
+    pub fn slice(self, axis: i64, range: Range<i64>) -> Self {
+        self.apply("Slice", &[range.start, range.end, axis].map(|value| self.list(&[value])), &[])
+    }
+
+    pub fn length(self, axis: usize) -> Self {
+        self.unary("Shape").binary("Gather", self.scalar(axis as i64))
     }
 
     /// Of a tensor with four axes. `mode` is `constant`, for zeros, or `edge`.
     pub fn pad(self, axis: usize, [before, after]: [usize; 2], mode: &str) -> Self {
         let mut pads = [0; 8];
         (pads[axis], pads[4 + axis]) = (before as i64, after as i64);
-        self.apply("Pad", &[self.list(&pads)], &[Text("mode", mode)])
+        self.pad_by(self.list(&pads), mode)
     }
 
-    /// Each element takes the value of the one before it on `axis`, and the first is 0.
-    pub fn previous(self, axis: usize) -> Self {
-        self.pad(axis, [1, 0], "constant").trim(axis as i64, [0, 1])
-    }
-
-    pub fn next(self, axis: usize) -> Self {
-        self.pad(axis, [0, 1], "constant").trim(axis as i64, [1, 0])
+    /// `pads` has what goes before each axis, and then what goes after each.
+    pub fn pad_by(self, pads: Self, mode: &str) -> Self {
+        self.apply("Pad", &[pads], &[Text("mode", mode)])
     }
 }
 

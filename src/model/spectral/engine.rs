@@ -36,6 +36,7 @@ impl Engine for NetworkEngine {
         let item = |slot: usize| Item { slot, frames: pieces.frames - 2 * MARGIN };
         self.features.items = (0..pieces.keys.len()).map(item).collect();
         self.features.keys = pieces.keys.to_vec();
+        self.features.pitch = pieces.pitch.cloned();
         self.features.mel.assign(pieces.mel)?;
         let pass = Pass { features: &self.features, lane: 0, training: None };
         self.network.forward(pass, None, None, &mut self.signals)?;

@@ -2,16 +2,18 @@
 //! `melwave_core::spectral` has its shape and its forward pass on a CPU.
 //!
 //! As a [`Network`], a group of stages takes equally long items, each computed as if nothing lay beyond its margins.
-//! Between two groups pass the tokens, `[items, frames, BANDS, width]`, and then the signal, `[items, samples]`. The
-//! last group gives the signal alone. Each group computes the envelope itself, and only the first runs Griffin-Lim.
+//! The last group gives the signal, `[items, samples]`. Each group computes the envelope and any pulses itself, and only
+//! the first runs Griffin-Lim.
 
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod engine;
 mod forward;
+mod gradient;
 mod loss;
 mod onnx;
+mod pitched;
 mod reference;
 mod scored;
 #[cfg(test)]
@@ -23,16 +25,15 @@ use anyhow::Result;
 use melwave_core::spectral::Plan;
 use melwave_core::spectral::constants::MARGIN;
 use melwave_kernels::channel_major::Operands;
-use melwave_kernels::{Isa, Precision};
+use melwave_kernels::{Isa, Pool, Precision};
 
 use self::cpu::CpuNetwork;
 pub(super) use self::engine::NetworkEngine;
 use self::loss::{CpuLoss, Loss, ReferenceLoss, Terms};
-pub use self::onnx::speak_in_onnx;
+pub use self::onnx::{speak_in_onnx, stream_in_onnx};
 use self::reference::ReferenceNetwork;
 use self::scored::Scored;
 use super::{Network, Pass};
-use crate::config::MelConfig;
 use crate::device::Device;
 
 /// Of each item, margins included.
@@ -40,13 +41,22 @@ fn frames_of(pass: Pass) -> usize {
     pass.features.items[0].frames + 2 * MARGIN
 }
 
+fn cpu_network(plan: &Plan, pool: Pool, operands: Operands) -> Box<dyn Network> {
+    match plan.config.is_pitched() {
+        true => Box::new(pitched::CpuNetwork::new(plan, pool, operands)),
+        false => Box::new(CpuNetwork::new(plan, pool, operands)),
+    }
+}
+
 /// `None` if the device's kernels do not support the shape.
 pub(super) fn fused(plan: &Plan, device: &Device, precision: Precision) -> Result<Option<Box<dyn Network>>> {
     Ok(match device {
         Device::Cpu(pool) => {
             let operands = Operands { isa: Isa::best(), precision };
-            Some(Box::new(CpuNetwork::new(plan, pool.clone().into(), operands)))
+            Some(cpu_network(plan, pool.clone().into(), operands))
         }
+        #[cfg(feature = "cuda")]
+        Device::Gpu(_) if plan.config.is_pitched() => None,
         #[cfg(feature = "cuda")]
         Device::Gpu(gpu) => cuda::CudaNetwork::new(plan, gpu, precision)?.map(|network| Box::new(network) as _),
     })
@@ -65,27 +75,12 @@ fn fused_loss(terms: Terms, device: &Device) -> Result<Option<Box<dyn Loss>>> {
 }
 
 /// For training and scoring: the last group has the loss after it.
-pub(super) fn fused_with_loss(
-    plan: &Plan,
-    recipe: &MelConfig,
-    device: &Device,
-    precision: Precision,
-) -> Result<Option<Box<dyn Network>>> {
-    let network = fused(plan, device, precision)?;
-    if !plan.layout.is_last {
-        return Ok(network);
-    }
-    let terms = Terms::new(&plan.config, recipe);
-    let Some((network, loss)) = network.zip(fused_loss(terms.clone(), device)?) else { return Ok(None) };
-    Ok(Some(Box::new(Scored::new(network, loss, &terms, recipe.hop, device)?)))
+pub(super) fn fused_with_loss(plan: &Plan, device: &Device, precision: Precision) -> Result<Option<Box<dyn Network>>> {
+    let Some(network) = fused(plan, device, precision)? else { return Ok(None) };
+    Scored::around(network, plan, device, fused_loss)
 }
 
-pub(super) fn reference_with_loss(plan: &Plan, recipe: &MelConfig, device: &Device) -> Result<Box<dyn Network>> {
-    let network = reference(plan, device)?;
-    if !plan.layout.is_last {
-        return Ok(network);
-    }
-    let terms = Terms::new(&plan.config, recipe);
-    let loss = Box::new(ReferenceLoss::new(terms.clone(), device)?);
-    Ok(Box::new(Scored::new(network, loss, &terms, recipe.hop, device)?))
+pub(super) fn reference_with_loss(plan: &Plan, device: &Device) -> Result<Box<dyn Network>> {
+    let open = |terms, device: &Device| Ok(Some(Box::new(ReferenceLoss::new(terms, device)?) as _));
+    Ok(Scored::around(reference(plan, device)?, plan, device, open)?.expect("the reference takes any size"))
 }

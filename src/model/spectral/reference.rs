@@ -7,10 +7,11 @@ use std::collections::HashMap;
 use std::f64::consts::TAU;
 
 use anyhow::{Context, Result};
-use melwave_core::spectral::constants::{BANDS, MARGIN, PHASE_STEPS};
+use melwave_core::spectral::constants::{MARGIN, PHASE_STEPS, TURN_STEPS};
+use melwave_core::spectral::pitched::{first_turn, next_turn, steps_per_hertz};
 use melwave_core::spectral::{Plan, first_phase};
 
-use super::forward::{Activations, Conditioning, Forward, Spectra};
+use super::forward::{Activations, Conditioning, Forward, Spectra, Track};
 use super::frames_of;
 use crate::config::MelConfig;
 use crate::device::{Buffer, Device};
@@ -47,12 +48,14 @@ fn weight_in(flat: &Tensor<Candle>, within: std::ops::Range<usize>) -> impl Fn(u
 impl ReferenceNetwork {
     pub fn new(plan: &Plan, device: &Device) -> Result<Self> {
         let weights = device.zeros::<f32>(plan.layout.len())?.to_tensor()?.into();
-        let spectra = vec![Spectra::new(&weights, plan.transform.clone())];
+        let spectra = vec![Spectra::new(&weights, plan, &plan.recipe)];
         Ok(Self { plan: plan.clone(), device: device.clone(), spectra, weights, lanes: HashMap::new() })
     }
 
-    fn first_phases(&self, keys: &[u32], frames: usize) -> Complex<Candle> {
-        let bins = self.plan.transform.bins.len();
+    fn first_phases(&self, pass: Pass) -> Complex<Candle> {
+        let keys = &pass.features.keys;
+        let frames = frames_of(pass);
+        let bins = self.spectra[pass.features.recipe].transform.bins.len();
         let part = |wave: fn(f64) -> f64| {
             let value = |at: usize| {
                 let phase = first_phase(keys[at / frames / bins], (at % frames) as u32, (at / frames % bins) as u32);
@@ -64,28 +67,66 @@ impl ReferenceNetwork {
         Complex { re: part(f64::cos), im: part(f64::sin) }
     }
 
-    /// From a buffer between two groups. Without tokens in it, they are zeros.
+    /// The turns are whole numbers, summed on the host.
+    fn track(&self, pass: Pass, found: Tensor<Candle>) -> Track<Candle> {
+        let given = pass.features.pitch.as_ref();
+        let on_host = found.result().and_then(|found| Ok(found.flatten_all()?.to_vec1::<f32>()?));
+        // An error lives on in the tensor.
+        let Ok(hertz) = given.map_or(on_host, |given| Ok(given.hertz.clone())) else {
+            return Track { hertz: found.clone(), turn: found };
+        };
+        let spectra = &self.spectra[pass.features.recipe];
+        let per_hertz = steps_per_hertz(spectra.transform.hop, spectra.rate);
+        let mut turns = Vec::new();
+        for (item, hertz) in hertz.chunks(frames_of(pass)).enumerate() {
+            let mut turn = given.map_or(first_turn(pass.features.keys[item]), |given| given.turns[item]);
+            for (frame, &now) in hertz.iter().enumerate() {
+                turn = next_turn(turn, hertz[frame.saturating_sub(1)], now, per_hertz);
+                turns.push(turn as f32 / TURN_STEPS as f32);
+            }
+        }
+        let shape = [pass.features.keys.len(), 1, 1, frames_of(pass)];
+        Track { hertz: found.constant(&shape, &hertz), turn: found.constant(&shape, &turns) }
+    }
+
+    /// From a buffer between two groups.
     fn unpack(&self, pass: Pass, buffer: &Buffer<f32>) -> Result<Activations<Candle>> {
-        let items = pass.features.keys.len();
-        let samples = self.plan.transform.samples(frames_of(pass));
-        let tokens = items * frames_of(pass) * BANDS * self.plan.config.width;
-        let flat = Tensor::from(buffer.to_tensor()?).pad(0, [tokens + items * samples - buffer.len(), 0]);
-        let shape = [items, frames_of(pass), BANDS, self.plan.config.width].map(|length| length as i64);
-        let signal = flat.trim(0, [tokens, 0]).reshape(&[items as i64, 1, 1, -1]);
+        let spectra = &self.spectra[pass.features.recipe];
+        let framing = spectra.analysis.framing;
+        let shape = [pass.features.keys.len(), frames_of(pass), spectra.bands(), self.plan.config.width];
+        let tokens: usize = shape.iter().product();
+        let shape = shape.map(|length| length as i64);
+        let flat = Tensor::from(buffer.to_tensor()?);
+        let samples = flat.trim(0, [tokens, 0]);
+        let signal = match spectra.source {
+            Some(_) => {
+                samples.reshape(&[shape[0], 1, shape[1], -1]).permute(&[0, 1, 3, 2]).pad(2, [0, framing.beyond()])
+            }
+            None => {
+                framing.to_columns(&samples.reshape(&[shape[0], 1, 1, -1]), spectra.transform.samples(frames_of(pass)))
+            }
+        };
         Ok(Activations {
-            hidden: flat.trim(0, [0, items * samples]).reshape(&shape).permute(&[0, 3, 2, 1]),
-            signal: self.spectra[0].analysis.framing.to_columns(&signal, samples),
+            hidden: flat.trim(0, [0, buffer.len() - tokens]).reshape(&shape).permute(&[0, 3, 2, 1]),
+            signal,
         })
     }
 
-    fn pack(&self, activations: &Activations<Candle>, with_tokens: bool) -> Result<Buffer<f32>> {
-        let tokens = with_tokens.then(|| activations.hidden.permute(&[0, 3, 2, 1]));
-        let signal = self.spectra[0].analysis.framing.to_samples(&activations.signal);
-        self.end_to_end(tokens.into_iter().chain([signal]))
+    fn pack(
+        &self,
+        spectra: &Spectra<Candle>,
+        Activations { hidden, signal }: &Activations<Candle>,
+    ) -> Result<Buffer<f32>> {
+        let framing = spectra.analysis.framing;
+        let samples = match spectra.source {
+            Some(_) => signal.trim(2, [0, framing.beyond()]).permute(&[0, 1, 3, 2]),
+            None => framing.to_samples(signal),
+        };
+        self.end_to_end([hidden.permute(&[0, 3, 2, 1]), samples])
     }
 
-    fn end_to_end(&self, parts: impl Iterator<Item = Tensor<Candle>>) -> Result<Buffer<f32>> {
-        let flat: Vec<_> = parts.map(|part| part.reshape(&[-1])).collect();
+    fn end_to_end(&self, parts: impl IntoIterator<Item = Tensor<Candle>>) -> Result<Buffer<f32>> {
+        let flat: Vec<_> = parts.into_iter().map(|part| part.reshape(&[-1])).collect();
         Buffer::from_tensor(&self.device, &Tensor::concat(&flat, 0).result()?)
     }
 }
@@ -97,7 +138,7 @@ impl Network for ReferenceNetwork {
     }
 
     fn add_recipe(&mut self, recipe: &MelConfig) -> Result<()> {
-        self.spectra.push(Spectra::new(&self.weights, self.plan.transform_of(recipe)));
+        self.spectra.push(Spectra::new(&self.weights, &self.plan, recipe));
         Ok(())
     }
 
@@ -105,20 +146,23 @@ impl Network for ReferenceNetwork {
         let keys = &pass.features.keys;
         let spectra = &self.spectra[pass.features.recipe];
         let mel = pass.features.mel.to_tensor()?.reshape((keys.len(), 1, frames_of(pass), ()))?;
-        let given = spectra.condition(&Tensor::from(mel).permute(&[0, 1, 3, 2]));
+        let given = spectra.condition(&Tensor::from(mel).permute(&[0, 1, 3, 2]), |found| self.track(pass, found));
         let mut inputs = Vec::new();
         {
             let weight = &weight_in(&self.weights, 0..self.plan.layout.len());
             let forward = Forward { plan: &self.plan, spectra, given: &given, weight };
             let mut activations = match input {
                 Some(input) => self.unpack(pass, input)?,
-                None => forward.start(&self.first_phases(keys, frames_of(pass))),
+                None => forward.start(&self.first_phases(pass)),
             };
             for stage in &self.plan.stages {
                 inputs.extend(pass.training.map(|_| activations.clone()));
                 activations = forward.stage(stage, &activations);
             }
-            *output = self.pack(&activations, !self.plan.layout.is_last)?;
+            *output = match self.plan.layout.is_last {
+                true => self.end_to_end([spectra.finish(&activations.signal)])?,
+                false => self.pack(spectra, &activations)?,
+            };
         }
         if pass.training.is_some() {
             self.lanes.insert(pass.lane, Kept { given, inputs });
@@ -129,7 +173,16 @@ impl Network for ReferenceNetwork {
     fn backward(&mut self, pass: Pass, later: Given, earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
         let kept = self.lanes.remove(&pass.lane).context("a backward pass without its forward")?;
         let spectra = &self.spectra[pass.features.recipe];
-        let mut incoming = self.unpack(pass, later.context("a backward pass without its output's gradient")?)?;
+        let later = later.context("a backward pass without its output's gradient")?;
+        let mut incoming = match self.plan.layout.is_last {
+            true => {
+                let of_signal = Tensor::from(later.to_tensor()?).reshape(&[pass.features.keys.len() as i64, 1, 1, -1]);
+                // Finishing is linear, so any input gives its gradient.
+                let [signal] = gradients([&kept.inputs[0].signal], |[any]| vec![spectra.finish(&any) * of_signal])?;
+                Activations { hidden: signal.constant(&[1], &[0.0]), signal }
+            }
+            false => self.unpack(pass, later)?,
+        };
         let mut parts = Vec::new();
         for (stage, input) in self.plan.stages.iter().zip(&kept.inputs).rev() {
             let own = self.weights.trim(0, [stage.range.start, self.plan.layout.len() - stage.range.end]);
@@ -144,17 +197,27 @@ impl Network for ReferenceNetwork {
             parts.push(weights);
         }
         match earlier {
-            Some(buffer) => *buffer = self.pack(&incoming, true)?,
-            None => parts.push(incoming.hidden.permute(&[0, 3, 2, 1])),
+            Some(buffer) => *buffer = self.pack(spectra, &incoming)?,
+            None => {
+                let first = 0..self.plan.stages[0].range.start;
+                let own = self.weights.trim(0, [0, self.plan.layout.len() - first.end]);
+                parts.extend(gradients([&own], |[own]| {
+                    let weight = &weight_in(&own, first);
+                    let forward = Forward { plan: &self.plan, spectra, given: &kept.given, weight };
+                    vec![forward.first_tokens() * &incoming.hidden]
+                })?);
+            }
         }
         flat::add(gradient, &self.end_to_end(parts.into_iter().rev())?)
     }
 
     /// Counts of the tensors in one stage's graph, and as many again for their gradients.
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
-        let Plan { config, stages, transform, layout, .. } = &self.plan;
-        let tokens = BANDS * config.width;
-        let n_fft = transform.n_fft;
+        let Plan { config, stages, layout, .. } = &self.plan;
+        let tokens = config.width * self.spectra.iter().map(Spectra::bands).fold(0, usize::max);
+        let n_fft = self.spectra.iter().map(|spectra| spectra.transform.n_fft).fold(0, usize::max);
+        // The pitch source's frames and further taps make each of these graphs about half as large again.
+        let n_fft = if config.is_pitched() { 3 * n_fft / 2 } else { n_fft };
         let graph =
             if lanes == 0 { 24 * tokens + 40 * n_fft } else { (55 + 85 * config.blocks) * tokens + 135 * n_fft };
         let kept = lanes * (stages.len() + 2) * (tokens + n_fft);

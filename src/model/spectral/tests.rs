@@ -3,8 +3,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use candle_core::{DType, Tensor};
+use melwave_core::Frames;
 use melwave_core::spectral::Plan;
 use melwave_core::spectral::constants::MARGIN;
+use melwave_core::spectral::pitched::{GivenPitch, first_turn};
+use melwave_core::testing::voiced_mel;
 use melwave_kernels::Precision;
 
 use super::testing::{Check, Example, Group, recipe};
@@ -14,8 +17,8 @@ use crate::device::{Device, test_devices};
 use crate::model::testing::relative_error;
 use crate::model::{Compute, Kernels, Model, Sampling, open_speaker};
 
-/// `scripts/make_spectral_fixtures.py` wrote them. The models are also the fixtures of format 2.
-const FIXTURES: [&str; 2] = ["spectral", "spectral-whisper"];
+/// `scripts/make_spectral_fixtures.py` wrote them. The models are also the fixtures of formats 2 and 3.
+const FIXTURES: [&str; 3] = ["spectral", "spectral-whisper", "pitched"];
 
 /// A model, and what PyTorch computes with it.
 struct Fixture {
@@ -38,11 +41,14 @@ impl Fixture {
     }
 
     fn example(&self) -> Result<Example> {
+        let keys: Vec<u32> = self.pytorch["keys"].to_dtype(DType::U32)?.to_vec1()?;
+        let turns = keys.iter().map(|&key| first_turn(key)).collect();
         Ok(Example {
-            keys: self.pytorch["keys"].to_dtype(DType::U32)?.to_vec1()?,
+            keys,
             frames: self.pytorch["mel"].dim(1)?,
             mel: self.floats("mel"),
             real: self.floats("real"),
+            pitch: self.pytorch.contains_key("pitch").then(|| GivenPitch { hertz: self.floats("pitch"), turns }),
             input: None,
             recipe: 0,
         })
@@ -54,7 +60,8 @@ fn a_file_from_pytorch_speaks_as_it_does_there_and_is_saved_unchanged() -> Resul
     let scratch = tempfile::tempdir()?;
     for name in FIXTURES {
         let fixture = Fixture::load(name)?;
-        let mel = fixture.pytorch["mel"].get(0)?.flatten_all()?.to_vec1()?;
+        let Example { mel, frames, pitch, .. } = fixture.example()?;
+        let clip = Frames { mel: &mel[..mel.len() / 2], pitch: pitch.as_ref().map(|pitch| &pitch.hertz[..frames]) };
         let fused = test_devices().into_iter().map(|device| (device, Kernels::Fused));
         for (device, kernels) in fused.chain([(Device::cpu(1)?, Kernels::Reference)]) {
             let compute = Compute { kernels, precision: Some(Precision::F32) };
@@ -62,7 +69,7 @@ fn a_file_from_pytorch_speaks_as_it_does_there_and_is_saved_unchanged() -> Resul
             let mut clips = vec![Vec::new()];
             open_speaker(&fixture.model, &device, compute, sampling, &Default::default())?
                 .value
-                .speak(&[mel[..].into()], &mut clips)?;
+                .speak(&[clip], &mut clips)?;
             assert!(relative_error(&clips[0], &fixture.floats("spoken")) < 1e-4, "{name}, {kernels:?}");
         }
         fixture.model.save(&scratch.path().join(name))?;
@@ -81,9 +88,9 @@ fn each_network_with_its_loss_has_the_losses_and_gradients_of_pytorch() -> Resul
         let example = fixture.example()?;
         let scored = ((example.frames - 2 * MARGIN) * spec.mel.hop) as f32;
         let cpu = Device::cpu(1)?;
-        let mut groups = vec![Group::new(reference_with_loss(&plan, &spec.mel, &cpu)?, &plan, &cpu)];
+        let mut groups = vec![Group::new(reference_with_loss(&plan, &cpu)?, &plan, &cpu)];
         for device in test_devices() {
-            let network = fused_with_loss(&plan, &spec.mel, &device, Precision::F32)?.expect("the FFTs fit");
+            let network = fused_with_loss(&plan, &device, Precision::F32)?.expect("the FFTs fit");
             groups.push(Group::new(network, &plan, &device));
         }
         for (form, mut group) in groups.into_iter().enumerate() {
@@ -94,6 +101,11 @@ fn each_network_with_its_loss_has_the_losses_and_gradients_of_pytorch() -> Resul
             let to_mean = (2.0 * scored * example.loss_scale()).recip();
             for tensor in &plan.layout.parameters {
                 let own: Vec<f32> = trained.gradient[tensor.range()].iter().map(|value| value * to_mean).collect();
+                // PyTorch gives none for the octaves that the recipe lacks.
+                if !fixture.pytorch.contains_key(&tensor.name) {
+                    assert!(own.iter().all(|&value| value == 0.0), "{name}, form {form}, {}", tensor.name);
+                    continue;
+                }
                 let error = relative_error(&own, &fixture.floats(&tensor.name));
                 assert!(error < 2e-3, "{name}, form {form}, {}: {error:e}", tensor.name);
             }
@@ -108,6 +120,27 @@ fn the_references_lanes_add_up_in_every_group_and_wild_frames_stay_finite() -> R
     let check = || Check::new([1, 2, 1, 3], &recipe(256, 100), &cpu, Precision::F32);
     check().batches(&[(1, 3)]).cuts(&[1]).run(reference)?;
     check().speak(&[(1, 1), (2, 7)], reference)
+}
+
+#[test]
+fn with_the_pitch_source_the_references_stream_is_the_fused_kernels_whole_clip() -> Result<()> {
+    let model = Fixture::load("pitched")?.model;
+    let mels = model.spec.mel.mels;
+    let mel = voiced_mel(&model.spec.mel, 70, 0);
+    let open = |kernels| {
+        let compute = Compute { kernels, precision: Some(Precision::F32) };
+        open_speaker(&model, &Device::cpu(1)?, compute, Sampling::default(), &Default::default())
+    };
+    let whole = open(Kernels::Fused)?.value.push(mel[..].into(), true)?;
+    let mut speaker = open(Kernels::Reference)?.value;
+    let mut samples = Vec::new();
+    for piece in [0..1, 1..9, 9..60, 60..61, 61..70] {
+        samples.extend(speaker.push(mel[piece.start * mels..piece.end * mels].into(), false)?);
+        assert_eq!(samples.len() / model.spec.mel.hop, piece.end.saturating_sub(speaker.lookahead()));
+    }
+    samples.extend(speaker.push(Frames::default(), true)?);
+    assert!(relative_error(&samples, &whole) < 1e-4);
+    Ok(())
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use candle_core::{self as candle, Error, Result};
 
-use super::{Backend, Op, Tensor};
+use super::{Backend, Fill, Op, Tensor};
 
 /// An error takes the place of every result that depends on it, so that formulas need no `?`.
 #[derive(Clone)]
@@ -37,6 +37,7 @@ fn run(op: Op, inputs: &[candle::Tensor]) -> Result<candle::Tensor> {
         Op::Sub => x.broadcast_sub(&inputs[1]),
         Op::Mul => x.broadcast_mul(&inputs[1]),
         Op::Div => x.broadcast_div(&inputs[1]),
+        Op::Maximum => x.broadcast_maximum(&inputs[1]),
         Op::AddScalar(number) => x + f64::from(number),
         Op::MulScalar(number) => x * f64::from(number),
         Op::Abs => x.abs(),
@@ -44,11 +45,17 @@ fn run(op: Op, inputs: &[candle::Tensor]) -> Result<candle::Tensor> {
         Op::Log => x.log(),
         Op::Sqrt => x.sqrt(),
         Op::Sigmoid => candle_nn::ops::sigmoid(x),
+        Op::Sin => x.sin(),
+        Op::Cos => x.cos(),
+        Op::Round => x.round(),
+        Op::IsPositive => x.gt(0f32)?.to_dtype(x.dtype()),
         // The comparison also replaces NaN.
         Op::Clamp { least, most } => {
             x.gt(least)?.where_cond(x, &candle::Tensor::full(least, x.shape(), x.device())?)?.minimum(most)
         }
         Op::Mean { axis } => x.mean_keepdim(axis),
+        Op::Max { axis } => x.max_keepdim(axis),
+        Op::ArgMax { axis } => x.argmax_keepdim(axis)?.to_dtype(x.dtype()),
         Op::Reshape(shape) => x.reshape(resolved(shape, x.dims())),
         Op::Permute(axes) => x.permute(axes)?.contiguous(),
         Op::Concat { axis } => candle::Tensor::cat(inputs, axis)?.contiguous(),
@@ -57,10 +64,14 @@ fn run(op: Op, inputs: &[candle::Tensor]) -> Result<candle::Tensor> {
             x.contiguous()?.index_select(&indices, axis)
         }
         Op::Trim { axis, ends: [start, end] } => x.narrow(axis, start, x.dim(axis)? - start - end)?.contiguous(),
-        Op::Pad { axis, ends: [start, end] } => x.pad_with_zeros(axis, start, end),
+        Op::Pad { axis, ends: [start, end], fill: Fill::Zeros } => x.pad_with_zeros(axis, start, end),
+        Op::Pad { axis, ends: [start, end], fill: Fill::Edge } => x.pad_with_same(axis, start, end)?.contiguous(),
+        Op::Next { axis, fill } => {
+            run(Op::Trim { axis, ends: [1, 0] }, &[run(Op::Pad { axis, ends: [0, 1], fill }, inputs)?])
+        }
         Op::MatMul => matmul(x, &inputs[1]),
         Op::Pointwise => pointwise(x, &inputs[1], inputs.get(2)),
-        Op::Depthwise { .. } => depthwise(x, &inputs[1]),
+        Op::Depthwise { time_pad, .. } => depthwise(x, &inputs[1], time_pad),
     }
 }
 
@@ -91,10 +102,11 @@ fn pointwise(x: &candle::Tensor, weight: &candle::Tensor, bias: Option<&candle::
 }
 
 /// As shifted products, because candle's convolutions get their gradients wrong.
-fn depthwise(x: &candle::Tensor, filters: &candle::Tensor) -> Result<candle::Tensor> {
+fn depthwise(x: &candle::Tensor, filters: &candle::Tensor, time_pad: usize) -> Result<candle::Tensor> {
     let (channels, _, height, length) = filters.dims4()?;
-    let (_, _, rows, time) = x.dims4()?;
-    let padded = x.pad_with_zeros(2, height / 2, height / 2)?.pad_with_zeros(3, length / 2, length / 2)?;
+    let padded = x.pad_with_zeros(2, height / 2, height / 2)?.pad_with_zeros(3, time_pad, time_pad)?;
+    let rows = x.dim(2)?;
+    let time = padded.dim(3)? + 1 - length;
     let taps = filters.reshape((channels, ()))?.t()?.contiguous()?;
     let term = |tap: usize| {
         let shifted = padded.narrow(2, tap / length, rows)?.narrow(3, tap % length, time)?;

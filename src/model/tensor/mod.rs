@@ -6,12 +6,22 @@
 
 mod candle;
 mod onnx;
+mod stream;
 
 use std::ops::{Add, Div, Mul, Sub};
 
 pub use self::candle::Candle;
+pub use self::stream::{StreamGraph, Streamed};
+
+/// What lies beyond the end of an axis.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fill {
+    Zeros,
+    Edge,
+}
 
 /// An operation, whose inputs are listed in its comment where there are several.
+#[derive(Clone, Copy)]
 pub enum Op<'a> {
     /// Its input only says where the constant is to live.
     Constant {
@@ -22,6 +32,7 @@ pub enum Op<'a> {
     Sub,
     Mul,
     Div,
+    Maximum,
     AddScalar(f32),
     MulScalar(f32),
     Abs,
@@ -29,12 +40,24 @@ pub enum Op<'a> {
     Log,
     Sqrt,
     Sigmoid,
+    Sin,
+    Cos,
+    Round,
+    /// 1 where a value is above 0, and else 0.
+    IsPositive,
     Clamp {
         least: f32,
         most: f32,
     },
     /// The axis stays, with a length of 1.
     Mean {
+        axis: usize,
+    },
+    Max {
+        axis: usize,
+    },
+    /// The index of a largest value, as a float.
+    ArgMax {
         axis: usize,
     },
     /// A 0 keeps that axis's length, and -1 takes what is left.
@@ -52,18 +75,26 @@ pub enum Op<'a> {
         axis: usize,
         ends: [usize; 2],
     },
-    /// Adds so many zeros at the start and at the end.
+    /// Adds so many elements at the start and at the end.
     Pad {
         axis: usize,
         ends: [usize; 2],
+        fill: Fill,
+    },
+    /// Each element takes the value of the one after it.
+    Next {
+        axis: usize,
+        fill: Fill,
     },
     /// A `[rows, columns]` matrix, and the `[batch, 1, columns, time]` that it multiplies.
     MatMul,
     /// `[batch, inputs, rows, time]`, an `[outputs, inputs, 1, 1]` weight, and maybe an `[outputs]` bias.
     Pointwise,
-    /// `[batch, channels, rows, time]`, and a centred filter for each channel: `[channels, 1, rows, time]`.
+    /// `[batch, channels, rows, time]`, and a filter for each channel: `[channels, 1, rows, time]`. It is centred on
+    /// its row, and time gets so many zeros at each end.
     Depthwise {
         shape: [usize; 4],
+        time_pad: usize,
     },
 }
 
@@ -108,13 +139,45 @@ impl<B: Backend> Tensor<B> {
         self.apply(Op::Sqrt, &[])
     }
 
+    pub fn sigmoid(&self) -> Self {
+        self.apply(Op::Sigmoid, &[])
+    }
+
+    pub fn sin(&self) -> Self {
+        self.apply(Op::Sin, &[])
+    }
+
+    pub fn cos(&self) -> Self {
+        self.apply(Op::Cos, &[])
+    }
+
+    pub fn round(&self) -> Self {
+        self.apply(Op::Round, &[])
+    }
+
+    pub fn is_positive(&self) -> Self {
+        self.apply(Op::IsPositive, &[])
+    }
+
+    pub fn maximum(&self, other: &Self) -> Self {
+        self.apply(Op::Maximum, &[other])
+    }
+
+    pub fn max(&self, axis: usize) -> Self {
+        self.apply(Op::Max { axis }, &[])
+    }
+
+    pub fn arg_max(&self, axis: usize) -> Self {
+        self.apply(Op::ArgMax { axis }, &[])
+    }
+
     /// Of positive values.
     pub fn powf(&self, exponent: f32) -> Self {
         (self.log() * exponent).exp()
     }
 
     pub fn silu(&self) -> Self {
-        self * self.apply(Op::Sigmoid, &[])
+        self * self.sigmoid()
     }
 
     pub fn clamp(&self, least: f32, most: f32) -> Self {
@@ -146,16 +209,28 @@ impl<B: Backend> Tensor<B> {
     }
 
     pub fn pad(&self, axis: usize, ends: [usize; 2]) -> Self {
-        self.apply(Op::Pad { axis, ends }, &[])
+        self.pad_with(axis, ends, Fill::Zeros)
+    }
+
+    pub fn pad_with(&self, axis: usize, ends: [usize; 2], fill: Fill) -> Self {
+        self.apply(Op::Pad { axis, ends, fill }, &[])
     }
 
     /// Each element takes the value of the one before it on `axis`, and the first is 0.
     pub fn previous(&self, axis: usize) -> Self {
-        self.pad(axis, [1, 0]).trim(axis, [0, 1])
+        self.previous_with(axis, Fill::Zeros)
+    }
+
+    pub fn previous_with(&self, axis: usize, fill: Fill) -> Self {
+        self.pad_with(axis, [1, 0], fill).trim(axis, [0, 1])
     }
 
     pub fn next(&self, axis: usize) -> Self {
-        self.pad(axis, [0, 1]).trim(axis, [1, 0])
+        self.next_with(axis, Fill::Zeros)
+    }
+
+    pub fn next_with(&self, axis: usize, fill: Fill) -> Self {
+        self.apply(Op::Next { axis, fill }, &[])
     }
 
     pub fn matmul(&self, columns: &Self) -> Self {
@@ -166,8 +241,8 @@ impl<B: Backend> Tensor<B> {
         self.apply(Op::Pointwise, &Vec::from_iter([weight].into_iter().chain(bias)))
     }
 
-    pub fn depthwise(&self, filters: &Self, shape: [usize; 4]) -> Self {
-        self.apply(Op::Depthwise { shape }, &[filters])
+    pub fn depthwise(&self, filters: &Self, shape: [usize; 4], time_pad: usize) -> Self {
+        self.apply(Op::Depthwise { shape, time_pad }, &[filters])
     }
 }
 
@@ -216,6 +291,11 @@ pub struct Complex<B> {
 }
 
 impl<B: Backend> Complex<B> {
+    /// The unit vectors at these angles.
+    pub fn polar(angle: &Tensor<B>) -> Self {
+        Self { re: angle.cos(), im: angle.sin() }
+    }
+
     pub fn map(&self, each: impl Fn(&Tensor<B>) -> Tensor<B>) -> Self {
         Self { re: each(&self.re), im: each(&self.im) }
     }

@@ -82,6 +82,16 @@ impl SpectralConfig {
         if self.is_pitched() { PITCHED_PER_BIN } else { PER_BIN }
     }
 
+    /// With the pitch source the loss's windows follow the rate, and are so many times their usual size.
+    pub fn loss_scale(&self, rate: u32) -> usize {
+        if self.is_pitched() && rate > 32_000 { 2 } else { 1 }
+    }
+
+    /// The size of the STFT that counts most in the loss. The longest has twice that.
+    pub fn loss_window(&self, n_fft: usize, rate: u32) -> usize {
+        if self.is_pitched() { 1024 * self.loss_scale(rate) } else { n_fft }
+    }
+
     /// Those that have weights.
     pub fn octaves(&self, n_fft: usize) -> Vec<Octave> {
         if self.is_pitched() { Octave::covering(LARGEST_PITCHED_FFT / 2) } else { Octave::all(n_fft) }

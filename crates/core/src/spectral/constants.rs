@@ -76,6 +76,13 @@ constants! {
     pub const PULSE_SIZE: usize = 64;
     pub const LOUDNESS_HOP: usize = 16;
     pub const PULSE_HOP: usize = 32;
+    /// The texture term compares means over patches of so many frames and bins: of the compressed magnitude, and of its
+    /// distance from the mean of those `ROUGHNESS_REACH` bins below and above.
+    pub const PATCH_FRAMES: usize = 8;
+    pub const PATCH_BINS: usize = 12;
+    pub const ROUGHNESS_REACH: usize = 2;
+    pub const ROUGHNESS_WEIGHT: f32 = 1.5;
+    pub const PATCH_LEVEL_WEIGHT: f32 = 0.5;
     /// Added under the square root in the loss: of an item's mean square, a bin's power, a phase step's squared error,
     /// and a power in the pulse term's second spectrum.
     pub const LEVEL_EPSILON: f32 = 1e-6;

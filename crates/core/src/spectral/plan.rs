@@ -126,6 +126,8 @@ pub struct Plan {
     pub traits: Option<usize>,
     pub stages: Vec<StageWeights>,
     pub layout: Layout,
+    /// The one that the group was made for, and its tables.
+    pub recipe: MelConfig,
     pub transform: Transform,
 }
 
@@ -140,6 +142,7 @@ impl Plan {
             stages: stages.map(|stage| StageWeights::find(&layout, stage, config.blocks, octaves.len())).collect(),
             octaves,
             layout,
+            recipe: recipe.clone(),
             transform: Transform::with_rumble_gain(recipe, config.rumble_gain),
         }
     }
@@ -148,7 +151,12 @@ impl Plan {
         Self::new(config, recipe, 0..config.stages)
     }
 
-    /// The tables of a recipe that differs from the plan's only in its bands.
+    /// Those whose bins a spectrum of `n_fft` has.
+    pub fn octaves_of(&self, n_fft: usize) -> Vec<Octave> {
+        if self.config.is_pitched() { Octave::covering(n_fft / 2) } else { self.octaves.clone() }
+    }
+
+    /// The tables of a recipe that the weights fit.
     pub fn transform_of(&self, recipe: &MelConfig) -> Transform {
         Transform::with_rumble_gain(recipe, self.config.rumble_gain)
     }

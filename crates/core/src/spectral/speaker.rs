@@ -8,6 +8,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::constants::MARGIN;
+use super::pitched::GivenPitch;
 use super::{SpectralConfig, Treble, first_key};
 use crate::mel::MelConfig;
 use crate::speaker::{Backlog, Frames, Sink, Speaker};
@@ -33,6 +34,7 @@ pub struct Pieces<'a> {
     pub keys: &'a [u32],
     /// In each item, margins included.
     pub frames: usize,
+    pub pitch: Option<&'a GivenPitch>,
 }
 
 /// What runs the whole model's forward pass for a speaker: the CPU kernels here, or a GPU's.
@@ -119,7 +121,7 @@ impl<E: Engine> SpectralSpeaker<E> {
             }
             keys.push(self.key.wrapping_add((own.start + MARGIN - around[0]) as u32));
         }
-        self.engine.launch(Pieces { mel: &columns, keys: &keys, frames })
+        self.engine.launch(Pieces { mel: &columns, keys: &keys, frames, pitch: None })
     }
 
     /// Hands `sink` the windows' own samples in turn.

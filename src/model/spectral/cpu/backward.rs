@@ -12,8 +12,8 @@ use melwave_kernels::Floats;
 use melwave_kernels::channel_major::{Operands, TOKENS};
 
 use super::bins::{BinGrads, analyse_backward, synthesize_backward, taps_backward};
-use super::gradient::{Gradient, GradientSlot};
 use super::tokens::{GRAD_STRIDE, add_bias_grad, filter_backward, normalize_backward, swiglu_backward};
+use crate::model::spectral::gradient::{Gradient, GradientSlot};
 
 /// The gradients on their way back through a group.
 #[derive(Default)]
@@ -145,7 +145,14 @@ impl Backward<'_, '_> {
         });
         // The filter reads the neighbouring units' gradients, so it has to wait for all of them.
         let offset = block.filter_offset;
-        let slot = GradientSlot { offset, rows: width, columns: FILTER_TAPS, stride: GRAD_STRIDE, transposed: false };
+        let slot = GradientSlot {
+            offset,
+            rows: width,
+            columns: FILTER_TAPS,
+            stride: GRAD_STRIDE,
+            transposed: false,
+            padding: None,
+        };
         let units = tiling.units().zip(tiling.cut_units(grads));
         self.gradient.add(self.threads, &[slot], units, |scratch, (unit, grads), sums| {
             let input = tiling.unit_of(input, *unit);

@@ -3,7 +3,6 @@
 mod backward;
 mod bins;
 mod boundary;
-mod gradient;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -17,8 +16,8 @@ use melwave_kernels::channel_major::{Operands, TOKENS};
 use melwave_kernels::{Floats, Pool};
 
 use self::backward::{Backward, Grads};
-use self::gradient::Gradient;
 use super::frames_of;
+use super::gradient::{self, Gradient};
 use crate::config::MelConfig;
 use crate::device::Buffer;
 use crate::model::{CarriedState, Given, Network, Pass, Wanted};
@@ -75,7 +74,8 @@ impl Network for CpuNetwork {
         output.set_len(if is_last { tiling.items * tiling.samples() } else { boundary::len(tiling) })?;
         let input = input.map(Buffer::host);
         let output = output.host_mut();
-        let pieces = Pieces { mel: pass.features.mel.host(), keys: &pass.features.keys, frames: tiling.frames };
+        let pieces =
+            Pieces { mel: pass.features.mel.host(), keys: &pass.features.keys, frames: tiling.frames, pitch: None };
         let index = if pass.training.is_some() { 1 + pass.lane } else { 0 };
         self.tapes.resize_with(self.tapes.len().max(index + 1), || Tape::new(&self.plan, true));
         let tape = &mut self.tapes[index];

@@ -2,23 +2,12 @@ use anyhow::Result;
 use melwave_core::spectral::{Plan, SpectralConfig};
 use melwave_kernels::Isa;
 use melwave_kernels::Precision::{self, Bf16, F32};
-use melwave_kernels::channel_major::Operands;
 use melwave_kernels::random::Random;
 
-use super::CpuNetwork;
 use crate::config::MelConfig;
 use crate::device::Device;
-use crate::model::Network;
 use crate::model::spectral::reference;
-use crate::model::spectral::testing::{Check, Example, Group, check_added_recipe, recipe, weights};
-use crate::model::testing::pool;
-
-fn open(isa: Isa, threads: usize, precision: Precision) -> impl FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {
-    move |plan, _| {
-        println!("{isa:?} on {threads} threads");
-        Ok(Box::new(CpuNetwork::new(plan, pool(threads)?.into(), Operands { isa, precision })))
-    }
-}
+use crate::model::spectral::testing::{Check, check_added_recipe, check_threads, on_cpu, recipe};
 
 fn check(shape: [usize; 4], mel: &MelConfig, precision: Precision) -> Result<Check> {
     Ok(Check::new(shape, mel, &Device::cpu(1)?, precision))
@@ -29,21 +18,21 @@ fn training_matches_the_reference_on_every_instruction_set() -> Result<()> {
     for (isa, precision) in Isa::available().into_iter().flat_map(|isa| [(isa, F32), (isa, Bf16)]) {
         let check = check([2, 2, 1, 9], &recipe(256, 64), precision)?;
         let check = if precision == F32 { check.with_further_keys() } else { check };
-        check.batches(&[(2, 18)]).cuts(&[1]).run(open(isa, 2, precision))?;
+        check.batches(&[(2, 18)]).cuts(&[1]).run(on_cpu(isa, 2, precision))?;
     }
     Ok(())
 }
 
 #[test]
 fn a_whole_model_of_several_stages_and_blocks_matches_the_reference() -> Result<()> {
-    check([1, 3, 2, 16], &recipe(512, 128), F32)?.batches(&[(2, 25), (1, 10)]).run(open(Isa::best(), 3, F32))
+    check([1, 3, 2, 16], &recipe(512, 128), F32)?.batches(&[(2, 25), (1, 10)]).run(on_cpu(Isa::best(), 3, F32))
 }
 
 #[test]
 fn built_in_widths_match_the_reference() -> Result<()> {
     for (width, precision) in [(48, F32), (96, Bf16)] {
         let check = check([1, 1, 1, width], &MelConfig::default(), precision)?;
-        check.batches(&[(1, 10)]).run(open(Isa::best(), 2, precision))?;
+        check.batches(&[(1, 10)]).run(on_cpu(Isa::best(), 2, precision))?;
     }
     Ok(())
 }
@@ -53,7 +42,7 @@ fn built_in_widths_match_the_reference() -> Result<()> {
 fn other_recipes_match_the_reference() -> Result<()> {
     for (n_fft, hop, power) in [(400, 160, 2), (800, 200, 1), (264, 100, 1)] {
         let mel = MelConfig { power, ..recipe(n_fft, hop) };
-        check([1, 2, 1, 5], &mel, F32)?.with_further_keys().batches(&[(1, 12)]).run(open(Isa::best(), 2, F32))?;
+        check([1, 2, 1, 5], &mel, F32)?.with_further_keys().batches(&[(1, 12)]).run(on_cpu(Isa::best(), 2, F32))?;
     }
     Ok(())
 }
@@ -66,31 +55,18 @@ fn speech_matches_the_reference_on_random_shapes() -> Result<()> {
         let n_fft = if case == 7 { 2048 } else { 126 + 2 * up_to(200) };
         let mel = MelConfig { power: 1 + (case % 2) as u32, ..recipe(n_fft, n_fft / 20 + up_to(n_fft * 2 / 5)) };
         let pieces = [(up_to(3), up_to(12)), (1, 1), (1, 8 + up_to(24))];
-        check([up_to(3) - 1, up_to(2), up_to(2), up_to(40)], &mel, F32)?.speak(&pieces, open(isa, up_to(4), F32))?;
+        check([up_to(3) - 1, up_to(2), up_to(2), up_to(40)], &mel, F32)?.speak(&pieces, on_cpu(isa, up_to(4), F32))?;
     }
     Ok(())
 }
 
 #[test]
 fn the_count_of_threads_changes_no_bit() -> Result<()> {
-    let mel = recipe(256, 64);
-    let device = Device::cpu(1)?;
-    let plan = Plan::whole(SpectralConfig::new(2, 2, 1, 12), &mel);
-    let example = Example::new(&mel, 3, 29, 0);
-    let run = |threads: usize| -> Result<_> {
-        let mut group = Group::new(open(Isa::best(), threads, Bf16)(&plan, &device)?, &plan, &device);
-        group.load_weights(&weights(&plan.layout, 0))?;
-        Ok((group.train(&[&example])?, group.speak(&example)?))
-    };
-    let alone = run(1)?;
-    for threads in [2, 3, 16] {
-        assert!(run(threads)? == alone, "{threads} threads");
-    }
-    Ok(())
+    check_threads(&Plan::whole(SpectralConfig::new(2, 2, 1, 12), &recipe(256, 64)))
 }
 
 #[test]
 fn an_added_recipe_computes_as_the_plans_own() -> Result<()> {
-    check_added_recipe(&Device::cpu(1)?, reference)?;
-    check_added_recipe(&Device::cpu(1)?, open(Isa::best(), 2, F32))
+    check_added_recipe(SpectralConfig::new(1, 1, 1, 8), &Device::cpu(1)?, reference)?;
+    check_added_recipe(SpectralConfig::new(1, 1, 1, 8), &Device::cpu(1)?, on_cpu(Isa::best(), 2, F32))
 }

@@ -87,7 +87,7 @@ fn a_step_takes_no_more_memory_than_announced() -> Result<()> {
     let device = Device::Gpu(Gpu::open(0)?);
     let plan = Plan::whole(SpectralConfig::new(0, 1, 1, 8), &mel);
     let example = Example::new(&mel, 2, 11, 0);
-    let network = fused_with_loss(&plan, &mel, &device, Bf16)?.expect("the FFTs fit");
+    let network = fused_with_loss(&plan, &device, Bf16)?.expect("the FFTs fit");
     let announced = network.bytes(2, 11, 1);
     let mut group = Group::new(network, &plan, &device);
     group.load_weights(&weights(&plan.layout, 0))?;
@@ -100,5 +100,5 @@ fn a_step_takes_no_more_memory_than_announced() -> Result<()> {
 
 #[test]
 fn a_step_on_an_added_recipe_is_that_on_the_plans_own() -> Result<()> {
-    check_added_recipe(&Device::Gpu(Gpu::open(0)?), open(Bf16))
+    check_added_recipe(SpectralConfig::new(1, 1, 1, 8), &Device::Gpu(Gpu::open(0)?), open(Bf16))
 }

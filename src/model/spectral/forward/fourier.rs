@@ -20,6 +20,11 @@ impl Framing {
         self.size.div_ceil(self.hop)
     }
 
+    /// The samples of those hops that lie past the frame's end.
+    pub fn beyond(self) -> usize {
+        self.overlap() * self.hop - self.size
+    }
+
     /// How many whole windows fit.
     pub fn frames(self, samples: usize) -> usize {
         (samples - self.size) / self.hop + 1
@@ -34,13 +39,37 @@ impl Framing {
 
     /// The other way.
     pub fn to_samples<B: Backend>(self, signal: &Tensor<B>) -> Tensor<B> {
-        let beyond = self.overlap() * self.hop - self.size;
-        signal.permute(&[0, 1, 3, 2]).reshape(&[0, 1, 1, -1]).trim(3, [0, beyond])
+        signal.permute(&[0, 1, 3, 2]).reshape(&[0, 1, 1, -1]).trim(3, [0, self.beyond()])
+    }
+
+    /// A frame's hops in turn, of `[batch, 1, overlap × hop, frames]`.
+    fn hops<B: Backend>(self, frames: &Tensor<B>) -> impl DoubleEndedIterator<Item = Tensor<B>> {
+        (0..self.overlap()).map(move |part| frames.trim(2, [part * self.hop, (self.overlap() - 1 - part) * self.hop]))
+    }
+
+    /// The signal that windowed `frames` add up to.
+    pub fn overlap_add<B: Backend>(self, frames: &Tensor<B>) -> Tensor<B> {
+        let parts = self.hops(frames).enumerate().map(|(part, hop)| hop.pad(3, [part, self.overlap() - 1 - part]));
+        parts.reduce(|sum, part| sum + part).expect("a frame has a hop")
+    }
+
+    /// For each hop of each of the windowed `frames`, its sum with what the earlier frames have there. The first is the
+    /// finished signal.
+    pub fn sums_so_far<B: Backend>(self, frames: &Tensor<B>) -> Vec<Tensor<B>> {
+        let mut sums: Vec<Tensor<B>> = Vec::new();
+        for hop in self.hops(frames).rev() {
+            sums.insert(0, sums.first().map_or(hop.clone(), |later_hop| hop + later_hop.previous(3)));
+        }
+        sums
     }
 
     /// The samples from a frame's first back to its middle.
     fn mirrored(self) -> impl Iterator<Item = usize> {
         (0..=self.size / 2).map(move |at| (self.size - at) % self.size)
+    }
+
+    fn halves<B: Backend>(self, like: &Tensor<B>, window: &[f32]) -> [Tensor<B>; 2] {
+        [like.column(window[..=self.size / 2].to_vec()), like.column(self.mirrored().map(|at| window[at]))]
     }
 
     /// `weight` scales each column.
@@ -55,6 +84,7 @@ impl Framing {
     }
 }
 
+#[derive(Clone)]
 pub struct Analysis<B> {
     pub framing: Framing,
     /// Over the frame's first half, and backward over its second; both reach the middle.
@@ -68,16 +98,25 @@ impl<B: Backend> Analysis<B> {
         let half = window.len() / 2;
         Self {
             framing,
-            windows: [like.column(window[..=half].to_vec()), like.column(framing.mirrored().map(|at| window[at]))],
+            windows: framing.halves(like, window),
             // The first and the middle sample are their own mirror images, and so come twice.
             dft: framing.dft(like, [half, half + 1], |sample| if sample % half == 0 { 0.5 } else { 1.0 }),
         }
     }
 
+    /// Shares the matrices.
+    pub fn with_window(&self, window: &[f32]) -> Self {
+        Self { windows: self.framing.halves(&self.dft.re, window), ..self.clone() }
+    }
+
     pub fn of(&self, signal: &Tensor<B>) -> Complex<B> {
         let overlap = self.framing.overlap();
         let hops: Vec<_> = (0..overlap).map(|hop| signal.trim(3, [hop, overlap - 1 - hop])).collect();
-        let frames = Tensor::concat(&hops, 2);
+        self.of_frames(&Tensor::concat(&hops, 2))
+    }
+
+    /// Of `[batch, 1, at least size, frames]`.
+    pub fn of_frames(&self, frames: &Tensor<B>) -> Complex<B> {
         let first = frames.gather(2, 0..=self.framing.size / 2) * &self.windows[0];
         let second = frames.gather(2, self.framing.mirrored()) * &self.windows[1];
         Complex { re: self.dft.re.matmul(&(&first + &second)), im: self.dft.im.matmul(&(first - second)) }
@@ -102,19 +141,18 @@ impl<B: Backend> Synthesis<B> {
         }
     }
 
-    /// Overlap-add.
     pub fn of(&self, spectrum: &Complex<B>) -> Tensor<B> {
+        self.framing.overlap_add(&self.frames(spectrum))
+    }
+
+    /// Each frame's windowed samples: `[batch, 1, overlap × hop, frames]`.
+    pub fn frames(&self, spectrum: &Complex<B>) -> Tensor<B> {
         let Framing { size, hop } = self.framing;
         let overlap = self.framing.overlap();
         let even = self.dft.re.matmul(&spectrum.re);
         let odd = self.dft.im.matmul(&spectrum.im);
         let halves = Tensor::concat(&[&even + &odd, even - odd], 2);
         let row = |at: usize| if at <= size / 2 { at } else { size / 2 + 1 + size.saturating_sub(at) };
-        let frames = halves.gather(2, (0..overlap * hop).map(row)) * &self.window;
-        let part = |part: usize| {
-            let later = overlap - 1 - part;
-            frames.trim(2, [part * hop, later * hop]).pad(3, [part, later])
-        };
-        (1..overlap).fold(part(0), |sum, index| sum + part(index))
+        halves.gather(2, (0..overlap * hop).map(row)) * &self.window
     }
 }

@@ -1,17 +1,20 @@
 //! The readable forward pass, which the reference runs and `export` writes down.
 //!
 //! Time is the last axis throughout, so that shifts and gathers copy whole rows. Mels and spectra are
-//! `[batch, 1, rows, frames]`, and tokens `[batch, width, BANDS, frames]`.
+//! `[batch, 1, rows, frames]`, and tokens `[batch, width, bands, frames]`.
 
 mod fourier;
+mod source;
 mod spectra;
 
 use melwave_core::spectral::constants::{
-    BANDS, FILTER_BANDS, FILTER_FRAMES, LEVEL_NATS, NORM_EPSILON, PER_BIN, READ_EPSILON, WRITE_EPSILON,
+    FILTER_BANDS, FILTER_FRAMES, NORM_EPSILON, PULSE_SHARE, READ_EPSILON, TRAITS, WRITE_EPSILON,
 };
 use melwave_core::spectral::{BlockWeights, Linear, Octave, Plan, StageWeights};
 
 pub use self::fourier::Analysis;
+use self::source::Pulses;
+pub use self::source::Track;
 pub use self::spectra::{Conditioning, Spectra};
 use crate::model::tensor::{Backend, Complex, Tensor};
 
@@ -19,6 +22,7 @@ use crate::model::tensor::{Backend, Complex, Tensor};
 #[derive(Clone)]
 pub struct Activations<B> {
     pub hidden: Tensor<B>,
+    /// As [`Spectra::synthesize`] gives it.
     pub signal: Tensor<B>,
 }
 
@@ -31,17 +35,27 @@ pub struct Forward<'a, B> {
 }
 
 impl<B: Backend> Forward<'_, B> {
-    /// What the model's first stage reads. The tokens are the same in every frame, and broadcast.
-    pub fn start(&self, phases: &Complex<B>) -> Activations<B> {
+    /// The tokens that the model's first stage reads. They are the same in every frame, and broadcast.
+    pub fn first_tokens(&self) -> Tensor<B> {
+        let width = self.plan.config.width;
         let band = self.plan.band.expect("only the first group starts");
-        let hidden = (self.weight)(band, &[1, 1, BANDS, self.plan.config.width]).permute(&[0, 3, 2, 1]);
-        Activations { hidden, signal: self.spectra.griffin_lim(self.given, phases, self.plan.config.rounds) }
+        let own = (self.weight)(band, &[1, 1, self.spectra.bands(), width]).permute(&[0, 3, 2, 1]);
+        let Some((source, traits)) = self.spectra.source.as_ref().zip(self.plan.traits) else { return own };
+        own + source.traits.pointwise(&(self.weight)(traits, &[width, TRAITS, 1, 1]), None)
+    }
+
+    /// What the model's first stage reads. `noise` is unit vectors.
+    pub fn start(&self, noise: &Complex<B>) -> Activations<B> {
+        let mixed = |pulses: &Pulses<B>| pulses.spectrum.minus(noise).scaled(&pulses.share).plus(noise);
+        let phases = self.given.pulses.as_ref().map_or_else(|| noise.clone(), mixed);
+        let signal = self.spectra.griffin_lim(self.given, &phases, self.plan.config.rounds);
+        Activations { hidden: self.first_tokens(), signal }
     }
 
     /// Reads a signal's spectrum into the tokens, runs the blocks, and writes a corrected signal.
     pub fn stage(&self, stage: &StageWeights, input: &Activations<B>) -> Activations<B> {
-        let Self { spectra, given: Conditioning { mel, envelope }, .. } = self;
-        let relative = spectra.project(&spectra.analysis.of(&input.signal), mel).over(envelope);
+        let Self { spectra, given: Conditioning { mel, envelope, pulses, .. }, .. } = self;
+        let relative = spectra.project(&spectra.analyse(&input.signal, true), mel).over(envelope);
         let power = relative.power();
 
         let hidden = self.read(&stage.read, &self.features(&relative, &power)) + &input.hidden;
@@ -49,20 +63,29 @@ impl<B: Backend> Forward<'_, B> {
 
         // Multiples of the phases that the stage was given, in this frame and its neighbours.
         let unit = relative.over(&(power + WRITE_EPSILON).sqrt());
-        let sources = [unit.clone(), spectra.earlier(&unit), spectra.later(&unit)];
+        let earlier = spectra.earlier(&unit);
+        let (start, others) = match pulses {
+            None => (relative, vec![spectra.later(&unit)]),
+            Some(Pulses { spectrum, .. }) => (
+                relative.plus(&spectrum.map(|part| part * PULSE_SHARE)),
+                vec![spectra.earlier(&earlier), spectrum.clone()],
+            ),
+        };
+        let sources = [unit, earlier].into_iter().chain(others);
         let taps = self.write(&stage.write, &hidden);
-        let corrected = sources.iter().zip(&taps).fold(relative, |sum, (source, tap)| sum.plus(&source.times(tap)));
-        Activations { hidden, signal: spectra.synthesis.of(&corrected.scaled(envelope)) }
+        let corrected = sources.zip(&taps).fold(start, |sum, (source, tap)| sum.plus(&source.times(tap)));
+        Activations { hidden, signal: spectra.synthesize(&corrected.scaled(envelope)) }
     }
 
     /// Levels and phase differences, so that the network need not learn absolute phase.
-    fn features(&self, relative: &Complex<B>, power: &Tensor<B>) -> [Tensor<B>; PER_BIN] {
+    fn features(&self, relative: &Complex<B>, power: &Tensor<B>) -> Vec<Tensor<B>> {
         let size = (power + READ_EPSILON).sqrt();
         let root = relative.over(&size.sqrt());
         let in_time = root.times_conjugate(&self.spectra.earlier(&root));
         let in_frequency = root.times_conjugate(&root.map(|part| part.previous(2)));
-        let level = self.given.envelope.log() / LEVEL_NATS + 1.0;
-        [level, size.log(), in_time.re, in_time.im, in_frequency.re, in_frequency.im]
+        let to_pulses = self.given.pulses.as_ref().map(|pulses| pulses.root.times_conjugate(&root));
+        let steps = [in_time, in_frequency].into_iter().chain(to_pulses).flat_map(|step| [step.re, step.im]);
+        [self.given.level.clone(), size.log()].into_iter().chain(steps).collect()
     }
 
     /// Each band's token, from the features of its bins.
@@ -79,36 +102,41 @@ impl<B: Backend> Forward<'_, B> {
             let inputs = rows.gather(2, (0..layer.inputs * octave.bands).map(row));
             self.linear(*layer, &inputs.reshape(&[0, layer.inputs as i64, octave.bands as i64, 0]))
         };
-        Tensor::concat(&Vec::from_iter(self.plan.octaves.iter().zip(layers).map(tokens)), 2)
+        Tensor::concat(&Vec::from_iter(self.spectra.octaves.iter().zip(layers).map(tokens)), 2)
     }
 
     /// A depthwise filter, then a gated MLP.
     fn block(&self, block: &BlockWeights, hidden: &Tensor<B>) -> Tensor<B> {
         let width = self.plan.config.width;
         let filters = (self.weight)(block.conv, &[width, 1, FILTER_FRAMES, FILTER_BANDS]).permute(&[0, 1, 3, 2]);
-        let filtered = normalized(hidden).depthwise(&filters, [width, 1, FILTER_BANDS, FILTER_FRAMES]);
+        let shape = [width, 1, FILTER_BANDS, FILTER_FRAMES];
+        let filtered = match self.plan.config.is_pitched() {
+            true => normalized(hidden).pad(3, [FILTER_FRAMES - 1, 0]).depthwise(&filters, shape, 0),
+            false => normalized(hidden).depthwise(&filters, shape, FILTER_FRAMES / 2),
+        };
         let gate = self.linear(block.up.rows(0..2 * width), &filtered);
         let value = self.linear(block.up.rows(2 * width..4 * width), &filtered);
         self.linear(block.down, &(gate.silu() * value)) + hidden
     }
 
     /// Each bin's taps, from its band's token.
-    fn write(&self, layers: &[Linear], hidden: &Tensor<B>) -> [Complex<B>; PER_BIN / 2] {
-        let octaves = &self.plan.octaves;
+    fn write(&self, layers: &[Linear], hidden: &Tensor<B>) -> Vec<Complex<B>> {
+        let octaves = &self.spectra.octaves;
+        let per_bin = self.plan.config.per_bin();
         let hidden = normalized(hidden);
         let rows = |(octave, layer): (&Octave, &Linear)| {
-            let tokens = hidden.trim(2, [octave.first_band, BANDS - octave.first_band - octave.bands]);
+            let tokens = hidden.trim(2, [octave.first_band, self.spectra.bands() - octave.end_band()]);
             self.linear(*layer, &tokens).reshape(&[0, 1, -1, 0])
         };
         let rows = Tensor::concat(&Vec::from_iter(octaves.iter().zip(layers).map(rows)), 2);
         let output = |output: usize| {
             let of_octave = |&Octave { first_bin, bands, bins, .. }| {
-                let row = move |bin: usize| first_bin * PER_BIN + (bin % bins * PER_BIN + output) * bands + bin / bins;
+                let row = move |bin: usize| first_bin * per_bin + (bin % bins * per_bin + output) * bands + bin / bins;
                 (0..bands * bins).map(row)
             };
             rows.gather(2, octaves.iter().flat_map(of_octave).take(self.spectra.transform.bins.len()))
         };
-        std::array::from_fn(|tap| Complex { re: output(2 * tap), im: output(2 * tap + 1) })
+        (0..per_bin / 2).map(|tap| Complex { re: output(2 * tap), im: output(2 * tap + 1) }).collect()
     }
 
     fn linear(&self, layer: Linear, tokens: &Tensor<B>) -> Tensor<B> {

@@ -1,14 +1,20 @@
 //! From a mel to its envelope, and the Griffin-Lim rounds that give the network its start.
 
-use melwave_core::spectral::constants::{ENVELOPE_FLOOR, ENVELOPE_ROUNDS, MODULUS_EPSILON, MOMENTUM};
-use melwave_core::spectral::{Bin, MelBand, Transform};
+use melwave_core::spectral::constants::{ENVELOPE_FLOOR, ENVELOPE_ROUNDS, LEVEL_NATS, MODULUS_EPSILON, MOMENTUM};
+use melwave_core::spectral::{Bin, MelBand, Octave, Plan, Transform};
 
 use super::fourier::{Analysis, Synthesis};
+use super::source::{PitchSource, Pulses, Track};
+use crate::config::MelConfig;
 use crate::model::tensor::{Backend, Complex, Tensor};
 
 /// A recipe's [`Transform`] as tensors, which stay where they are made.
 pub struct Spectra<B> {
     pub transform: Transform,
+    pub rate: u32,
+    /// Those whose bins the spectrum has.
+    pub octaves: Vec<Octave>,
+    pub source: Option<PitchSource<B>>,
     pub analysis: Analysis<B>,
     pub synthesis: Synthesis<B>,
     /// `[mels, bins]` and `[bins, mels]`.
@@ -27,10 +33,15 @@ pub struct Conditioning<B> {
     pub mel: Tensor<B>,
     /// A smooth magnitude spectrum that has this mel.
     pub envelope: Tensor<B>,
+    /// The envelope as a feature.
+    pub level: Tensor<B>,
+    /// With the pitch source.
+    pub pulses: Option<Pulses<B>>,
 }
 
 impl<B: Backend> Spectra<B> {
-    pub fn new(like: &Tensor<B>, transform: Transform) -> Self {
+    pub fn new(like: &Tensor<B>, plan: &Plan, recipe: &MelConfig) -> Self {
+        let transform = plan.transform_of(recipe);
         let Transform { bins, mel_bands, hop, .. } = &transform;
         let by_bin = |weights: fn(&Bin) -> [f32; 2]| {
             let mut matrix = vec![0.0; bins.len() * mel_bands.len()];
@@ -41,9 +52,19 @@ impl<B: Backend> Spectra<B> {
         };
         let per_band = |value: fn(&MelBand) -> f32| like.column(mel_bands.iter().map(value));
         let advance = |part: usize| like.column(bins.iter().map(|bin| bin.advance[part]));
+        let analysis = Analysis::new(like, &transform.window, *hop);
+        let source = plan.config.is_pitched().then(|| PitchSource::new(like, recipe, &analysis));
         Self {
-            analysis: Analysis::new(like, &transform.window, *hop),
-            synthesis: Synthesis::new(like, &transform.synthesis, *hop),
+            rate: recipe.rate,
+            octaves: plan.octaves_of(recipe.n_fft),
+            // The pitch source adds its frames up in several ways, each with a scale of its own.
+            synthesis: Synthesis::new(
+                like,
+                if source.is_some() { &transform.window } else { &transform.synthesis },
+                *hop,
+            ),
+            analysis,
+            source,
             basis: by_bin(|bin| bin.basis).permute(&[1, 0]),
             spread: by_bin(|bin| bin.spread),
             inverse_sum: per_band(|band| band.inverse_sum),
@@ -54,15 +75,24 @@ impl<B: Backend> Spectra<B> {
         }
     }
 
-    /// From a mel as the recipe gives it.
-    pub fn condition(&self, log_mel: &Tensor<B>) -> Conditioning<B> {
+    /// Tokens in a frame.
+    pub fn bands(&self) -> usize {
+        self.octaves.iter().map(|octave| octave.bands).sum()
+    }
+
+    /// From a mel as the recipe gives it. With the pitch source, `track` makes a [`Track`] of the hertz that it finds.
+    pub fn condition(&self, log_mel: &Tensor<B>, track: impl FnOnce(Tensor<B>) -> Track<B>) -> Conditioning<B> {
         let Transform { offset, least, most, .. } = self.transform;
         let mel = ((log_mel * &self.scale + &self.shift).exp() - offset).clamp(least, most);
         let mut magnitude = self.spread(&(&mel * &self.inverse_sum));
         for _ in 0..ENVELOPE_ROUNDS {
             magnitude = &magnitude * self.gain(&magnitude, &mel);
         }
-        Conditioning { mel, envelope: magnitude + ENVELOPE_FLOOR }
+        let envelope = magnitude + ENVELOPE_FLOOR;
+        let level_scale = self.source.as_ref().map_or(1.0, |source| source.level_scale);
+        let level = envelope.log() / LEVEL_NATS + (1.0 + level_scale.ln() / LEVEL_NATS);
+        let pulses = self.source.as_ref().map(|source| source.pulses(&envelope, track));
+        Conditioning { mel, envelope, level, pulses }
     }
 
     fn spread(&self, mel: &Tensor<B>) -> Tensor<B> {
@@ -80,18 +110,35 @@ impl<B: Backend> Spectra<B> {
         spectrum.scaled(&self.gain(&spectrum.modulus(MODULUS_EPSILON), mel))
     }
 
-    /// `phases` are the unit vectors to start from.
+    /// What passes from stage to stage of a `spectrum`: its signal, or with the pitch source its windowed frames.
+    pub fn synthesize(&self, spectrum: &Complex<B>) -> Tensor<B> {
+        if self.source.is_some() { self.synthesis.frames(spectrum) } else { self.synthesis.of(spectrum) }
+    }
+
+    /// The other way. With the pitch source, a frame sees the next one only if it looks `ahead`.
+    pub fn analyse(&self, samples: &Tensor<B>, ahead: bool) -> Complex<B> {
+        self.source.as_ref().map_or_else(|| self.analysis.of(samples), |source| source.reanalyse(samples, ahead))
+    }
+
+    /// The signal of what the last stage has synthesized: `[batch, 1, 1, samples]`.
+    pub fn finish(&self, samples: &Tensor<B>) -> Tensor<B> {
+        let framing = self.analysis.framing;
+        let added = self.source.as_ref().map(|source| framing.overlap_add(samples) * &source.coverage);
+        framing.to_samples(added.as_ref().unwrap_or(samples))
+    }
+
+    /// `phases` have about unit size.
     pub fn griffin_lim(&self, given: &Conditioning<B>, phases: &Complex<B>, rounds: usize) -> Tensor<B> {
         let project = |spectrum: &Complex<B>| self.project(spectrum, &given.mel);
         let mut spectrum = phases.scaled(&given.envelope);
         let mut last = None;
         for _ in 0..rounds {
-            let consistent = self.analysis.of(&self.synthesis.of(&project(&project(&spectrum))));
+            let consistent = self.analyse(&self.synthesize(&project(&project(&spectrum))), false);
             let change = last.map_or(consistent.clone(), |last| consistent.minus(&last));
             spectrum = consistent.plus(&change.map(|part| part * MOMENTUM));
             last = Some(consistent);
         }
-        self.synthesis.of(&project(&spectrum))
+        self.synthesize(&project(&spectrum))
     }
 
     /// The frame before, turned by the phase that each bin's own frequency gains in a hop.

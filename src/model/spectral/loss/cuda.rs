@@ -16,7 +16,7 @@ pub struct CudaLoss {
 impl CudaLoss {
     /// `None` if the card's shared memory cannot hold the longest FFT.
     pub fn new(terms: Terms, gpu: &Gpu) -> Result<Option<Self>> {
-        if !terms.resolutions.iter().all(|resolution| Fft::fits(gpu, resolution.size)) {
+        if terms.texture_size.is_some() || !terms.resolutions.iter().all(|resolution| Fft::fits(gpu, resolution.size)) {
             return Ok(None);
         }
         let spectra = terms.resolutions.each_ref().map(|own| LossTerm {

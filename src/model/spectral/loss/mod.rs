@@ -1,4 +1,4 @@
-//! The spectral model's loss, which `peer/spectral_loss.py` defines: two signals in, a number and a gradient out.
+//! The spectral model's loss, which `peer/spectral_loss.py` and `pitched_loss.py` define: two signals in, a number and a gradient out.
 //! It knows nothing of the network. No term depends on absolute phase, which a mel does not determine.
 
 mod cpu;
@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use melwave_core::spectral::SpectralConfig;
-use melwave_core::spectral::constants::MARGIN;
+use melwave_core::spectral::constants::{MARGIN, PULSE_SIZE};
 
 pub use self::cpu::CpuLoss;
 #[cfg(feature = "cuda")]
@@ -54,7 +54,7 @@ pub struct WantedGradient<'a> {
     pub of_made: &'a mut Buffer<f32>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
     pub resolutions: [Resolution; 4],
     /// The pulse term compares the spectrum of each bin's loudness over time, which shows glottal pulses without asking
@@ -63,6 +63,11 @@ pub struct Terms {
     /// It adds this times the mean loudness of all bins to each one's. Pulses show in that mean only where they fall
     /// together, as a glottis makes them. The map is its own adjoint.
     pub pulse_coupling: f32,
+    /// The loudness is that of an STFT of this size, whose hop is a quarter of it, like that of every term.
+    pub loudness_size: usize,
+    /// Of the STFT whose roughness and level the texture term compares in patches. Bin by bin, smooth and quiet noise
+    /// would be the safest guess.
+    pub texture_size: Option<usize>,
     /// Samples left out at each end of an item.
     pub cut: usize,
 }
@@ -70,15 +75,21 @@ pub struct Terms {
 impl Terms {
     pub fn new(config: &SpectralConfig, recipe: &MelConfig) -> Self {
         let MelConfig { n_fft, hop, .. } = *recipe;
+        let is_pitched = config.is_pitched();
+        let scale = config.loss_scale(recipe.rate);
+        let size = config.loss_window(n_fft, recipe.rate);
+        let resolution = |size, weight, phase| Resolution::new(size, weight, phase, KNEE / scale as f64);
         Self {
             resolutions: [
-                Resolution::new(n_fft / 8, 1.0 / 3.0, 0.0),
-                Resolution::new(n_fft / 2, 1.0 / 3.0, 0.3),
-                Resolution::new(n_fft, 0.5, 0.3),
-                Resolution::new(2 * n_fft, 1.0 / 3.0, 0.3),
+                resolution(size / 8, 1.0 / 3.0, 0.0),
+                resolution(size / 2, 1.0 / 3.0, 0.3),
+                resolution(size, 0.5, 0.3),
+                resolution(2 * size, 1.0 / 3.0, 0.3),
             ],
-            pulse_weight: config.pulse_weight as f32,
-            pulse_coupling: config.pulse_coupling as f32,
+            pulse_weight: if is_pitched { 2.0 } else { config.pulse_weight as f32 },
+            pulse_coupling: if is_pitched { 3.0 } else { config.pulse_coupling as f32 },
+            loudness_size: PULSE_SIZE * scale,
+            texture_size: is_pitched.then_some(size / 2),
             cut: MARGIN * hop + (n_fft - hop) / 2,
         }
     }
@@ -91,7 +102,7 @@ impl Terms {
 
 /// Compressed magnitudes, and the phase steps from frame to frame and from bin to bin, of one STFT. Its spectra have
 /// `size / 2` bins, and no padding.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Resolution {
     pub size: usize,
     pub hop: usize,
@@ -105,8 +116,8 @@ pub struct Resolution {
 }
 
 impl Resolution {
-    fn new(size: usize, weight: f32, phase: f32) -> Self {
-        let falling: Vec<f64> = (0..size / 2).map(|bin| (KNEE + bin as f64 / (size / 2) as f64).recip()).collect();
+    fn new(size: usize, weight: f32, phase: f32, knee: f64) -> Self {
+        let falling: Vec<f64> = (0..size / 2).map(|bin| (knee + bin as f64 / (size / 2) as f64).recip()).collect();
         let mean = falling.iter().sum::<f64>() / falling.len() as f64;
         let bin_weights = falling.iter().map(|weight| (weight / mean) as f32).collect();
         Self { size, hop: size / 4, weight, phase, window: unit_window(size), bin_weights }

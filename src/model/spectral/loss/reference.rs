@@ -1,9 +1,7 @@
 //! The loss on candle and its autograd.
 
 use anyhow::Result;
-use melwave_core::spectral::constants::{
-    BIN_EPSILON, COMPRESSION, LEVEL_EPSILON, LOUDNESS_HOP, PULSE_EPSILON, PULSE_HOP, PULSE_SIZE, STEP_EPSILON,
-};
+use melwave_core::spectral::constants::*;
 
 use super::{Loss, Resolution, Signals, Terms, WantedGradient, unit_window};
 use crate::device::{Buffer, Device};
@@ -21,6 +19,7 @@ pub struct ReferenceLoss {
     stfts: Vec<Analysis<Candle>>,
     /// Of the signal, and of a bin's loudness.
     pulse_stfts: [Analysis<Candle>; 2],
+    texture_stft: Option<Analysis<Candle>>,
 }
 
 /// Of `[items, 1, 1, samples]`.
@@ -31,9 +30,11 @@ fn spectrum(stft: &Analysis<Candle>, signal: &Tensor, samples: usize) -> Complex
 impl ReferenceLoss {
     pub fn new(terms: Terms, device: &Device) -> Result<Self> {
         let like = device.zeros::<f32>(1)?.to_tensor()?.into();
+        let stft = |size: usize, hop: usize| Analysis::new(&like, &unit_window(size), hop);
         Ok(Self {
+            texture_stft: terms.texture_size.map(|size| stft(size, size / 4)),
             stfts: terms.resolutions.iter().map(|term| Analysis::new(&like, &term.window, term.hop)).collect(),
-            pulse_stfts: [LOUDNESS_HOP, PULSE_HOP].map(|hop| Analysis::new(&like, &unit_window(PULSE_SIZE), hop)),
+            pulse_stfts: [stft(terms.loudness_size, terms.loudness_size / 4), stft(PULSE_SIZE, PULSE_HOP)],
             device: device.clone(),
             terms,
         })
@@ -50,6 +51,9 @@ impl ReferenceLoss {
         for (term, stft) in self.terms.resolutions.iter().zip(&self.stfts) {
             error = error + spectrum_error(term, &spectrum(stft, &made, scored), &spectrum(stft, &real, scored));
         }
+        if let Some(stft) = &self.texture_stft {
+            error = error + texture_error(stft, &made, &real, scored);
+        }
         error * scored as f32
     }
 
@@ -60,9 +64,24 @@ impl ReferenceLoss {
         let coupled = &loudness + loudness.mean(2) * self.terms.pulse_coupling;
         let frames = of_signal.framing.frames(samples);
         let beats = spectrum(of_loudness, &coupled.reshape(&[-1, 1, 1, frames as i64]), frames);
-        let per_item = (PULSE_SIZE / 2).pow(2) * of_loudness.framing.frames(frames);
+        let per_item = self.terms.loudness_size / 2 * PULSE_SIZE / 2 * of_loudness.framing.frames(frames);
         beats.modulus(PULSE_EPSILON).reshape(&[-1, 1, 1, per_item as i64])
     }
+}
+
+fn texture_error(stft: &Analysis<Candle>, made: &Tensor, real: &Tensor, samples: usize) -> Tensor {
+    let bins = stft.framing.size / 2 - 2 * ROUGHNESS_REACH;
+    let frames = stft.framing.frames(samples);
+    let [made, real] = [made, real].map(|signal| {
+        let level = spectrum(stft, signal, samples).modulus(BIN_EPSILON).powf(COMPRESSION);
+        let [below, own, above] =
+            [0, 1, 2].map(|step| level.trim(2, [step, 2 - step].map(|steps| steps * ROUGHNESS_REACH)));
+        let roughness = (&own - (below + above) * 0.5).abs();
+        Tensor::concat(&[roughness * ROUGHNESS_WEIGHT, own * PATCH_LEVEL_WEIGHT], 1)
+    });
+    let whole = (made - real).trim(2, [0, bins % PATCH_BINS]).trim(3, [0, frames % PATCH_FRAMES]);
+    let over_bins = whole.reshape(&[0, -1, PATCH_BINS as i64, (frames - frames % PATCH_FRAMES) as i64]).mean(2);
+    over_bins.reshape(&[0, 1, -1, PATCH_FRAMES as i64]).mean(3).abs().mean(2) * 2.0
 }
 
 fn spectrum_error(term: &Resolution, made: &Complex, real: &Complex) -> Tensor {

@@ -7,17 +7,38 @@ use melwave_kernels::Isa;
 use melwave_kernels::random::Random;
 
 use super::{CpuLoss, Loss, ReferenceLoss, Signals, Terms, WantedGradient};
+use crate::config::MelConfig;
 use crate::device::Device;
 use crate::model::testing::{Table, pool, relative_error, stale};
 
 const LOSS_LIMIT: f64 = 1e-5;
 const GRADIENT_LIMIT: f64 = 2e-4;
 
-/// An `n_fft`, a hop, the items, and the scored samples of each.
-type Case = [usize; 4];
+struct Case {
+    terms: Terms,
+    items: usize,
+    /// The samples of each.
+    scored: usize,
+}
+
+impl Case {
+    fn plain([n_fft, hop, items, scored]: [usize; 4]) -> Self {
+        let pulse_coupling = if items == 1 { 3.0 } else { 0.0 };
+        let config = SpectralConfig { pulse_weight: 2.0, pulse_coupling, ..SpectralConfig::new(0, 1, 1, 1) };
+        Self { terms: Terms::new(&config, &recipe(n_fft, hop)), items, scored }
+    }
+
+    /// The shortest items at both scales, and one with frames left over from its patches.
+    fn pitched() -> [Self; 3] {
+        [(22_050, 2, 2560), (16_000, 1, 3999), (44_100, 1, 5120)].map(|(rate, items, scored)| {
+            let terms = Terms::new(&SpectralConfig::pitched(0, 1, 1, 1), &MelConfig { rate, ..recipe(400, 100) });
+            Self { terms, items, scored }
+        })
+    }
+}
 
 /// Radices 3, 5, 7, 11 and 13, windows with an odd count of bins, and hops that do not divide `n_fft`.
-const ODD: [Case; 5] =
+const ODD: [[usize; 4]; 5] =
     [[176, 64, 2, 1100], [208, 104, 1, 1777], [336, 99, 3, 1072], [400, 160, 1, 1280], [800, 200, 1, 2000]];
 
 #[derive(PartialEq)]
@@ -37,11 +58,9 @@ fn run(loss: &mut dyn Loss, device: &Device, made: &[f32], real: &[f32], items: 
 
 /// An absolute value has no one gradient near 0, where rounding picks the sign. So signals are drawn until the
 /// reference's own gradient is the same for a slightly louder and a slightly quieter one.
-fn check(case: Case, device: &Device, open: &[&dyn Fn(Terms) -> Result<Box<dyn Loss>>]) -> Result<()> {
-    let [n_fft, hop, items, scored] = case;
-    let pulse_coupling = if items == 1 { 3.0 } else { 0.0 };
-    let config = SpectralConfig { pulse_weight: 2.0, pulse_coupling, ..SpectralConfig::new(0, 1, 1, 1) };
-    let terms = Terms::new(&config, &recipe(n_fft, hop));
+fn check(case: &Case, device: &Device, open: &[&dyn Fn(Terms) -> Result<Box<dyn Loss>>]) -> Result<()> {
+    let Case { ref terms, items, scored } = *case;
+    let case = format!("{items} items of {scored} samples, windows up to {}", terms.resolutions[3].size);
     let cpu = Device::cpu(1)?;
     let mut reference = ReferenceLoss::new(terms.clone(), &cpu)?;
     for seed in 0..20 {
@@ -55,7 +74,7 @@ fn check(case: Case, device: &Device, open: &[&dyn Fn(Terms) -> Result<Box<dyn L
         }
         let expected = at(1.0)?;
         let mut table = Table::default();
-        println!("{case:?}, seed {seed}");
+        println!("{case}, seed {seed}");
         for open in open {
             let mut loss = open(terms.clone())?;
             let got = run(&mut *loss, device, &made, &real, items)?;
@@ -66,7 +85,7 @@ fn check(case: Case, device: &Device, open: &[&dyn Fn(Terms) -> Result<Box<dyn L
         table.finish();
         return Ok(());
     }
-    panic!("the reference's gradient is steady for no signal of {case:?}");
+    panic!("the reference's gradient is steady for no signal of {case}");
 }
 
 #[test]
@@ -74,9 +93,8 @@ fn the_cpu_kernels_match_the_reference_on_every_instruction_set() -> Result<()> 
     let open = |isa| move |terms| Ok(Box::new(CpuLoss::new(terms, pool(2)?.into(), isa)) as Box<dyn Loss>);
     let forms: Vec<_> = Isa::available().into_iter().map(open).collect();
     let forms: Vec<_> = forms.iter().map(|form| form as _).collect();
-    ODD.into_iter()
-        .chain([[256, 64, 1, 5000], [1024, 256, 1, 2560]])
-        .try_for_each(|case| check(case, &Device::cpu(1)?, &forms))
+    let plain = ODD.into_iter().chain([[256, 64, 1, 5000], [1024, 256, 1, 2560]]).map(Case::plain);
+    plain.chain(Case::pitched()).try_for_each(|case| check(&case, &Device::cpu(1)?, &forms))
 }
 
 #[test]
@@ -100,16 +118,19 @@ mod cuda {
     fn check_on_gpu(case: Case) -> Result<()> {
         let gpu = Gpu::open(0)?;
         let open = |terms| Ok(Box::new(CudaLoss::new(terms, &gpu)?.expect("the FFTs fit")) as Box<dyn Loss>);
-        check(case, &Device::Gpu(gpu.clone()), &[&open])
+        check(&case, &Device::Gpu(gpu.clone()), &[&open])
     }
 
     #[test]
     fn odd_sizes_match_the_reference() -> Result<()> {
-        ODD.into_iter().try_for_each(check_on_gpu)
+        ODD.into_iter().map(Case::plain).try_for_each(check_on_gpu)
     }
 
     #[test]
     fn each_compiled_size_matches_the_reference() -> Result<()> {
-        [[256, 128, 2, 1152], [1024, 256, 1, 2560], [2048, 512, 1, 5120]].into_iter().try_for_each(check_on_gpu)
+        [[256, 128, 2, 1152], [1024, 256, 1, 2560], [2048, 512, 1, 5120]]
+            .into_iter()
+            .map(Case::plain)
+            .try_for_each(check_on_gpu)
     }
 }

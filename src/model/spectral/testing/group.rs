@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use melwave_core::spectral::Plan;
-use melwave_core::spectral::constants::{BANDS, MARGIN};
+use melwave_core::spectral::constants::{MARGIN, TURN_STEPS};
+use melwave_core::spectral::pitched::GivenPitch;
 use melwave_core::testing::{unpadded_mel, voiced};
 use melwave_kernels::random::Random;
 
@@ -20,6 +21,7 @@ pub struct Example {
     pub mel: Vec<f32>,
     pub recipe: usize,
     pub real: Vec<f32>,
+    pub pitch: Option<GivenPitch>,
     /// What the previous group gave.
     pub input: Option<Vec<f32>>,
 }
@@ -34,7 +36,15 @@ impl Example {
         // The first key wraps around within its item.
         let keys = (0..items).map(|item| if item == 0 { u32::MAX - 2 } else { random.bits() as u32 }).collect();
         let mel = real.chunks(samples).flat_map(|item| unpadded_mel(recipe, item)).collect();
-        Self { keys, frames, mel, recipe: 0, real, input: None }
+        Self { keys, frames, mel, recipe: 0, real, pitch: None, input: None }
+    }
+
+    /// It glides, and jumps once in each item.
+    pub fn with_pitch(self) -> Self {
+        let hertz = |at: usize| (180.0 + 40.0 * (at as f32 / 5.0).sin()) * if at % self.frames < 6 { 1.0 } else { 0.6 };
+        let hertz = (0..self.keys.len() * self.frames).map(hertz).collect();
+        let turns = self.keys.iter().map(|key| key % TURN_STEPS).collect();
+        Self { pitch: Some(GivenPitch { hertz, turns }), ..self }
     }
 
     pub fn loss_scale(&self) -> f32 {
@@ -43,7 +53,8 @@ impl Example {
 
     /// The floats before the signal, in a buffer between two groups.
     pub fn tokens(&self, plan: &Plan) -> usize {
-        self.keys.len() * self.frames * BANDS * plan.config.width
+        let bands: usize = plan.octaves_of(plan.recipe.n_fft).iter().map(|octave| octave.bands).sum();
+        self.keys.len() * self.frames * bands * plan.config.width
     }
 }
 
@@ -138,6 +149,7 @@ impl Group {
             keys: example.keys.clone(),
             wave: self.device.upload(&example.real)?,
             recipe: example.recipe,
+            pitch: example.pitch.clone(),
             ..Features::empty(&self.device)?
         };
         let input = example.input.as_ref().map(|input| self.device.upload(input)).transpose()?;

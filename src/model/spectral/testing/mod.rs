@@ -3,27 +3,53 @@
 mod group;
 
 use anyhow::Result;
-use melwave_core::spectral::{Plan, SpectralConfig};
+use melwave_core::spectral::{Plan, Source, SpectralConfig};
 pub use melwave_core::testing::{recipe, weights};
-use melwave_kernels::Precision;
+use melwave_kernels::channel_major::Operands;
+use melwave_kernels::{Isa, Precision};
 
 use self::group::Outcome;
 pub use self::group::{Example, Group};
-use super::reference;
+use super::{cpu_network, reference};
 use crate::config::MelConfig;
 use crate::device::Device;
 use crate::model::Network;
-use crate::model::testing::Table;
+use crate::model::testing::{Table, pool};
 
 /// Makes the network under test.
 pub trait Open: FnMut(&Plan, &Device) -> Result<Box<dyn Network>> {}
 
 impl<F: FnMut(&Plan, &Device) -> Result<Box<dyn Network>>> Open for F {}
 
+/// The fused CPU kernels.
+pub fn on_cpu(isa: Isa, threads: usize, precision: Precision) -> impl Open {
+    move |plan: &Plan, _: &Device| {
+        println!("{isa:?} on {threads} threads");
+        Ok(cpu_network(plan, pool(threads)?.into(), Operands { isa, precision }))
+    }
+}
+
+/// The count of threads changes no bit.
+pub fn check_threads(plan: &Plan) -> Result<()> {
+    let device = Device::cpu(1)?;
+    let example = Example::new(&plan.recipe, 3, 29, 0);
+    let run = |threads: usize| -> Result<_> {
+        let mut group = Group::new(on_cpu(Isa::best(), threads, Precision::Bf16)(plan, &device)?, plan, &device);
+        group.load_weights(&weights(&plan.layout, 0))?;
+        Ok((group.train(&[&example])?, group.speak(&example)?))
+    };
+    let alone = run(1)?;
+    for threads in [2, 3, 16] {
+        assert!(run(threads)? == alone, "{threads} threads");
+    }
+    Ok(())
+}
+
 /// A network that takes turns between two recipes gives the bits of one that was made for each.
-pub fn check_added_recipe(device: &Device, mut open: impl Open) -> Result<()> {
-    let recipes = [recipe(256, 128), MelConfig { mels: 33, fmax: 11_025.0, ..recipe(256, 128) }];
-    let plans = recipes.each_ref().map(|recipe| Plan::whole(SpectralConfig::new(1, 1, 1, 8), recipe));
+pub fn check_added_recipe(config: SpectralConfig, device: &Device, mut open: impl Open) -> Result<()> {
+    let frames = if config.is_pitched() { MelConfig { rate: 24_000, ..recipe(400, 100) } } else { recipe(256, 128) };
+    let recipes = [recipe(256, 128), MelConfig { mels: 33, fmax: 11_025.0, ..frames }];
+    let plans = recipes.each_ref().map(|recipe| Plan::whole(config, recipe));
     let mut both = open(&plans[0], device)?;
     both.add_recipe(&recipes[1])?;
     let mut both = Group::new(both, &plans[0], device);
@@ -49,6 +75,7 @@ pub struct Check {
     precision: Precision,
     batches: Vec<(usize, usize)>,
     cuts: Vec<usize>,
+    finds_pitch: bool,
 }
 
 impl Check {
@@ -65,6 +92,7 @@ impl Check {
             precision,
             batches: vec![(2, 11), (1, 10)],
             cuts: Vec::new(),
+            finds_pitch: false,
         }
     }
 
@@ -78,6 +106,21 @@ impl Check {
         Self { cuts: cuts.to_vec(), ..self }
     }
 
+    /// The pitch is given, since its rounding adds up in the phase.
+    pub fn pitched(self) -> Self {
+        Self { config: SpectralConfig { source: Source::Pitch, ..self.config }, ..self }
+    }
+
+    /// Each form finds the pitch itself, and is held to 45 dB.
+    pub fn finding_pitch(self) -> Self {
+        Self { finds_pitch: true, ..self }
+    }
+
+    fn example(&self, items: usize, frames: usize, seed: u64) -> Example {
+        let example = Example::new(&self.mel, items, frames, seed);
+        if self.config.is_pitched() && !self.finds_pitch { example.with_pitch() } else { example }
+    }
+
     pub fn with_further_keys(self) -> Self {
         Self { config: SpectralConfig { rumble_gain: 0.6, ..self.config }, ..self }
     }
@@ -87,7 +130,7 @@ impl Check {
     /// `MELWAVE_TEST_SEED` draws other sounds and weights.
     pub fn run(self, mut open: impl Open) -> Result<()> {
         let first_seed = std::env::var("MELWAVE_TEST_SEED").map_or(Ok(0), |seed| seed.parse())?;
-        let example = |(&(items, frames), seed): (&(usize, usize), u64)| Example::new(&self.mel, items, frames, seed);
+        let example = |(&(items, frames), seed): (&(usize, usize), u64)| self.example(items, frames, seed);
         let mut examples: Vec<Example> = self.batches.iter().zip(first_seed..).map(example).collect();
         let mut errors = self.errors();
         for bounds in [&[0], &self.cuts[..], &[self.config.stages]].concat().windows(2) {
@@ -119,7 +162,7 @@ impl Check {
         tested.load_weights(&weights(&plan.layout, 0))?;
         trusted.load_weights(&weights(&plan.layout, 0))?;
         for &(items, frames) in pieces {
-            let mut example = Example::new(&self.mel, items, frames, 0);
+            let mut example = self.example(items, frames, 0);
             let got = tested.speak(&example)?;
             let name = format!("{items} items of {frames} frames");
             errors.table.compare(&name, &got, &trusted.speak(&example)?, errors.limit * self.config.stages as f64);
@@ -141,6 +184,7 @@ impl Check {
     fn errors(&self) -> Errors {
         println!("{}, n_fft {}, hop {}, {:?}", self.config, self.mel.n_fft, self.mel.hop, self.precision);
         let limit = match self.precision {
+            Precision::F32 if self.finds_pitch => 5.6e-3,
             Precision::F32 => 2e-4,
             Precision::Bf16 => 3e-2,
         };

@@ -7,9 +7,11 @@
 pub mod cpu;
 mod speaker;
 mod transform;
+mod windows;
 
 pub use self::speaker::{PitchedSpeaker, PitchedWeights};
 pub use self::transform::PitchedTransform;
+pub use self::windows::WindowSpeaker;
 use super::SpectralConfig;
 use super::constants::{FILTER_FRAMES, NEARBY_FRAMES, TURN_MULTIPLIER, TURN_STEPS};
 use crate::mel::MelConfig;
@@ -17,6 +19,15 @@ use crate::mel::MelConfig;
 /// Where in its period the pulse train is before a sequence's first frame, in `TURN_STEPS` parts of a turn.
 pub fn first_turn(key: u32) -> u32 {
     key.wrapping_mul(TURN_MULTIPLIER) % TURN_STEPS
+}
+
+/// The pitch of equally long items, in the place of what a pass would find.
+#[derive(Clone, Debug, Default)]
+pub struct GivenPitch {
+    /// `[items, frames]`, all above 0.
+    pub hertz: Vec<f32>,
+    /// For each item, in the place of [`first_turn`].
+    pub turns: Vec<u32>,
 }
 
 /// What the sum of two neighbouring frames' hertz is multiplied by to give the steps between them.

@@ -59,13 +59,64 @@ pub struct PitchedSpeaker {
 
 #[derive(Default)]
 struct Stream {
-    /// With a margin of repeated frames at each end.
+    margins: Margins,
     sequence: Sequence,
-    /// Frames that have come, and frames that have been spoken.
-    received: usize,
+    /// In frames.
     spoken: usize,
-    last_frame: Vec<f32>,
+}
+
+/// Puts a margin of repeated frames at each end of a stream.
+#[derive(Default)]
+pub(super) struct Margins {
+    /// The stream's own frames so far.
+    pub received: usize,
+    last_mel: Vec<f32>,
     last_pitch: f32,
+}
+
+impl Margins {
+    /// Hands on at least one frame.
+    pub fn pass(&mut self, frames: Frames, mels: usize, mut take: impl FnMut(Frames)) {
+        let count = frames.mel.len() / mels;
+        if self.received == 0 {
+            self.remember(frames, 0, mels);
+            self.repeat(&mut take);
+        }
+        take(frames);
+        self.received += count;
+        self.remember(frames, count - 1, mels);
+    }
+
+    fn remember(&mut self, frames: Frames, frame: usize, mels: usize) {
+        frames.mel[frame * mels..][..mels].clone_into(&mut self.last_mel);
+        self.last_pitch = frames.pitch.map_or(0.0, |pitch| pitch[frame]);
+    }
+
+    /// Hands on a margin of the last frame.
+    pub fn repeat(&self, mut take: impl FnMut(Frames)) {
+        take(Frames { mel: &self.last_mel.repeat(MARGIN), pitch: Some(&[self.last_pitch; MARGIN]) });
+    }
+}
+
+/// Speaks each clip as a stream of pieces of so many frames.
+pub(super) fn speak_as_streams(
+    recipe: &MelConfig,
+    speaker: &mut dyn Speaker,
+    clips: &[Frames],
+    piece_frames: usize,
+    sink: &mut dyn Sink,
+) -> Result<()> {
+    for (index, clip) in clips.iter().enumerate() {
+        let mut pieces = clip.pieces(piece_frames, recipe.mels).peekable();
+        while let Some(piece) = pieces.next() {
+            let samples = speaker.push(piece, pieces.peek().is_none())?;
+            if !samples.is_empty() {
+                sink.write(index, &samples)?;
+            }
+            sink.advance(samples.len() / recipe.hop)?;
+        }
+    }
+    Ok(())
 }
 
 impl PitchedSpeaker {
@@ -76,27 +127,6 @@ impl PitchedSpeaker {
 }
 
 impl Stream {
-    fn receive(&mut self, weights: &PitchedWeights, frames: Frames) {
-        let mels = weights.recipe.mels;
-        if self.received == 0 {
-            self.repeat(weights, &frames.mel[..mels], frames.pitch.map_or(0.0, |pitch| pitch[0]));
-        }
-        self.sequence.receive(&weights.tables, frames.mel, frames.pitch);
-        self.received += frames.mel.len() / mels;
-        frames.mel[frames.mel.len() - mels..].clone_into(&mut self.last_frame);
-        self.last_pitch = frames.pitch.map_or(0.0, |pitch| pitch[pitch.len() - 1]);
-    }
-
-    fn repeat(&mut self, weights: &PitchedWeights, frame: &[f32], pitch: f32) {
-        self.sequence.receive(&weights.tables, &frame.repeat(MARGIN), Some(&[pitch; MARGIN]));
-    }
-
-    fn complete(&mut self, weights: &PitchedWeights) {
-        let last = std::mem::take(&mut self.last_frame);
-        self.repeat(weights, &last, self.last_pitch);
-        self.sequence.complete();
-    }
-
     /// Adds the samples of the frames before `end` to `samples`.
     fn speak(&mut self, weights: &PitchedWeights, end: usize, samples: &mut Vec<f32>) {
         let MelConfig { n_fft, hop, pad, .. } = weights.recipe;
@@ -111,26 +141,15 @@ impl Stream {
 
 impl Speaker for PitchedSpeaker {
     fn speak(&mut self, clips: &[Frames], sink: &mut dyn Sink) -> Result<()> {
-        let MelConfig { mels, hop, .. } = self.weights.recipe;
-        for (index, clip) in clips.iter().enumerate() {
-            // An error may have ended the clip before.
-            self.stream.received = 0;
-            let mut pieces = clip.pieces(PIECE_FRAMES, mels).peekable();
-            while let Some(piece) = pieces.next() {
-                let samples = self.push(piece, pieces.peek().is_none())?;
-                if !samples.is_empty() {
-                    sink.write(index, &samples)?;
-                }
-                sink.advance(samples.len() / hop)?;
-            }
-        }
-        Ok(())
+        // An error may have ended a clip before.
+        self.stream.margins.received = 0;
+        speak_as_streams(&self.weights.clone().recipe, self, clips, PIECE_FRAMES, sink)
     }
 
     fn push(&mut self, frames: Frames, is_last: bool) -> Result<Vec<f32>> {
         let Self { weights, stream, .. } = self;
         let PitchedWeights { recipe, tables, layers, first_tokens, .. } = &**weights;
-        if stream.received == 0 {
+        if stream.margins.received == 0 {
             stream.sequence.restart(tables, layers, self.key, false);
             stream.spoken = 0;
         }
@@ -142,16 +161,17 @@ impl Speaker for PitchedSpeaker {
             let mut advance = |stream: &mut Stream, waits_for: usize| {
                 let sequences = std::slice::from_mut(&mut stream.sequence);
                 Forward { threads, tables, layers, first_tokens, sequences }.run();
-                stream.speak(weights, stream.received.saturating_sub(waits_for), &mut samples);
+                stream.speak(weights, stream.margins.received.saturating_sub(waits_for), &mut samples);
             };
             for piece in frames.pieces(piece_frames, recipe.mels) {
-                stream.receive(weights, piece);
+                stream.margins.pass(piece, recipe.mels, |frames| stream.sequence.receive(tables, frames));
                 advance(stream, weights.lookahead);
             }
-            if is_last && stream.received > 0 {
-                stream.complete(weights);
+            if is_last && stream.margins.received > 0 {
+                stream.margins.repeat(|frames| stream.sequence.receive(tables, frames));
+                stream.sequence.complete();
                 advance(stream, 0);
-                stream.received = 0;
+                stream.margins.received = 0;
             }
         });
         Ok(samples)
@@ -247,7 +267,7 @@ mod tests {
             for (given, expected) in [(0.0, hertz), (95.0, 95.0)] {
                 speaker.push(Frames { mel: &mel, pitch: Some(&vec![given; mel.len() / recipe.mels]) }, false)?;
                 let sequence = &speaker.stream.sequence;
-                let cents = 1200.0 * (sequence.hertz(sequence.received() - 2) / expected).log2();
+                let cents = 1200.0 * (sequence.pitch(sequence.received() - 2).hertz / expected).log2();
                 assert!(cents.abs() < 15.0, "{hertz} Hz is {cents} cents off");
                 speaker.push(Frames::default(), true)?;
             }

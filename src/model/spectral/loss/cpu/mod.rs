@@ -2,6 +2,7 @@
 
 mod pulses;
 mod spectrum_error;
+mod texture;
 
 use anyhow::Result;
 use melwave_core::spectral::constants::LEVEL_EPSILON;
@@ -10,6 +11,7 @@ use melwave_kernels::{Floats, Isa, Pool, Threads};
 
 use self::pulses::Pulses;
 use self::spectrum_error::SpectrumError;
+use self::texture::Texture;
 use super::{Loss, Signals, Terms, WantedGradient};
 use crate::device::Buffer;
 
@@ -69,6 +71,7 @@ impl CpuLoss {
     pub fn new(definition: Terms, pool: Pool, isa: Isa) -> Self {
         let mut terms: Vec<Box<dyn Term>> = vec![Box::new(Pulses::new(isa, &definition))];
         terms.extend(definition.resolutions.iter().rev().map(|own| Box::new(SpectrumError::new(isa, own)) as _));
+        terms.extend(definition.texture_size.map(|size| Box::new(Texture::new(isa, size)) as _));
         let grads = terms.iter().map(|_| Strips::default()).collect();
         Self {
             scratch: (0..pool.threads()).map(|_| Scratch::default()).collect(),

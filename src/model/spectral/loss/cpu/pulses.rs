@@ -1,6 +1,6 @@
 //! The pulse term of the loss, with its gradient: the spectrum of each band's loudness over time.
 
-use melwave_core::spectral::constants::{COMPRESSION, LOUDNESS_HOP, PULSE_EPSILON, PULSE_HOP, PULSE_SIZE};
+use melwave_core::spectral::constants::{COMPRESSION, PULSE_EPSILON, PULSE_HOP, PULSE_SIZE};
 use melwave_core::spectral::cpu::strips::Cut;
 use melwave_kernels::complex::{complexes, complexes_mut};
 use melwave_kernels::simd::{MOST_LANES, Simd, Vector, dispatch_f32};
@@ -10,32 +10,34 @@ use super::spectrum_error::compress;
 use super::{Item, Scratch, Term};
 use crate::model::spectral::loss::{Terms, unit_window};
 
-const BINS: usize = PULSE_SIZE / 2;
-
 pub struct Pulses {
     isa: Isa,
     /// Of the signal, and of a band's loudness.
     stfts: [Stft; 2],
+    /// Of the first.
+    bins: usize,
+    hop: usize,
     weight: f32,
     coupling: f32,
 }
 
 impl Pulses {
     pub fn new(isa: Isa, loss: &Terms) -> Self {
-        let stfts = [LOUDNESS_HOP, PULSE_HOP].map(|hop| Stft::new(isa, &unit_window(PULSE_SIZE), hop));
-        Self { isa, stfts, weight: loss.pulse_weight, coupling: loss.pulse_coupling }
+        let size = loss.loudness_size;
+        let stfts = [Stft::new(isa, &unit_window(size), size / 4), Stft::new(isa, &unit_window(PULSE_SIZE), PULSE_HOP)];
+        Self { isa, stfts, bins: size / 2, hop: size / 4, weight: loss.pulse_weight, coupling: loss.pulse_coupling }
     }
 
     /// Applies `Terms::pulse_coupling` to the first so many `frames` of a row for each bin.
     fn couple(&self, rows: &mut [f32], frames: usize) {
-        let stride = rows.len() / BINS;
+        let stride = rows.len() / self.bins;
         dispatch_f32!(self.isa, |simd| for first in (0..frames).step_by(self.isa.lanes()) {
             let mut sum = simd.splat(0.0);
             for row in rows.chunks_exact(stride) {
                 sum = sum + simd.load(&row[first..]);
             }
             for row in rows.chunks_exact_mut(stride) {
-                let coupled = sum.mul_add(simd.splat(self.coupling / BINS as f32), simd.load(&row[first..]));
+                let coupled = sum.mul_add(simd.splat(self.coupling / self.bins as f32), simd.load(&row[first..]));
                 simd.store(&mut row[first..], coupled);
             }
         });
@@ -57,16 +59,15 @@ impl Term for Pulses {
         let frames = of_signal.frames(item.samples);
         let stride = frames.next_multiple_of(MOST_LANES) + of_loudness.span();
         let len = of_signal.spectrum_len();
-        let made = made.resize(len);
         let real = real.resize(len);
 
         // Frames lie in the lanes, so each bin's vectors, tile after tile, are its loudness over time.
         let [made_loudness, real_loudness] =
-            [made_loudness, real_loudness].map(|loudness| loudness.zeroed(BINS * stride));
+            [made_loudness, real_loudness].map(|loudness| loudness.zeroed(self.bins * stride));
         let derivatives = derivatives.resize(frames.div_ceil(lanes) * len);
         for (first, derivatives) in (0..).step_by(lanes).zip(derivatives.chunks_exact_mut(len)) {
-            of_signal.forward(&item.made[first * LOUDNESS_HOP..], fft, derivatives);
-            of_signal.forward(&item.real[first * LOUDNESS_HOP..], fft, real);
+            of_signal.forward(&item.made[first * self.hop..], fft, derivatives);
+            of_signal.forward(&item.real[first * self.hop..], fft, real);
             dispatch_f32!(isa, |simd| {
                 let bins = complexes_mut(simd, derivatives).iter_mut().zip(complexes_mut(simd, real));
                 for (bin, (made, real)) in bins.enumerate() {
@@ -81,11 +82,13 @@ impl Term for Pulses {
         self.couple(made_loudness, frames);
         self.couple(real_loudness, frames);
 
+        let made = made.resize(of_loudness.spectrum_len());
+        let real = &mut real[..made.len()];
         let windows = of_loudness.frames(frames);
-        let loudness_grads = loudness_grads.zeroed(BINS * stride);
-        let weight = self.weight / (BINS * windows * BINS) as f32;
+        let loudness_grads = loudness_grads.zeroed(self.bins * stride);
+        let weight = self.weight / (self.bins * windows * PULSE_SIZE / 2) as f32;
         let mut total = 0.0;
-        for (bin, first) in (0..BINS).flat_map(|bin| (0..windows).step_by(lanes).map(move |first| (bin, first))) {
+        for (bin, first) in (0..self.bins).flat_map(|bin| (0..windows).step_by(lanes).map(move |first| (bin, first))) {
             let start = bin * stride + first * PULSE_HOP;
             of_loudness.forward(&made_loudness[start..], fft, made);
             of_loudness.forward(&real_loudness[start..], fft, real);
@@ -105,7 +108,7 @@ impl Term for Pulses {
                         *value = value.scaled(simd.load(&loudness_grads[bin * stride + first..]));
                     }
                 );
-                of_signal.add_adjoint(derivatives, frames - first, fft, &mut grads[first * LOUDNESS_HOP..]);
+                of_signal.add_adjoint(derivatives, frames - first, fft, &mut grads[first * self.hop..]);
             }
         }
         total as f32

@@ -14,6 +14,7 @@ mod sequence;
 mod source;
 pub mod tables;
 pub mod tokens;
+mod tracker;
 
 use melwave_kernels::Start;
 use melwave_kernels::complex::{complexes, complexes_mut};
@@ -23,9 +24,10 @@ use self::bins::{BandRows, StageInput};
 use self::layers::{Layers, PackedBlock, PackedStage};
 use self::projection::Projection;
 pub use self::sequence::{Sequence, StageRows};
-use self::source::{Mixture, Pitch};
+use self::source::Mixture;
+pub use self::source::Pitch;
 use self::tables::{Scratch, Tables, Threads};
-use super::{first_turn, next_turn, steps_per_hertz};
+pub use self::tracker::track_pitch;
 use crate::spectral::constants::{FILTER_FRAMES, MOMENTUM};
 
 /// The most frames in one thread's job, whose tokens then stay in cache through a block.
@@ -48,8 +50,7 @@ impl Forward<'_, '_> {
         let tokens = (new.max(1) * self.tables.recipe.bands()).div_ceil(self.threads.count());
         let tokens = tokens.min(RUN_FRAMES * self.tables.recipe.bands());
 
-        self.condition(run);
-        self.track_pitch();
+        track_pitch(self.threads, self.tables, self.sequences, run);
         self.make_pulses(run);
         if self.layers.is_first() {
             (1..=self.layers.rounds).for_each(|round| self.round(round, run));
@@ -61,40 +62,6 @@ impl Forward<'_, '_> {
                 self.block(index * (1 + stage.blocks.len()) + 1 + number, block, tokens);
             }
             self.write(index, stage, run);
-        }
-    }
-
-    /// The linear mel, its envelope, and the salience of each pitch.
-    fn condition(&mut self, run: usize) {
-        let tables = self.tables;
-        let jobs = self.sequences.iter_mut().flat_map(|Sequence { log_mel, mel, envelope, salience, .. }| {
-            let end = log_mel.end();
-            let outputs = mel.runs(end, run).zip(envelope.runs(end, run)).zip(salience.runs(end, run));
-            outputs.zip(std::iter::repeat(&*log_mel))
-        });
-        self.threads.each(jobs, |scratch, (((mut mel, mut envelope), salience), log_mel)| {
-            for ((frame, mel), (_, envelope)) in mel.each().zip(envelope.each()) {
-                mel.fill(0.0);
-                for (band, (out, &value)) in mel.iter_mut().zip(log_mel.row(frame)).enumerate() {
-                    *out = tables.recipe.transform.linear(band, value);
-                }
-                Projection::new(tables, mel, &mut scratch.projection).envelope(envelope);
-            }
-            source::sieve(tables, scratch, envelope.rows, salience.rows);
-        });
-    }
-
-    fn track_pitch(&mut self) {
-        let per_hertz = steps_per_hertz(self.tables.recipe.transform.hop, self.tables.recipe.rate);
-        for sequence in &mut *self.sequences {
-            for frame in sequence.pitch.end()..sequence.with_next(&sequence.salience) {
-                let (found, salience) = source::find_pitch(self.tables, &sequence.salience, frame);
-                let hertz = Some(sequence.given_pitch.row(frame)[0]).filter(|&given| given > 0.0).unwrap_or(found);
-                let first = Pitch { hertz, salience, turn: first_turn(sequence.key) };
-                let before = sequence.pitch.beside(frame, -1).map_or(first, Pitch::from_row);
-                let pitch = Pitch { turn: next_turn(before.turn, before.hertz, hertz, per_hertz), ..first };
-                sequence.pitch.extend(frame + 1).copy_from_slice(&pitch.to_row());
-            }
         }
     }
 

@@ -99,8 +99,14 @@ impl Rows {
     }
 
     /// All rows of a sequence that has forgotten none, to be written again.
+    pub fn all_mut(&mut self) -> &mut [f32] {
+        &mut self.values[..self.held.end * self.len]
+    }
+
+    /// As [`Self::all_mut`], in runs of at most so many frames.
     pub fn runs_again(&mut self, frames: usize) -> impl Iterator<Item = Run<'_>> {
-        cut(&mut self.values[..self.held.end * self.len], 0, self.len, frames)
+        let len = self.len;
+        cut(self.all_mut(), 0, len, frames)
     }
 }
 

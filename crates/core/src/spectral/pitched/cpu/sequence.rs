@@ -5,12 +5,16 @@ use super::rows::Rows;
 use super::source::{PITCH_LEN, Pitch, SALIENCE_LEN};
 use super::tables::Tables;
 use super::tokens::Tokens;
+use crate::speaker::Frames;
 use crate::spectral::constants::{FILTER_FRAMES, NEARBY_FRAMES};
+use crate::spectral::pitched::first_turn;
 
 #[derive(Default)]
 pub struct Sequence {
-    /// Of its first frame's phases and turn.
+    /// Of its first frame's phases.
     pub(super) key: u32,
+    /// Before its first frame. It starts as the key's.
+    pub first_turn: u32,
     /// For a backward pass.
     pub(super) keeps_all: bool,
     /// No further frame will come.
@@ -48,10 +52,10 @@ fn restart_all(all: &mut Vec<Rows>, count: usize, len: usize) {
 }
 
 impl Sequence {
-    /// Begins another sequence in the same memory.
-    pub fn restart(&mut self, tables: &Tables, layers: &Layers, key: u32, keeps_all: bool) {
+    /// Begins another sequence in the same memory, of which only the pitch is wanted.
+    pub fn restart_pitch(&mut self, tables: &Tables, key: u32) {
         self.key = key;
-        self.keeps_all = keeps_all;
+        self.first_turn = first_turn(key);
         self.is_complete = false;
         self.log_mel.restart(tables.recipe.transform.mel_bands.len());
         self.given_pitch.restart(1);
@@ -59,6 +63,12 @@ impl Sequence {
         self.envelope.restart(tables.padded_bins);
         self.salience.restart(SALIENCE_LEN);
         self.pitch.restart(PITCH_LEN);
+    }
+
+    /// Begins another sequence in the same memory.
+    pub fn restart(&mut self, tables: &Tables, layers: &Layers, key: u32, keeps_all: bool) {
+        self.restart_pitch(tables, key);
+        self.keeps_all = keeps_all;
         self.pulses.restart(tables.spectrum_len());
         let rounds = if layers.is_first() { layers.rounds } else { 0 };
         restart_all(&mut self.consistent, rounds, tables.spectrum_len());
@@ -74,8 +84,7 @@ impl Sequence {
         self.tokens.iter_mut().for_each(|tokens| tokens.restart(tables));
     }
 
-    /// Takes the next `[frames, mels]` as the recipe gives them, and any hertz for them.
-    pub fn receive(&mut self, tables: &Tables, mel: &[f32], pitch: Option<&[f32]>) {
+    pub fn receive(&mut self, tables: &Tables, Frames { mel, pitch }: Frames) {
         let end = self.received() + mel.len() / tables.recipe.transform.mel_bands.len();
         self.log_mel.extend(end).copy_from_slice(mel);
         match pitch {
@@ -120,23 +129,32 @@ impl Sequence {
         self.stage_frames(self.stages.len())
     }
 
-    /// The pitch of a frame that has not been forgotten.
-    pub fn hertz(&self, frame: usize) -> f32 {
-        Pitch::from_row(self.pitch.row(frame)).hertz
+    /// The frames whose pitch is known.
+    pub fn tracked(&self) -> usize {
+        self.pitch.end()
+    }
+
+    /// Of a frame that has not been forgotten.
+    pub fn pitch(&self, frame: usize) -> Pitch {
+        Pitch::from_row(self.pitch.row(frame))
+    }
+
+    /// Frees the rows that the pitch comes from, but for what is known of the frames from `wanted` on.
+    pub fn forget_pitch(&mut self, wanted: usize) {
+        let tracked = self.tracked();
+        self.log_mel.forget_before(self.mel.end());
+        self.given_pitch.forget_before(tracked);
+        self.salience.forget_before(tracked.saturating_sub(NEARBY_FRAMES));
+        self.pitch.forget_before(wanted.saturating_sub(1));
+        self.mel.forget_before(wanted);
+        self.envelope.forget_before(wanted);
     }
 
     /// Frees the rows that no later pass reads, but for the output frames from `wanted` on.
     pub fn forget(&mut self, tables: &Tables, wanted: usize) {
-        let conditioned = self.mel.end();
-        let tracked = self.pitch.end();
         let finished = self.output_frames().end();
-        self.log_mel.forget_before(conditioned);
-        self.given_pitch.forget_before(tracked);
-        self.salience.forget_before(tracked.saturating_sub(NEARBY_FRAMES));
-        self.pitch.forget_before(self.pulses.end().saturating_sub(1));
-        for rows in [&mut self.mel, &mut self.envelope, &mut self.pulses] {
-            rows.forget_before(finished);
-        }
+        self.forget_pitch(finished);
+        self.pulses.forget_before(finished);
         self.consistent.iter_mut().for_each(|rows| rows.forget_before(rows.end()));
         for StageRows { relative, .. } in &mut self.stages {
             relative.forget_before(relative.end().saturating_sub(2));

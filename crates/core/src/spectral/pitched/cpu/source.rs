@@ -18,7 +18,7 @@ const PADDED_PITCHES: usize = PITCHES.next_multiple_of(MOST_LANES);
 /// The floats in a row of [`Pitch`].
 pub const PITCH_LEN: usize = 3;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Pitch {
     pub hertz: f32,
     pub salience: f32,

@@ -2,10 +2,10 @@
 //! its own, and the parts are added in order: so the bits are the same on any number of threads.
 
 use melwave_core::spectral::Linear;
-use melwave_core::spectral::cpu::tiling::{Scratch, Threads};
+use melwave_core::spectral::pitched::cpu::layers::{Order, PackedLayer};
 use melwave_kernels::channel_major::Operands;
 use melwave_kernels::simd::{MOST_LANES, dispatch_f32};
-use melwave_kernels::{Floats, Isa};
+use melwave_kernels::{Floats, Isa, Threads};
 
 /// The floats that one job adds up over all parts.
 const RUN: usize = 2048;
@@ -21,6 +21,15 @@ pub struct GradientSlot {
     pub columns: usize,
     pub stride: usize,
     pub transposed: bool,
+    pub padding: Option<Padding>,
+}
+
+/// For sums that have more rows than their tensor, or another order on either axis.
+#[derive(Clone, Copy)]
+pub struct Padding {
+    rows: usize,
+    row_order: Order,
+    column_order: Order,
 }
 
 impl GradientSlot {
@@ -37,13 +46,35 @@ impl GradientSlot {
 
     fn of_linear(layer: Linear, stride: usize, transposed: bool) -> impl Iterator<Item = Self> {
         let Linear { weight, bias, outputs, inputs } = layer;
-        let bias = bias.map(|offset| Self { offset, rows: 1, columns: outputs, stride: outputs, transposed: false });
-        std::iter::once(Self { offset: weight, rows: outputs, columns: inputs, stride, transposed }).chain(bias)
+        let bias = bias.map(|offset| Self {
+            offset,
+            rows: 1,
+            columns: outputs,
+            stride: outputs,
+            transposed: false,
+            padding: None,
+        });
+        std::iter::once(Self { offset: weight, rows: outputs, columns: inputs, stride, transposed, padding: None })
+            .chain(bias)
+    }
+
+    /// The weight and any bias of a layer, as its padded and reordered sides have them.
+    pub fn of_packed(layer: &PackedLayer) -> impl Iterator<Item = Self> + use<> {
+        let PackedLayer { at, inputs, outputs, .. } = *layer;
+        let weight = Padding { rows: outputs.padded, row_order: outputs.order, column_order: inputs.order };
+        let bias = Padding { rows: 1, row_order: Order::Plain, column_order: outputs.order };
+        let forms = [(inputs.padded, weight), (outputs.padded, bias)];
+        Self::of_linear(at, 0, false).zip(forms).map(|(slot, (stride, padding))| Self {
+            stride,
+            padding: Some(padding),
+            ..slot
+        })
     }
 
     /// The floats of its sums.
     pub fn sums_len(&self) -> usize {
-        (self.stride * if self.transposed { self.columns } else { self.rows }).next_multiple_of(MOST_LANES)
+        let rows = self.padding.map_or(self.rows, |padding| padding.rows);
+        (self.stride * if self.transposed { self.columns } else { rows }).next_multiple_of(MOST_LANES)
     }
 }
 
@@ -60,12 +91,12 @@ pub struct Gradient<'a> {
 
 impl Gradient<'_> {
     /// Runs `work` on each of `units`, with sums to add to for each of `tensors`, which are in the flat buffer's order.
-    pub fn add<U: Send>(
+    pub fn add<W: Send, U: Send>(
         &mut self,
-        threads: &mut Threads,
+        threads: &mut Threads<W>,
         tensors: &[GradientSlot],
         units: impl Iterator<Item = U>,
-        work: impl Fn(&mut Scratch, &mut U, &mut [&mut [f32]]) + Sync,
+        work: impl Fn(&mut W, &mut U, &mut [&mut [f32]]) + Sync,
     ) {
         let (mut units, len): (Vec<U>, usize) = (units.collect(), tensors.iter().map(GradientSlot::sums_len).sum());
         let per_part = units_per_part(units.len());
@@ -79,7 +110,7 @@ impl Gradient<'_> {
         self.add_parts(threads, tensors, len);
     }
 
-    fn add_parts(&mut self, threads: &mut Threads, tensors: &[GradientSlot], len: usize) {
+    fn add_parts<W: Send>(&mut self, threads: &mut Threads<W>, tensors: &[GradientSlot], len: usize) {
         let ((totals, others), isa) = (self.parts.split_at_mut(len), self.isa);
         threads.each(totals.chunks_mut(RUN).enumerate(), |_, (run, totals)| {
             dispatch_f32!(isa, |_simd| for part in others.chunks_exact(len) {
@@ -99,7 +130,10 @@ impl Gradient<'_> {
         }
         threads.each(jobs, |_, (tensor, totals, run, flat)| {
             for (row, flat) in (run * ROWS..).zip(flat.chunks_exact_mut(tensor.columns)) {
-                if tensor.transposed {
+                if let Some(Padding { row_order, column_order, .. }) = tensor.padding {
+                    let totals = &totals[row_order.position(row) * tensor.stride..];
+                    flat.iter_mut().enumerate().for_each(|(column, sum)| *sum += totals[column_order.position(column)]);
+                } else if tensor.transposed {
                     flat.iter_mut().enumerate().for_each(|(column, sum)| *sum += totals[column * tensor.stride + row]);
                 } else {
                     flat.iter_mut().zip(&totals[row * tensor.stride..]).for_each(|(sum, total)| *sum += total);

@@ -1,0 +1,155 @@
+//! The pitch source: each frame's pitch, the pulses at that pitch, and an analysis that looks at most a frame ahead.
+
+use std::f32::consts::{LN_2, PI};
+use std::f64::consts::TAU;
+
+use melwave_core::spectral::constants::*;
+use melwave_core::spectral::pitched::PitchedTransform;
+
+use super::fourier::Analysis;
+use crate::config::MelConfig;
+use crate::model::tensor::{Backend, Complex, Fill, Tensor};
+
+/// More than any two saliences differ by.
+const EXCLUDED: f32 = 1e4;
+
+/// A recipe's [`PitchedTransform`] as tensors.
+pub struct PitchSource<B> {
+    pub level_scale: f32,
+    /// `[1, TRAITS, bands, 1]`.
+    pub traits: Tensor<B>,
+    /// A value for each sample of a hop.
+    pub coverage: Tensor<B>,
+    rate: f32,
+    /// `[PITCHES, sieved bins]`, and the bins above those.
+    sieve: Tensor<B>,
+    unsieved: usize,
+    /// `[1, bins]`.
+    low: Tensor<B>,
+    pulsed: Tensor<B>,
+    /// From the envelope's logarithm to the first lags of its cepstrum, and from those to its minimum phase.
+    cepstrum: Tensor<B>,
+    minimum_phase: Tensor<B>,
+    of_pulses: Analysis<B>,
+    reanalyses: [Analysis<B>; 2],
+}
+
+/// A value for each frame, `[batch, 1, 1, frames]`.
+pub struct Track<B> {
+    pub hertz: Tensor<B>,
+    /// Where in its period the pulse train is at the frame's centre, from 0 to 1.
+    pub turn: Tensor<B>,
+}
+
+pub struct Pulses<B> {
+    pub spectrum: Complex<B>,
+    /// With the square root of its size.
+    pub root: Complex<B>,
+    /// For each bin, their share in the start. The rest is noise.
+    pub share: Tensor<B>,
+}
+
+impl<B: Backend> PitchSource<B> {
+    pub fn new(like: &Tensor<B>, recipe: &MelConfig, analysis: &Analysis<B>) -> Self {
+        let tables = PitchedTransform::new(recipe);
+        let bins = recipe.n_fft / 2;
+        let lags = tables.lifter.len();
+        let sieved = tables.sieve.len() / PITCHES;
+        let angle = |bin: usize, lag: usize| TAU * (bin * lag) as f64 / recipe.n_fft as f64;
+        let matrix = |rows: usize, columns: usize, value: &dyn Fn(usize, usize) -> f64| {
+            let values = (0..rows * columns).map(|at| value(at / columns, at % columns) as f32);
+            like.constant(&[rows, columns], &Vec::from_iter(values))
+        };
+        // Every bin but the first stands for its mirror image too, and the last also for the Nyquist bin.
+        let to_lag = |lag: usize, bin: usize| {
+            let nyquist = if bin == bins - 1 { angle(bins, lag).cos() } else { 0.0 };
+            (if bin == 0 { 1.0 } else { 2.0 * angle(bin, lag).cos() } + nyquist) / recipe.n_fft as f64
+        };
+        Self {
+            level_scale: tables.level_scale,
+            traits: matrix(TRAITS, tables.bands(), &|index, band| tables.traits[band][index].into()).reshape(&[
+                1,
+                TRAITS as i64,
+                -1,
+                1,
+            ]),
+            coverage: like.column(tables.coverage.clone()),
+            rate: recipe.rate as f32,
+            sieve: matrix(PITCHES, sieved, &|pitch, bin| tables.sieve[bin * PITCHES + pitch].into()),
+            unsieved: bins - sieved,
+            low: like.constant(&[1, bins], &tables.low),
+            pulsed: like.column(tables.pulsed.clone()),
+            cepstrum: matrix(lags, bins, &to_lag),
+            minimum_phase: matrix(bins, lags, &|bin, lag| -f64::from(tables.lifter[lag]) * angle(bin, lag).sin()),
+            of_pulses: analysis.with_window(&tables.pulse_window),
+            reanalyses: tables.reanalysis.each_ref().map(|window| analysis.with_window(window)),
+        }
+    }
+
+    /// The spectra of a pulse train of unit power, each pulse ringing with the envelope's minimum phase.
+    pub fn pulses(&self, envelope: &Tensor<B>, track: impl FnOnce(Tensor<B>) -> Track<B>) -> Pulses<B> {
+        let [hertz, salience] = self.pitch(envelope);
+        let flat = self.of_pulses.of_frames(&self.pulse_train(&track(hertz)));
+        let level = (envelope + envelope.max(2) * RINGING_FLOOR).log();
+        let spectrum = flat.times(&Complex::polar(&self.minimum_phase.matmul(&self.cepstrum.matmul(&level))));
+        Pulses {
+            root: spectrum.over(&spectrum.modulus(READ_EPSILON).sqrt()),
+            share: ((salience - VOICED) / VOICING_WIDTH).sigmoid() * &self.pulsed,
+            spectrum,
+        }
+    }
+
+    /// Each frame's hertz and salience. The frames before it and the one after help to choose among the peaks.
+    fn pitch(&self, envelope: &Tensor<B>) -> [Tensor<B>; 2] {
+        let level = self.low.matmul(envelope).sqrt().clamp(SALIENCE_EPSILON, f32::MAX);
+        let salience = self.sieve.matmul(&(envelope.trim(2, [0, self.unsieved]).sqrt() / level));
+
+        let edged = salience.pad_with(2, [PEAK_REACH; 2], Fill::Edge);
+        let shifted = (0..=2 * PEAK_REACH).map(|shift| edged.trim(2, [shift, 2 * PEAK_REACH - shift]));
+        let mut pooled = shifted.reduce(|most, other| most.maximum(&other)).expect("a shift");
+        let next = pooled.next_with(3, Fill::Edge);
+        let mut nearby = pooled.clone();
+        for _ in 2..NEARBY_FRAMES {
+            pooled = pooled.previous_with(3, Fill::Edge);
+            nearby = nearby + &pooled;
+        }
+        let rough = ((nearby + next) / NEARBY_FRAMES as f32 + &salience).arg_max(2);
+
+        // The first and the last candidate have no two neighbours to fit a parabola to.
+        let candidates = salience.column((1..PITCHES - 1).map(|index| index as f32));
+        let [left, own, right] = [0, 1, 2].map(|shift| salience.trim(2, [shift, 2 - shift]));
+        let too_far = ((&candidates - rough).abs() - PEAK_REACH as f32).is_positive();
+        let best = (&own - too_far * EXCLUDED).arg_max(2) + 1.0;
+        let others = (candidates - &best).abs().is_positive() * EXCLUDED;
+        let [left, peak, right] = [left, own, right].map(|values| (values - &others).max(2));
+        let curvature = (&left - &peak * 2.0 + &right).clamp(f32::MIN, -CURVATURE_EPSILON);
+        let offset = ((left - right) * 0.5 / curvature).clamp(-0.5, 0.5);
+        [((best + offset) * (LN_2 / PITCHES_PER_OCTAVE as f32)).exp() * LOWEST_PITCH, peak]
+    }
+
+    /// Each frame's band-limited pulses without their mean, at a pitch that glides as its neighbours' does.
+    fn pulse_train(&self, track: &Track<B>) -> Tensor<B> {
+        let size = self.of_pulses.framing.size as f32;
+        let hop = self.of_pulses.framing.hop as f32;
+        let now = &track.hertz / self.rate;
+        let change = now.next_with(3, Fill::Edge) - now.previous_with(3, Fill::Edge);
+        let glide = (change / &now * (size / (2.0 * hop))).clamp(-MOST_GLIDE, MOST_GLIDE);
+        let time = now.column((0..size as usize).map(|at| at as f32 / size - 0.5));
+        let glided = glide * &time;
+        let speed = (&glided + 1.0) * &now;
+        let turn = (glided * 0.5 + 1.0) * time * (now * size) + &track.turn;
+        // The sinc is even, and the bounds keep it from dividing by 0, and the bell from becoming subnormal.
+        let distance = ((&turn - turn.round()) / &speed).abs().clamp(1e-6, 6.0 * PULSE_WIDTH);
+        let angle = &distance * PI;
+        let bell = (&distance * &distance / -(PULSE_WIDTH * PULSE_WIDTH)).exp();
+        (angle.sin() / angle * bell - &speed) / speed.sqrt()
+    }
+
+    /// Each frame's spectrum again, from its overlap with the windowed `frames` before it, and maybe the one `ahead`.
+    pub fn reanalyse(&self, frames: &Tensor<B>, ahead: bool) -> Complex<B> {
+        let analysis = &self.reanalyses[usize::from(ahead)];
+        let hop = analysis.framing.hop;
+        let sums = Tensor::concat(&analysis.framing.sums_so_far(frames), 2);
+        analysis.of_frames(&if ahead { sums + frames.trim(2, [0, hop]).pad(2, [hop, 0]).next(3) } else { sums })
+    }
+}
