@@ -54,6 +54,7 @@ pub struct Port<'a> {
 #[derive(Default)]
 pub struct Graph {
     last: Cell<usize>,
+    pub(super) names: RefCell<HashMap<usize, &'static str>>,
     nodes: RefCell<Vec<(usize, Vec<usize>, Message)>>,
     /// By their nameless `TensorProto`, so that equal ones are stored once.
     constants: RefCell<HashMap<Vec<u8>, usize>>,
@@ -80,10 +81,10 @@ impl Graph {
     }
 
     pub fn to_file(&self, inputs: &[Port], outputs: &[Port], metadata: &[(&str, String)]) -> Vec<u8> {
-        let name = |value: usize| match inputs.iter().chain(outputs).find(|port| port.number == value) {
-            Some(port) => port.name.into(),
-            None => format!("v{value}").into_bytes(),
-        };
+        let mut names: HashMap<usize, &str> = self.names.take();
+        names.extend(inputs.iter().chain(outputs).map(|port| (port.number, port.name)));
+        let name =
+            |value: usize| names.get(&value).map_or_else(|| format!("v{value}").into_bytes(), |&name| name.into());
         let mut graph = Message::default().bytes(2, b"melwave");
         for (field, ports) in [(11, inputs), (12, outputs)] {
             graph = ports.iter().fold(graph, |graph, each| graph.bytes(field, &port(each).0));

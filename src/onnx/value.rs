@@ -17,6 +17,11 @@ impl<'a> Value<'a> {
         Self { graph, number: graph.next() }
     }
 
+    /// Lets a reader of the file find it.
+    pub fn name(self, name: &'static str) {
+        self.graph.names.borrow_mut().insert(self.number, name);
+    }
+
     /// What tells it from the graph's other values.
     pub fn number(self) -> usize {
         self.number

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::scene::Scene;
 use crate::support::{in_checkout, number, python};
 
-const TINY_SPECTRAL: &str = "--config=spectral-small --steps=1 --batch-size=1 --set=model.rounds=2 \
+const TINY_SPECTRAL: &str = "--config=spectral-small --steps=1 --batch-size=1 --set=model.rounds=2 --set=model.source=none \
                              --set=model.stages=2 --set=model.width=8 --set=train.segment_frames=16";
 
 fn with_tiny_spectral_model(flags: &str) -> Scene {
@@ -29,6 +29,7 @@ fn an_export_repeats_and_replaces_no_input() {
     assert!(scene.melwave("export run --out link.onnx").fails(2).contains("overwrite the input"));
     assert!(scene.melwave("export run --out audio/0.wav").fails(2).contains(".onnx"));
     assert!(scene.melwave("export run --recipe whisper --out c.onnx").fails(2).contains("n_fft"));
+    assert!(scene.melwave("export run --stream --out c.onnx").fails(2).contains("pitch source"));
     assert!(scene.read("run/model.safetensors") == model && !scene.path("c.onnx").exists());
 }
 
@@ -76,6 +77,32 @@ fn other_recipes_and_odd_shapes_are_inside_the_file() {
     }
     let scene = with_tiny_spectral_model("--set=mel.recipe=whisper");
     check(&scene, "runtime", &scene.path("run"), "whisper", "3 40 40");
+}
+
+#[test]
+#[ignore = "reads ../shared and needs onnxruntime"]
+fn the_pitch_source_is_the_peers_in_onnxruntime_whole_and_as_a_stream() {
+    let scene = Scene::new();
+    let clip = in_checkout("../shared/speech/ljspeech/test/LJ002-0020.flac");
+    for (name, stages, [rate, n_fft, win, hop, pad]) in [
+        ("small", 4, [22_050, 1024, 1024, 256, 512]),
+        ("base", 8, [44_100, 2048, 2048, 512, 768]),
+        ("small", 4, [24_000, 1920, 1920, 480, 720]),
+        ("small", 4, [24_000, 2048, 1200, 300, 1024]),
+        ("small", 4, [16_000, 1024, 1024, 160, 0]),
+    ] {
+        let model = in_checkout(&format!("../shared/models/pitched-{name}.safetensors"));
+        let keys = json!({"recipe": "tacotron2", "rate": rate, "n_fft": n_fft, "win": win, "hop": hop, "pad": pad});
+        let flags = keys.as_object().unwrap().iter().map(|(key, value)| format!("--set=mel.{key}={value}"));
+        for line in ["export --out whole.onnx", "export --stream --out stream.onnx"] {
+            scene.melwave(line).arg(&model).args(flags.clone()).ok();
+        }
+        let arguments = [scene.path(""), model, clip.clone(), keys.to_string().into()];
+        let result: Value = serde_json::from_str(&python("tests/cli/check_pitched_onnx.py", arguments)).unwrap();
+        assert!(number(&result["against_peer"]) > 45.0 && number(&result["same_pitch"]) >= 0.99, "{keys}: {result}");
+        assert!(result["streams"].as_array().unwrap().iter().all(|each| number(each) > 45.0), "{keys}: {result}");
+        assert_eq!(result["delay"], (stages + 2) * hop + pad);
+    }
 }
 
 #[test]

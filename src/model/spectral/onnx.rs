@@ -23,6 +23,7 @@ pub fn speak_in_onnx<'a>(plan: &Plan, weights: &[f32], mel: Value<'a>) -> Value<
     let times = zero.apply("Range", &[mel.0.length(3), zero.scalar(1i64)], &[]);
     let noise = Complex::polar(&Tensor(first_phases(recipe.n_fft / 2, times)));
     let track = |hertz: Tensor<Value<'a>>| {
+        hertz.0.name("pitch");
         let steps = steps(recipe, hertz.previous_with(3, Fill::Edge).0, hertz.0);
         Track { turn: Tensor(turns(steps, zero) / TURN_STEPS as f32), hertz }
     };

@@ -131,13 +131,14 @@ impl<B: Backend> PitchSource<B> {
     fn pulse_train(&self, track: &Track<B>) -> Tensor<B> {
         let size = self.of_pulses.framing.size as f32;
         let hop = self.of_pulses.framing.hop as f32;
-        let now = &track.hertz / self.rate;
+        // A pulse is a few samples wide, so the turn's last bits show. Every form rounds it in the peer's order.
+        let now = &track.hertz / track.hertz.constant(&[1], &[self.rate]);
         let change = now.next_with(3, Fill::Edge) - now.previous_with(3, Fill::Edge);
-        let glide = (change / &now * (size / (2.0 * hop))).clamp(-MOST_GLIDE, MOST_GLIDE);
+        let glide = (change / (&now * (2.0 * hop)) * size).clamp(-MOST_GLIDE, MOST_GLIDE);
         let time = now.column((0..size as usize).map(|at| at as f32 / size - 0.5));
         let glided = glide * &time;
         let speed = (&glided + 1.0) * &now;
-        let turn = (glided * 0.5 + 1.0) * time * (now * size) + &track.turn;
+        let turn = now * size * time * (glided * 0.5 + 1.0) + &track.turn;
         // The sinc is even, and the bounds keep it from dividing by 0, and the bell from becoming subnormal.
         let distance = ((&turn - turn.round()) / &speed).abs().clamp(1e-6, 6.0 * PULSE_WIDTH);
         let angle = &distance * PI;

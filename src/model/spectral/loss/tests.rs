@@ -57,7 +57,7 @@ fn run(loss: &mut dyn Loss, device: &Device, made: &[f32], real: &[f32], items: 
 }
 
 /// An absolute value has no one gradient near 0, where rounding picks the sign. So signals are drawn until the
-/// reference's own gradient is the same for a slightly louder and a slightly quieter one.
+/// reference's own gradient is the same for a slightly and unevenly louder one, and a quieter one.
 fn check(case: &Case, device: &Device, open: &[&dyn Fn(Terms) -> Result<Box<dyn Loss>>]) -> Result<()> {
     let Case { ref terms, items, scored } = *case;
     let case = format!("{items} items of {scored} samples, windows up to {}", terms.resolutions[3].size);
@@ -67,12 +67,15 @@ fn check(case: &Case, device: &Device, open: &[&dyn Fn(Terms) -> Result<Box<dyn 
         let mut random = Random::new("signals", &[seed]);
         let mut draw = || (0..items).flat_map(|_| voiced(scored + 2 * terms.cut, &mut random)).collect::<Vec<f32>>();
         let [made, real] = [draw(), draw()];
-        let mut at =
-            |gain: f32| run(&mut reference, &cpu, &Vec::from_iter(made.iter().map(|x| x * gain)), &real, items);
-        if relative_error(&at(1.0 + 2e-5)?.gradient, &at(1.0 - 2e-5)?.gradient) > GRADIENT_LIMIT {
+        let nudges: Vec<f32> = made.iter().map(|_| 2e-5 + random.within(2e-6)).collect();
+        let mut at = |side: f32| {
+            let nudged = made.iter().zip(&nudges).map(|(sample, nudge)| sample * (1.0 + side * nudge));
+            run(&mut reference, &cpu, &Vec::from_iter(nudged), &real, items)
+        };
+        if relative_error(&at(1.0)?.gradient, &at(-1.0)?.gradient) > GRADIENT_LIMIT {
             continue;
         }
-        let expected = at(1.0)?;
+        let expected = at(0.0)?;
         let mut table = Table::default();
         println!("{case}, seed {seed}");
         for open in open {

@@ -147,9 +147,10 @@ fn pulse_train(tables: &Tables, pitches: &Rows, frame: usize, samples: &mut [f32
         let one = simd.splat(1.0);
         let inputs = simd.vectors(&tables.time).iter().zip(tables.recipe.pulse_window.chunks_exact(simd.lanes()));
         for (out, (&time, window)) in simd.vectors_mut(samples).iter_mut().zip(inputs) {
-            let speed = time.mul_add(simd.splat(glide), one) * simd.splat(now);
-            let turn =
-                (time * simd.splat(now * size)).mul_add(time.mul_add(simd.splat(glide / 2.0), one), simd.splat(centre));
+            // A pulse is a few samples wide, so the turn's last bits show. Every form rounds it in the peer's order.
+            let glided = time * simd.splat(glide);
+            let speed = (glided + one) * simd.splat(now);
+            let turn = simd.splat(now * size) * time * (glided * simd.splat(0.5) + one) + simd.splat(centre);
             let distance = (turn - simd.round(turn)) / speed;
             // The sinc is even, and this keeps it from dividing by 0.
             let distance = distance.max(simd.splat(0.0) - distance).max(simd.splat(1e-6));
