@@ -1,7 +1,7 @@
 //! The messages of onnx.proto. The numbers are those of its fields.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::protobuf::Message;
 
@@ -89,11 +89,20 @@ impl Graph {
         for (field, ports) in [(11, inputs), (12, outputs)] {
             graph = ports.iter().fold(graph, |graph, each| graph.bytes(field, &port(each).0));
         }
-        for (output, inputs, node) in self.nodes.take() {
+        // Runtimes warn of what no output depends on.
+        let mut needed: HashSet<usize> = outputs.iter().map(|port| port.number).collect();
+        let nodes = self.nodes.take();
+        for (output, inputs, _) in nodes.iter().rev() {
+            if needed.contains(output) {
+                needed.extend(inputs);
+            }
+        }
+        for (output, inputs, node) in nodes.into_iter().filter(|(output, ..)| needed.contains(output)) {
             let node = inputs.into_iter().fold(node, |node, input| node.bytes(1, &name(input)));
             graph = graph.bytes(1, &node.bytes(2, &name(output)).0);
         }
         let mut constants = Vec::from_iter(self.constants.take());
+        constants.retain(|(_, value)| needed.contains(value));
         constants.sort_by_key(|(_, value)| *value);
         for (tensor, value) in constants {
             graph = graph.bytes(5, &Message(tensor).bytes(8, &name(value)).0);

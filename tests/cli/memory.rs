@@ -7,7 +7,8 @@ use crate::support::{number, write_tone};
 
 const WAVENET: &str = "--config=wavenet-small --set=model.layers=4";
 const LSTM: &str = "--config=lstm-small --set=model.layers=2 --set=model.embed=40 --set=model.hidden=64";
-const SPECTRAL: &str = "--config=spectral-small --set=model.rounds=1 --set=model.stages=2";
+const SPECTRAL: &str = "--config=spectral-small --set=model.rounds=1 --set=model.stages=2 --set=model.source=none";
+const PITCHED: &str = "--config=spectral-small --set=model.rounds=1 --set=model.stages=2 --set=model.source=pitch";
 
 /// One step of `items` × 16 frames, its validation on a clip of `seconds`, its sample and its checkpoint.
 fn train(flags: &str, items: usize, seconds: f64) -> Value {
@@ -28,7 +29,7 @@ fn assert_bounds(flags: &str, items: usize, seconds: f64, times: f64) {
 
 #[test]
 fn the_estimate_bounds_the_peak_of_a_step() {
-    for model in [WAVENET, LSTM, SPECTRAL] {
+    for model in [WAVENET, LSTM, SPECTRAL, PITCHED] {
         assert_bounds(&format!("{model} --device-ids=cpu --precision=f32"), 12, 0.1, 1.25);
     }
 }
@@ -41,7 +42,7 @@ fn the_estimate_covers_validation_beside_a_pipeline() {
 #[test]
 #[ignore = "slow"]
 fn the_estimate_bounds_the_other_kernels_and_splits() {
-    for model in [WAVENET, LSTM, SPECTRAL] {
+    for model in [WAVENET, LSTM, SPECTRAL, PITCHED] {
         assert_bounds(&format!("{model} --device-ids=cpu --precision=bf16"), 24, 0.1, 1.25);
         assert_bounds(&format!("{model} --device-ids=cpu:0,cpu:1 --split=layers"), 24, 0.1, 1.5);
         assert_bounds(&format!("{model} --device-ids=cpu --kernels=reference"), 4, 0.1, 1.6);

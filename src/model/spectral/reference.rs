@@ -216,8 +216,6 @@ impl Network for ReferenceNetwork {
         let Plan { config, stages, layout, .. } = &self.plan;
         let tokens = config.width * self.spectra.iter().map(Spectra::bands).fold(0, usize::max);
         let n_fft = self.spectra.iter().map(|spectra| spectra.transform.n_fft).fold(0, usize::max);
-        // The pitch source's frames and further taps make each of these graphs about half as large again.
-        let n_fft = if config.is_pitched() { 3 * n_fft / 2 } else { n_fft };
         let graph =
             if lanes == 0 { 24 * tokens + 40 * n_fft } else { (55 + 85 * config.blocks) * tokens + 135 * n_fft };
         let kept = lanes * (stages.len() + 2) * (tokens + n_fft);

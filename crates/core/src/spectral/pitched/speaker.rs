@@ -274,4 +274,33 @@ mod tests {
         }
         Ok(())
     }
+
+    /// A vowel's frames come again and again. A drift of the turn, or of anything that is kept, would move its harmonics.
+    #[test]
+    #[ignore = "slow"]
+    fn a_stream_of_an_hour_holds_its_pitch_and_its_memory() -> Result<()> {
+        const PERIOD: usize = 32;
+        let recipe = MelConfig { rate: 8000, fmax: 4000.0, ..recipe(256, 128) };
+        let mut speaker = speaker(&recipe, Isa::best(), Precision::F32);
+        let angle = |at: usize| std::f32::consts::TAU * (at % PERIOD) as f32 / PERIOD as f32;
+        let vowel =
+            |at: usize| (1..9).map(|harmonic| 0.1 * (angle(at) * harmonic as f32).sin() / harmonic as f32).sum();
+        let second = unpadded_mel(&recipe, &Vec::from_iter((0..8192 + 128).map(vowel)));
+        // Near 40 periods, the lag at which the samples are most like themselves.
+        let lag_of = |samples: &[f32]| {
+            let likeness = |lag: &usize| samples.iter().zip(&samples[*lag..]).map(|(a, b)| a * b).sum::<f32>();
+            (39 * PERIOD + PERIOD / 2..40 * PERIOD + PERIOD / 2).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        };
+        let mut seen = Vec::new();
+        for piece in 0..3600 {
+            let samples = speaker.push(second[..].into(), false)?;
+            if [10, 3599].contains(&piece) {
+                let sequence = &speaker.stream.sequence;
+                seen.push((sequence.capacity(), sequence.pitch(sequence.received() - 2).hertz, lag_of(&samples)));
+            }
+        }
+        assert_eq!(seen[0], seen[1]);
+        assert!((seen[1].1 / 250.0 - 1.0).abs() < 0.02, "{seen:?}");
+        Ok(())
+    }
 }

@@ -38,6 +38,12 @@ impl Rows {
         self.needed = 0;
     }
 
+    /// The floats that it holds.
+    #[cfg(test)]
+    pub fn capacity(&self) -> usize {
+        self.values.len()
+    }
+
     /// How many frames there have been.
     #[inline]
     pub fn end(&self) -> usize {

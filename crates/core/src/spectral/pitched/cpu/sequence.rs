@@ -129,6 +129,29 @@ impl Sequence {
         self.stage_frames(self.stages.len())
     }
 
+    /// The floats of all its rows.
+    #[cfg(test)]
+    pub fn capacity(&self) -> usize {
+        let Self {
+            log_mel,
+            given_pitch,
+            mel,
+            envelope,
+            salience,
+            pitch,
+            pulses,
+            consistent,
+            frames,
+            stages,
+            tokens,
+            ..
+        } = self;
+        let single = [log_mel, given_pitch, mel, envelope, salience, pitch, pulses].into_iter();
+        let of_stages = stages.iter().flat_map(|stage| [&stage.relative, &stage.plain, &stage.taps]);
+        let of_tokens = tokens.iter().flat_map(|tokens| [&tokens.normalized, &tokens.rms]);
+        single.chain(consistent).chain(frames).chain(of_stages).chain(of_tokens).map(Rows::capacity).sum()
+    }
+
     /// The frames whose pitch is known.
     pub fn tracked(&self) -> usize {
         self.pitch.end()
