@@ -22,7 +22,7 @@ SHAPE = dict(kind="spectral", rounds=2, stages=2, blocks=2, width=5)
 SEED = 7
 
 
-def write(name: str, section: dict[str, Any], frames: int, shape: dict[str, Any], **loss_keys: float) -> None:
+def write(name: str, section: dict[str, Any], frames: int, shape: dict[str, Any], **loss_keys: Any) -> None:
     recipe = features.recipe_of(section)
     is_pitched = shape.get("source") == "pitch"
     model: Any = pitched.build(shape) if is_pitched else spectral.build(shape, recipe.n_fft)
