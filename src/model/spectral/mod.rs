@@ -56,8 +56,6 @@ pub(super) fn fused(plan: &Plan, device: &Device, precision: Precision) -> Resul
             Some(cpu_network(plan, pool.clone().into(), operands))
         }
         #[cfg(feature = "cuda")]
-        Device::Gpu(_) if plan.config.is_pitched() => None,
-        #[cfg(feature = "cuda")]
         Device::Gpu(gpu) => cuda::CudaNetwork::new(plan, gpu, precision)?.map(|network| Box::new(network) as _),
     })
 }

@@ -101,7 +101,8 @@ inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 // The C library declares some of these names itself.
 #define __logf logf
 inline float __fdividef(float a, float b) { return a / b; }
-// The volatile result keeps this from being fused, as on a GPU.
+// The volatile result keeps these from being fused, as on a GPU.
+inline float __fmul_rn(float a, float b) { volatile float x = a * b; return x; }
 inline double __dmul_rn(double a, double b) { volatile double x = a * b; return x; }
 #define cospi(x) cos(M_PI * (x))
 inline void sincospi(double x, double *sine, double *cosine) { *sine = sin(M_PI * x), *cosine = cospi(x); }

@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 
+use super::tables::Tables;
 use super::weights::Weights;
 use super::workspace::Scratch::{self, *};
 use super::workspace::{Buffers, Saved};
 use melwave_core::spectral::Plan;
-use melwave_cuda::device::GpuBuffer;
 use melwave_cuda::kernels::spectral::{
-    self as kernels, Hidden, MlpGradients, NormGradient, Signal, Stft, Tokens, View,
+    self as kernels, FirstWeights, Hidden, MlpGradients, NormGradient, Signal, SourceInputs, StageSpectra, Tokens, View,
 };
 
 /// One micro-batch in its lane.
 pub struct Launches<'a> {
     pub plan: &'a Plan,
-    pub stft: &'a Stft,
+    pub tables: &'a Tables,
     pub weights: &'a Weights,
     pub saved: &'a Buffers<Saved>,
     pub scratch: &'a Buffers<Scratch>,
@@ -24,51 +24,57 @@ pub struct Launches<'a> {
 }
 
 impl<'a> Launches<'a> {
-    pub fn samples(&self) -> usize {
-        self.plan.transform.samples(self.frames.per_item)
-    }
-
     /// Where the signal starts in a buffer between two groups.
-    pub fn token_floats(&self) -> usize {
+    fn token_floats(&self) -> usize {
         self.tokens.count() * self.plan.config.width
-    }
-
-    pub fn overlap_add(&self, signal: Signal, output: View) -> Result<()> {
-        self.stft.overlap_add(signal, self.frames.items, self.samples(), output)
     }
 
     /// Fills a buffer between two groups.
     pub fn export(&self, hidden: Hidden, signal: Signal, output: View) -> Result<()> {
         self.tokens.export(hidden, output)?;
-        self.overlap_add(signal, output.after_floats(self.token_floats()))
+        self.tables.stft.export(self.frames, signal, output.after_floats(self.token_floats()))
     }
 
     /// Takes such a buffer's tokens, and returns its signal.
     fn import(&self, input: View<'a>, tokens: View) -> Result<Signal<'a>> {
         self.tokens.import(input, tokens)?;
-        Ok(Signal::plain(input.after_floats(self.token_floats()), self.samples()))
+        self.tables.stft.import(self.frames, input.after_floats(self.token_floats()), self.scratch.get(Frames))
+    }
+
+    fn spectra(&self, stage: usize) -> StageSpectra<'a> {
+        let is_last = self.plan.layout.is_last && stage + 1 == self.plan.stages.len();
+        self.saved.spectra(self.frames, if self.trains { stage } else { 0 }, is_last)
+    }
+
+    /// Among the first group's `flat` weights or gradients.
+    fn first_weights(&self, flat: View<'a>) -> FirstWeights<'a> {
+        let own = flat.after_floats(self.plan.band.expect("only the first group starts"));
+        let traits = self.plan.traits.map(|map| [View::from(&self.tables.traits), flat.after_floats(map)]);
+        FirstWeights { own, traits }
     }
 
     pub fn forward(
         &self,
         mel: View,
-        keys: &GpuBuffer<u32>,
+        source: SourceInputs,
         input: Option<View<'a>>,
     ) -> Result<(Hidden<'a>, Signal<'a>)> {
-        let Self { plan, stft, weights, saved, scratch, frames, tokens, .. } = *self;
+        let Self { plan, tables: Tables { stft, .. }, weights, saved, scratch, frames, tokens, .. } = *self;
         let kept = |index: usize| if self.trains { index } else { 0 };
         stft.envelope(frames, mel)?;
-        let start = if input.is_some() { saved.hidden(0, 0).normalized } else { weights.band() };
+        stft.pulses(frames, source, scratch.get(Salience))?;
+        let start = if input.is_some() { saved.hidden(0, 0).normalized } else { scratch.get(FirstTokens) };
         let mut hidden = Hidden { normalized: start, rms: None };
         let mut signal = match input {
             Some(input) => self.import(input, start)?,
             None => {
+                tokens.first(self.first_weights(weights.first()), start)?;
                 let buffers = [Frames, OtherFrames].map(|name| scratch.get(name));
-                stft.griffin_lim(frames, plan.config.rounds, keys, scratch.get(Bins), buffers)?
+                stft.griffin_lim(frames, plan.config.rounds, source.keys, scratch.get(Bins), buffers)?
             }
         };
         for stage in 0..plan.stages.len() {
-            let spectra = saved.spectra(frames, kept(stage));
+            let spectra = self.spectra(stage);
             let features = scratch.get(Features);
             stft.relative_spectrum(spectra, signal)?;
             stft.features(spectra, features)?;
@@ -84,32 +90,31 @@ impl<'a> Launches<'a> {
                 tokens.mlp(weights.mlp(stage, block), filtered, [before, hidden], scratch.get(Mlp))?;
             }
             tokens.write(weights.forward(stage, &weights.write), hidden.normalized, spectra.taps)?;
-            stft.correct(spectra, scratch.get(Frames))?;
-            signal = stft.signal(frames, scratch.get(Frames));
+            signal = stft.correct(spectra, scratch.get(Frames))?;
         }
         Ok((hidden, signal))
     }
 
-    pub fn backward(&self, of_output: View<'a>, of_input: Option<View>, gradient: View) -> Result<()> {
-        let Self { plan, stft, scratch, frames, tokens, .. } = *self;
+    pub fn backward(&self, of_output: View<'a>, of_input: Option<View>, gradient: View<'a>) -> Result<()> {
+        let Self { plan, tables: Tables { stft, octaves, .. }, weights, scratch, frames, tokens, .. } = *self;
         let of_hidden = scratch.get(OfHidden);
         let mut of_signal = match plan.layout.is_last {
-            true => Signal::plain(of_output, self.samples()),
+            true => Signal::plain(of_output, stft.samples(frames.per_item)),
             false => self.import(of_output, of_hidden)?,
         };
         for (stage, own) in plan.stages.iter().enumerate().rev() {
-            let spectra = self.saved.spectra(frames, stage);
+            let spectra = self.spectra(stage);
             stft.correct_backward(spectra, of_signal, scratch.get(OfTaps), scratch.get(Bins))?;
             self.network_backward(stage, !plan.layout.is_last || stage + 1 < plan.stages.len())?;
-            self.weights.partials.add_to(gradient.after_floats(own.range.start))?;
+            weights.partials.add_to(gradient.after_floats(own.range.start), weights.marks[octaves - 1])?;
             // Griffin-Lim takes no gradient.
             if stage > 0 || of_input.is_some() {
-                stft.relative_backward(spectra, scratch.get(OfFeatures), scratch.get(Bins), scratch.get(Frames))?;
-                of_signal = stft.signal(frames, scratch.get(Frames));
+                of_signal =
+                    stft.relative_backward(spectra, scratch.get(OfFeatures), scratch.get(Bins), scratch.get(Frames))?;
             }
         }
-        if let Some(band) = plan.band {
-            tokens.add_frames(of_hidden, gradient.after_floats(band))?;
+        if plan.layout.is_first {
+            tokens.first_backward(of_hidden, self.first_weights(gradient), scratch.get(FirstTokens))?;
         }
         of_input
             .map_or(Ok(()), |of_input| self.export(Hidden { normalized: of_hidden, rms: None }, of_signal, of_input))
@@ -139,7 +144,7 @@ impl<'a> Launches<'a> {
         tokens.read_backward(weights.transposed(stage, &weights.read), norm(0), scratch.get(OfFeatures))?;
 
         // Computing the features again costs less than 1% of a step, and keeping them 7% of its memory.
-        self.stft.features(saved.spectra(self.frames, stage), features)?;
+        self.tables.stft.features(self.spectra(stage), features)?;
         let last = saved.hidden(stage, blocks).normalized;
         let of_slice = |slice: usize| {
             let read = weights.read[slice].gradient;
@@ -149,7 +154,9 @@ impl<'a> Launches<'a> {
                 (tokens.bins_of_slice(of_taps, slice), tokens.of_slice(last, slice), write),
             ]
         };
-        let grads: Vec<_> = (0..weights.read.len()).flat_map(of_slice).collect();
+        // The slices of an octave share its sums, so one without bands must still write its part.
+        let slices = self.plan.octaves[self.tables.octaves - 1].end_band() / 8;
+        let grads: Vec<_> = (0..slices).flat_map(of_slice).collect();
         tokens.weight_grads(&weights.partials, 8 * tokens.frames, &grads)
     }
 }

@@ -9,10 +9,11 @@ mod workspace;
 
 use anyhow::{Context, Result};
 use melwave_core::spectral::Plan;
-use melwave_core::spectral::constants::{BANDS, MARGIN};
+use melwave_core::spectral::constants::MARGIN;
 use melwave_kernels::Precision;
 
 use self::launches::Launches;
+use self::tables::Tables;
 use self::weights::Weights;
 use self::workspace::{Buffers, Saved, Scratch, Sizes};
 use super::frames_of;
@@ -20,17 +21,18 @@ use crate::config::MelConfig;
 use crate::device::Buffer;
 use crate::model::{CarriedState, Given, Network, Pass, Wanted};
 use melwave_cuda::device::{Gpu, GpuBuffer};
-use melwave_cuda::kernels::spectral::{Fft, Launcher, Stft, TokenShape, Tokens, View};
+use melwave_cuda::kernels::spectral::{Fft, Launcher, SourceInputs, Tokens, View};
 
 pub struct CudaNetwork {
     plan: Plan,
-    shape: TokenShape,
     on: Launcher,
     /// One for each recipe.
-    stfts: Vec<Stft>,
-    most_mels: usize,
+    tables: Vec<Tables>,
     weights: Weights,
     keys: GpuBuffer<u32>,
+    /// Of a pitch that is given.
+    hertz: GpuBuffer<f32>,
+    turns: GpuBuffer<u32>,
     lanes: Vec<Buffers<Saved>>,
     scratch: Buffers<Scratch>,
 }
@@ -43,46 +45,48 @@ impl CudaNetwork {
             return Ok(None);
         }
         let on = Launcher { gpu: gpu.clone(), precision };
-        let shape = tables::token_shape(plan);
+        let tables = Tables::new(plan, &plan.recipe, &on)?;
         Ok(Some(Self {
-            stfts: vec![tables::stft(plan, &plan.transform, &shape, &on)?],
-            most_mels: plan.transform.mel_bands.len(),
-            weights: Weights::new(plan, &shape, &on)?,
+            weights: Weights::new(plan, &tables.shape, &on)?,
+            tables: vec![tables],
             keys: gpu.zeros(0)?,
+            hertz: gpu.zeros(0)?,
+            turns: gpu.zeros(0)?,
             lanes: Vec::new(),
             scratch: Buffers::default(),
             plan: plan.clone(),
-            shape,
             on,
         }))
     }
 
     /// For so many frames in all.
-    fn sizes(&self, frames: usize, trains: bool) -> Sizes {
-        Sizes::new(&self.plan, &self.shape, self.most_mels, self.on.precision, frames, trains)
+    fn sizes(&self, tables: &Tables, frames: usize, trains: bool) -> Sizes {
+        let most_mels = self.tables.iter().map(|tables| tables.mels).fold(0, usize::max);
+        Sizes::new(&self.plan, tables, most_mels, self.on.precision, frames, trains)
     }
 
     /// Sizes the buffers. A lane's contents stay as long as its sizes do.
     fn prepare(&mut self, pass: Pass) -> Result<()> {
-        let sizes = self.sizes(pass.features.keys.len() * frames_of(pass), pass.training.is_some());
+        let tables = &self.tables[pass.features.recipe];
+        let sizes = self.sizes(tables, pass.features.keys.len() * frames_of(pass), pass.training.is_some());
         self.lanes.resize_with(self.lanes.len().max(pass.lane + 1), Buffers::default);
         self.lanes[pass.lane].resize(&self.on.gpu, &sizes.saved)?;
         self.scratch.resize(&self.on.gpu, &sizes.scratch)
     }
 
     fn launches(&self, pass: Pass) -> Launches<'_> {
-        let Self { plan, shape, on, weights, scratch, .. } = self;
+        let Self { plan, on, weights, scratch, .. } = self;
+        let tables = &self.tables[pass.features.recipe];
         let saved = &self.lanes[pass.lane];
         let frames = saved.frames(pass.features.keys.len(), frames_of(pass));
-        let tokens = Tokens { on, shape, frames: frames.count(), per_item: frames.per_item };
-        let stft = &self.stfts[pass.features.recipe];
-        Launches { plan, stft, weights, saved, scratch, frames, tokens, trains: pass.training.is_some() }
+        let tokens = Tokens { on, shape: &tables.shape, frames: frames.count(), per_item: frames.per_item };
+        Launches { plan, tables, weights, saved, scratch, frames, tokens, trains: pass.training.is_some() }
     }
+}
 
-    /// Of a buffer between two groups.
-    fn boundary_floats(&self, items: usize, frames: usize) -> usize {
-        items * (frames * BANDS * self.plan.config.width + self.plan.transform.samples(frames))
-    }
+/// Of a buffer between two groups.
+fn boundary_floats(tables: &Tables, items: usize, frames: usize) -> usize {
+    items * (frames * tables.shape.bands * tables.shape.width + tables.stft.passed_floats(frames))
 }
 
 fn view(buffer: &Buffer<f32>) -> View<'_> {
@@ -95,31 +99,37 @@ impl Network for CudaNetwork {
     }
 
     fn add_recipe(&mut self, recipe: &MelConfig) -> Result<()> {
-        self.stfts.push(tables::stft(&self.plan, &self.plan.transform_of(recipe), &self.shape, &self.on)?);
-        self.most_mels = self.most_mels.max(recipe.mels);
+        self.tables.push(Tables::new(&self.plan, recipe, &self.on)?);
         Ok(())
     }
 
     fn forward(&mut self, pass: Pass, input: Given, _state: CarriedState, output: &mut Buffer<f32>) -> Result<()> {
         self.prepare(pass)?;
         self.keys.assign(&pass.features.keys)?;
-        let items = pass.features.keys.len();
+        let given = pass.features.pitch.as_ref();
+        if let Some(given) = given {
+            self.hertz.assign(&given.hertz)?;
+            self.turns.assign(&given.turns)?;
+        }
+        let source = SourceInputs { keys: &self.keys, given: given.map(|_| (&self.hertz, &self.turns)) };
         let launches = self.launches(pass);
-        let is_last = self.plan.layout.is_last;
-        output.set_len(if is_last {
-            items * launches.samples()
+        let Launches { tables, frames, .. } = launches;
+        let (hidden, signal) = launches.forward(view(&pass.features.mel), source, input.map(view))?;
+        if self.plan.layout.is_last {
+            output.set_len(frames.items * tables.stft.samples(frames.per_item))?;
+            tables.stft.overlap_add(frames, signal, view(output))
         } else {
-            self.boundary_floats(items, frames_of(pass))
-        })?;
-        let (hidden, signal) = launches.forward(view(&pass.features.mel), &self.keys, input.map(view))?;
-        if is_last { launches.overlap_add(signal, view(output)) } else { launches.export(hidden, signal, view(output)) }
+            output.set_len(boundary_floats(tables, frames.items, frames.per_item))?;
+            launches.export(hidden, signal, view(output))
+        }
     }
 
     fn backward(&mut self, pass: Pass, later: Given, mut earlier: Wanted, gradient: &mut Buffer<f32>) -> Result<()> {
         self.prepare(pass)?;
         self.weights.partials.allocate()?;
         if let Some(buffer) = &mut earlier {
-            buffer.set_len(self.boundary_floats(pass.features.keys.len(), frames_of(pass)))?;
+            let tables = &self.tables[pass.features.recipe];
+            buffer.set_len(boundary_floats(tables, pass.features.keys.len(), frames_of(pass)))?;
         }
         let later = later.context("a backward pass without its output's gradient")?;
         self.launches(pass).backward(view(later), earlier.as_deref().map(view), view(gradient))
@@ -128,13 +138,16 @@ impl Network for CudaNetwork {
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
         let frames = frames + 2 * MARGIN;
         let trains = lanes > 0;
-        let Sizes { saved, scratch } = self.sizes(items * frames, trains);
+        // Each buffer grows with the FFT.
+        let largest = self.tables.iter().max_by_key(|tables| tables.n_fft).expect("the plan has a recipe");
+        let Sizes { saved, scratch } = self.sizes(largest, items * frames, trains);
         let saved: usize = saved.iter().map(|(_, bytes)| bytes).sum();
         let scratch: usize = scratch.iter().map(|(_, bytes)| bytes).sum();
-        let tables = self.stfts.len() * (4 * self.plan.transform.n_fft * 48 + 128 * self.most_mels);
+        let tables: usize = self.tables.iter().map(Tables::bytes).sum();
+        let inputs = 4 * items * (2 + frames);
         // The caller's buffers between groups count too, and their gradients.
         let neighbours = usize::from(!self.plan.layout.is_first) + usize::from(!self.plan.layout.is_last);
-        let lane = saved + 4 * neighbours * (1 + usize::from(trains)) * self.boundary_floats(items, frames);
-        lanes.max(1) * lane + scratch + self.weights.bytes(trains) + tables
+        let lane = saved + 4 * neighbours * (1 + usize::from(trains)) * boundary_floats(largest, items, frames);
+        lanes.max(1) * lane + scratch + self.weights.bytes(trains) + tables + inputs
     }
 }

@@ -1,44 +1,84 @@
-//! A plan's recipe, as the kernels take them.
+//! A recipe, as the kernels take it.
 
 use anyhow::Result;
-use melwave_core::spectral::constants::PER_BIN;
-use melwave_core::spectral::{Plan, Transform};
+use melwave_core::spectral::Plan;
+use melwave_core::spectral::constants::PITCHES;
+use melwave_core::spectral::pitched::PitchedTransform;
 
+use crate::config::MelConfig;
+use melwave_cuda::device::GpuBuffer;
 use melwave_cuda::kernels::spectral::{BinRow, Launcher, RecipeTables, Slice, Stft, TokenShape};
 
+pub struct Tables {
+    pub stft: Stft,
+    pub shape: TokenShape,
+    pub n_fft: usize,
+    pub mels: usize,
+    /// How many of the plan's it has bands in.
+    pub octaves: usize,
+    /// `[bands, TRAITS]`, or empty without the pitch source.
+    pub traits: GpuBuffer<f32>,
+}
+
 /// The octave of each slice of eight bands.
-pub fn slice_octaves(plan: &Plan) -> [usize; 5] {
-    std::array::from_fn(|slice| plan.octaves.partition_point(|octave| octave.first_band <= 8 * slice) - 1)
+fn slice_octaves(plan: &Plan) -> impl Iterator<Item = usize> {
+    plan.octaves.iter().enumerate().flat_map(|(index, octave)| std::iter::repeat_n(index, octave.bands / 8))
 }
 
-pub fn token_shape(plan: &Plan) -> TokenShape {
+fn slices(plan: &Plan) -> Vec<Slice> {
     let mut end = 0;
-    let slices = slice_octaves(plan).map(|octave| {
-        let slice = Slice { first_column: end, width: (plan.octaves[octave].bins * PER_BIN).next_multiple_of(8) };
-        end += 8 * slice.width;
-        slice
-    });
-    TokenShape { width: plan.config.width, slices }
+    let slice = |octave: usize| {
+        let width = (plan.octaves[octave].bins * plan.config.per_bin()).next_multiple_of(8);
+        end += 8 * width;
+        Slice { first_column: end - 8 * width, width }
+    };
+    slice_octaves(plan).map(slice).collect()
 }
 
-pub fn stft(plan: &Plan, transform: &Transform, shape: &TokenShape, on: &Launcher) -> Result<Stft> {
-    let of_slice = |(slice, octave): (Slice, usize)| {
-        let bins = plan.octaves[octave].bins;
-        (0..8 * bins).map(move |bin| (slice.first_column + bin / bins * slice.width + bin % bins * PER_BIN) as u32)
-    };
-    let column = shape.slices.into_iter().zip(slice_octaves(plan)).flat_map(of_slice);
-    let tables = RecipeTables {
-        hop: transform.hop,
-        window: &transform.window,
-        synthesis: &transform.synthesis,
-        basis: transform.bins.iter().map(|bin| BinRow { bands: bin.bands, weights: bin.basis }).collect(),
-        spread: transform.bins.iter().map(|bin| BinRow { bands: bin.bands, weights: bin.spread }).collect(),
-        advance: transform.bins.iter().map(|bin| bin.advance).collect(),
-        bands: transform.mel_bands.iter().map(|band| [band.scale, band.shift, band.inverse_sum]).collect(),
-        column: column.take(transform.bins.len()).collect(),
-        columns: shape.columns(),
-        squared: transform.squared,
-        levels: [transform.gain_epsilon, transform.offset, transform.least, transform.most],
-    };
-    Stft::new(on, &tables)
+impl Tables {
+    pub fn new(plan: &Plan, recipe: &MelConfig, on: &Launcher) -> Result<Self> {
+        let transform = plan.transform_of(recipe);
+        let source = plan.config.is_pitched().then(|| PitchedTransform::new(recipe));
+        let octaves = plan.octaves_of(recipe.n_fft);
+        let shape = TokenShape {
+            width: plan.config.width,
+            bands: octaves.iter().map(|octave| octave.bands).sum(),
+            slices: slices(plan),
+            is_causal: source.is_some(),
+        };
+        let of_slice = |(slice, octave): (Slice, usize)| {
+            let bins = plan.octaves[octave].bins;
+            let per_bin = plan.config.per_bin();
+            (0..8 * bins).map(move |bin| (slice.first_column + bin / bins * slice.width + bin % bins * per_bin) as u32)
+        };
+        let column = shape.slices.iter().copied().zip(slice_octaves(plan)).flat_map(of_slice);
+        let tables = RecipeTables {
+            hop: transform.hop,
+            window: &transform.window,
+            synthesis: &transform.synthesis,
+            basis: transform.bins.iter().map(|bin| BinRow { bands: bin.bands, weights: bin.basis }).collect(),
+            spread: transform.bins.iter().map(|bin| BinRow { bands: bin.bands, weights: bin.spread }).collect(),
+            advance: transform.bins.iter().map(|bin| bin.advance).collect(),
+            bands: transform.mel_bands.iter().map(|band| [band.scale, band.shift, band.inverse_sum]).collect(),
+            column: column.take(transform.bins.len()).collect(),
+            columns: shape.columns(),
+            squared: transform.squared,
+            levels: [transform.gain_epsilon, transform.offset, transform.least, transform.most],
+            source: source.as_ref(),
+        };
+        Ok(Self {
+            stft: Stft::new(on, &tables)?,
+            traits: on.gpu.upload(source.as_ref().map_or(&[], |source| source.traits.as_flattened()))?,
+            shape,
+            n_fft: recipe.n_fft,
+            mels: recipe.mels,
+            octaves: octaves.len(),
+        })
+    }
+
+    /// At least what it holds on the device.
+    pub fn bytes(&self) -> usize {
+        let sieve = if self.traits.len() == 0 { 0 } else { PITCHES * self.n_fft / 2 };
+        4 * (self.n_fft * 48 + sieve + self.traits.len()) + 128 * self.mels
+    }
 }

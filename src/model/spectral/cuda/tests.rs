@@ -81,24 +81,84 @@ fn the_built_in_widths_match_the_reference_on_a_full_card() -> Result<()> {
     Ok(())
 }
 
+/// Small enough for the emulator. The second recipe's last slice has one band, which reaches past the spectrum's end.
 #[test]
-fn a_step_takes_no_more_memory_than_announced() -> Result<()> {
-    let mel = recipe(256, 128);
+fn tiny_pitched_shapes_match_the_reference() -> Result<()> {
+    check([2, 2, 1, 12], &recipe(256, 64), F32)?.pitched().batches(&[(2, 1)]).run(open(F32))?;
+    check([0, 2, 1, 9], &recipe(272, 99), F32)?.pitched().batches(&[(1, 1)]).cuts(&[1]).run(open(F32))?;
+    check([1, 2, 1, 96], &recipe(272, 68), Bf16)?.pitched().batches(&[(1, 1)]).cuts(&[1]).run(open(Bf16))
+}
+
+/// Small enough for the emulator. The first lifter is longer than half its frame.
+#[test]
+fn tiny_pitched_shapes_speak_as_the_reference() -> Result<()> {
+    check([1, 1, 1, 5], &recipe(64, 32), F32)?.pitched().speak(&[(2, 3), (1, 260)], open(F32))?;
+    check([1, 2, 1, 20], &named("whisper"), F32)?.pitched().speak(&[(1, 2)], open(F32))?;
+    check([1, 1, 1, 90], &recipe(1104, 150), Bf16)?.pitched().speak(&[(1, 1)], open(Bf16))?;
+    check([1, 1, 1, 4], &MelConfig::default(), F32)?.pitched().finding_pitch().speak(&[(3, 5)], open(F32))
+}
+
+/// Bands past the spectrum's end, all five octaves, short windows, and hops that do not divide `n_fft`.
+#[test]
+fn pitched_recipes_of_odd_sizes_match_the_reference() -> Result<()> {
+    for (n_fft, win, hop, power) in [(64, 64, 32, 1), (400, 400, 160, 2), (1104, 600, 150, 1), (336, 336, 43, 1)] {
+        let mel = MelConfig { win, power, ..recipe(n_fft, hop) };
+        for (width, precision) in [(7, F32), (90, Bf16)] {
+            let check = check([1, 3, 2, width], &mel, precision)?.pitched();
+            check.batches(&[(3, 3), (1, 5)]).cuts(&[1, 2]).run(open(precision))?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn pitched_stages_of_the_usual_recipe_match_the_reference() -> Result<()> {
+    check([2, 3, 1, 48], &MelConfig::default(), F32)?.pitched().batches(&[(2, 3)]).cuts(&[2]).run(open(F32))
+}
+
+#[test]
+fn the_built_in_pitched_widths_match_the_reference_on_a_full_card() -> Result<()> {
+    let items = Gpu::open(0)?.multiprocessors().div_ceil(8);
+    for (mel, blocks, width) in [(named("tacotron2"), 2, 96), (named("tacotron2"), 1, 48), (recipe(2048, 512), 1, 96)] {
+        let check = check([2, 2, blocks, width], &mel, Bf16)?.pitched();
+        check.batches(&[(items, 27), (1, 10)]).cuts(&[1]).run(open(Bf16))?;
+    }
+    Ok(())
+}
+
+/// One step on each of the `recipes`.
+fn check_memory(config: SpectralConfig, recipes: &[MelConfig], frames: usize) -> Result<()> {
     let device = Device::Gpu(Gpu::open(0)?);
-    let plan = Plan::whole(SpectralConfig::new(0, 1, 1, 8), &mel);
-    let example = Example::new(&mel, 2, 11, 0);
-    let network = fused_with_loss(&plan, &device, Bf16)?.expect("the FFTs fit");
-    let announced = network.bytes(2, 11, 1);
+    let plan = Plan::whole(config, &recipes[0]);
+    let mut network = fused_with_loss(&plan, &device, Bf16)?.expect("the FFTs fit");
+    recipes[1..].iter().try_for_each(|mel| network.add_recipe(mel))?;
+    let announced = network.bytes(2, frames, 1);
     let mut group = Group::new(network, &plan, &device);
     group.load_weights(&weights(&plan.layout, 0))?;
-    group.train(&[&example])?;
-    let given = 4 * (example.mel.len() + example.real.len() + plan.layout.len() + 1001);
+    let mut given = 0;
+    for (recipe, mel) in recipes.iter().enumerate() {
+        let example = Example { recipe, ..Example::new(mel, 2, frames, 0) };
+        group.train(&[&example])?;
+        given = given.max(4 * (example.mel.len() + example.real.len() + plan.layout.len() + 1001));
+    }
     let held = device.peak_bytes() - given;
     assert!(held <= announced && announced < held + held / 4, "{held} bytes were held, and {announced} announced");
     Ok(())
 }
 
 #[test]
+fn a_step_takes_no_more_memory_than_announced() -> Result<()> {
+    check_memory(SpectralConfig::new(0, 1, 1, 8), &[recipe(256, 128)], 11)
+}
+
+#[test]
+fn a_step_with_the_pitch_source_takes_no_more_memory_than_announced() -> Result<()> {
+    check_memory(SpectralConfig::pitched(0, 1, 1, 8), &[recipe(512, 256), recipe(640, 256)], 10)
+}
+
+#[test]
 fn a_step_on_an_added_recipe_is_that_on_the_plans_own() -> Result<()> {
-    check_added_recipe(SpectralConfig::new(1, 1, 1, 8), &Device::Gpu(Gpu::open(0)?), open(Bf16))
+    let device = Device::Gpu(Gpu::open(0)?);
+    check_added_recipe(SpectralConfig::new(1, 1, 1, 8), &device, open(Bf16))?;
+    check_added_recipe(SpectralConfig::pitched(1, 1, 1, 8), &device, open(Bf16))
 }

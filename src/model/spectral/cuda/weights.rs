@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
-use super::tables::slice_octaves;
-use melwave_core::spectral::constants::{BANDS, FILTER_TAPS, PER_BIN};
-use melwave_core::spectral::{BlockWeights, Linear, Plan};
+use melwave_core::spectral::constants::{BANDS, FILTER_TAPS};
+use melwave_core::spectral::{BlockWeights, Linear, Octave, Plan};
 use melwave_cuda::kernels::spectral::{
     BandWeights, Launcher, MlpIndices, MlpSlots, MlpWeights, Order, Packed, PartialSlot, PartialSums, PartialsLayout,
     Slot, TokenShape, View,
 };
+use melwave_kernels::Precision;
 
 /// A read or write layer of one slice.
 #[derive(Clone, Copy)]
@@ -27,11 +27,14 @@ pub struct BlockSlots {
 
 pub struct Weights {
     stages: Packed,
-    /// Empty but in the first group.
-    band: (Packed, Slot),
+    /// Those before the stages, in f32. Empty but in the first group.
+    first: (Packed, Slot),
     pub partials: PartialSums,
-    pub read: [BandSlots; 5],
-    pub write: [BandSlots; 5],
+    /// For each octave, the mark in `partials` after its gradients. The blocks' come first.
+    pub marks: Vec<usize>,
+    /// For each slice.
+    pub read: Vec<BandSlots>,
+    pub write: Vec<BandSlots>,
     pub blocks: Vec<BlockSlots>,
 }
 
@@ -56,33 +59,26 @@ impl Builder<'_> {
         layer.bias.expect("only `down` has no bias") - self.start
     }
 
-    fn band_layer(&mut self, plan: &Plan, layers: [Linear; 4], writes: bool) -> [BandSlots; 5] {
-        let octaves = slice_octaves(plan);
+    /// For each slice of the octave.
+    fn band_layer(&mut self, octave: &Octave, layer: Linear, writes: bool) -> Vec<BandSlots> {
         let shape = self.shape;
-        let tiles: usize =
-            shape.slices.iter().map(|slice| 2 * PartialsLayout::tiles(slice.width, shape.padded())).sum();
+        // The usual bands fill the card once.
+        let usual = &shape.slices[..BANDS / 8];
+        let tiles: usize = usual.iter().map(|slice| 2 * PartialsLayout::tiles(slice.width, shape.padded())).sum();
         let parts = (self.resident / tiles).max(1);
-        let ordered = |bins: usize, channels: usize| if writes { [bins, channels] } else { [channels, bins] };
-        let slices_of = |octave: usize| plan.octaves[octave].bands / 8;
-        let of_octaves: [BandSlots; 4] = std::array::from_fn(|octave| {
-            let [rows, columns] = ordered(plan.octaves[octave].bins * PER_BIN, shape.width);
-            let [outputs, inputs] = ordered(shape.slices[plan.octaves[octave].first_band / 8].width, shape.padded());
-            let weight = element(layers[octave].weight - self.start, rows, columns);
-            let bias = element(self.bias(layers[octave]), 1, rows);
-            let bias = move |output| bias(0, output);
-            BandSlots {
-                weight: self.order.gemm(outputs, inputs, weight),
-                bias: self.order.vector(outputs, bias),
-                transposed: self.order.gemm(inputs, outputs, |input, output| weight(output, input)),
-                gradient: self.partials.matrix([outputs, inputs], parts * slices_of(octave), weight, bias),
-            }
-        });
-        std::array::from_fn(|slice| {
-            let octave = octaves[slice];
-            let slots = of_octaves[octaves[slice]];
-            let gradient = slots.gradient.share(slice - plan.octaves[octave].first_band / 8, slices_of(octave));
-            BandSlots { gradient, ..slots }
-        })
+        let slices = octave.bands / 8;
+        let side = shape.slices[octave.first_band / 8].width;
+        let [outputs, inputs] = if writes { [side, shape.padded()] } else { [shape.padded(), side] };
+        let weight = element(layer.weight - self.start, layer.outputs, layer.inputs);
+        let bias = element(self.bias(layer), 1, layer.outputs);
+        let bias = move |output| bias(0, output);
+        let slots = BandSlots {
+            weight: self.order.gemm(outputs, inputs, weight),
+            bias: self.order.vector(outputs, bias),
+            transposed: self.order.gemm(inputs, outputs, |input, output| weight(output, input)),
+            gradient: self.partials.matrix([outputs, inputs], parts * slices, weight, bias),
+        };
+        (0..slices).map(|slice| BandSlots { gradient: slots.gradient.share(slice, slices), ..slots }).collect()
     }
 
     fn block(&mut self, block: &BlockWeights) -> BlockSlots {
@@ -107,19 +103,21 @@ impl Weights {
         let order = Order::new(on);
         let partials = PartialsLayout::default();
         let mut builder = Builder { on, shape, start: stage.range.start, resident, order, partials };
-        let read = builder.band_layer(plan, stage.read, false);
-        let write = builder.band_layer(plan, stage.write, true);
         let blocks = stage.blocks.iter().map(|block| builder.block(block)).collect();
+        let (mut read, mut write, mut marks) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, octave) in plan.octaves.iter().enumerate() {
+            read.extend(builder.band_layer(octave, stage.read[index], false));
+            write.extend(builder.band_layer(octave, stage.write[index], true));
+            marks.push(builder.partials.mark());
+        }
 
-        let mut order = Order::new(on);
-        let padded = shape.padded();
-        let bands = plan.band.map_or(0, |_| BANDS);
-        let band = element(0, bands, shape.width);
-        let slot = order.vector(bands * padded, |at| band(at / padded, at % padded));
+        let mut order = Order::new(&Launcher { precision: Precision::F32, ..on.clone() });
+        let slot = order.vector(stage.range.start, |at| (at < stage.range.start).then_some(at));
         Ok(Self {
             stages: builder.order.finish(plan.stages.len(), stage.range.len())?,
-            band: (order.finish(1, bands * shape.width)?, slot),
+            first: (order.finish(1, stage.range.start)?, slot),
             partials: builder.partials.finish(&on.gpu)?,
+            marks,
             read,
             write,
             blocks,
@@ -128,23 +126,24 @@ impl Weights {
 
     pub fn load(&self, plan: &Plan, weights: View) -> Result<()> {
         self.stages.load(weights.after_floats(plan.stages[0].range.start))?;
-        plan.band.map_or(Ok(()), |band| self.band.0.load(weights.after_floats(band)))
+        self.first.0.load(weights)
     }
 
     pub fn bytes(&self, trains: bool) -> usize {
-        self.stages.bytes() + self.band.0.bytes() + self.partials.bytes(trains)
+        self.stages.bytes() + self.first.0.bytes() + self.partials.bytes(trains)
     }
 
-    pub fn band(&self) -> View<'_> {
-        self.band.0.view(0, self.band.1)
+    pub fn first(&self) -> View<'_> {
+        self.first.0.view(0, self.first.1)
     }
 
-    pub fn forward(&self, stage: usize, layer: &[BandSlots; 5]) -> BandWeights<'_> {
-        layer.map(|slots| (self.stages.view(stage, slots.weight), Some(self.stages.view(stage, slots.bias))))
+    pub fn forward(&self, stage: usize, layer: &[BandSlots]) -> BandWeights<'_> {
+        let view = |slot| self.stages.view(stage, slot);
+        layer.iter().map(|slots| (view(slots.weight), Some(view(slots.bias)))).collect()
     }
 
-    pub fn transposed(&self, stage: usize, layer: &[BandSlots; 5]) -> BandWeights<'_> {
-        layer.map(|slots| (self.stages.view(stage, slots.transposed), None))
+    pub fn transposed(&self, stage: usize, layer: &[BandSlots]) -> BandWeights<'_> {
+        layer.iter().map(|slots| (self.stages.view(stage, slots.transposed), None)).collect()
     }
 
     pub fn conv(&self, stage: usize, block: &BlockSlots) -> View<'_> {

@@ -5,10 +5,10 @@ use std::collections::hash_map::Entry;
 
 use anyhow::Result;
 
+use super::tables::Tables;
 use melwave_core::spectral::Plan;
-use melwave_core::spectral::constants::BANDS;
 use melwave_cuda::device::{Gpu, GpuBuffer};
-use melwave_cuda::kernels::spectral::{FrameBuffers, Hidden, StageSpectra, TokenShape, View};
+use melwave_cuda::kernels::spectral::{FrameBuffers, Hidden, PitchBuffers, StageSpectra, View};
 use melwave_kernels::Precision;
 
 /// What a lane keeps for its backward pass. The numbers are a stage, and a block or the tokens that enter it.
@@ -16,6 +16,9 @@ use melwave_kernels::Precision;
 pub enum Saved {
     Mel,
     Envelope,
+    /// Only the pitch source has this and the next.
+    Pitches,
+    Pulses,
     Relative(usize),
     Ratios(usize),
     Taps(usize),
@@ -33,7 +36,11 @@ pub enum Scratch {
     OtherFrames,
     /// Griffin-Lim's last round, and later the corrected spectrum's gradient.
     Bins,
-    /// No kernel writes the padding of this and the next, which stays 0 as long as they hold nothing else.
+    Salience,
+    /// One frame: the first tokens, and later the sum of their gradient.
+    FirstTokens,
+    /// Without the pitch source no kernel writes the padding of this and the next, which stays 0 as long as they hold
+    /// nothing else.
     Features,
     OfTaps,
     OfFeatures,
@@ -51,23 +58,29 @@ pub struct Sizes {
 
 impl Sizes {
     /// For `count` frames in all. Without a backward pass, all stages and blocks work in the memory of the first.
-    pub fn new(plan: &Plan, shape: &TokenShape, mels: usize, precision: Precision, count: usize, trains: bool) -> Self {
+    pub fn new(plan: &Plan, tables: &Tables, mels: usize, precision: Precision, count: usize, trains: bool) -> Self {
         use {Saved::*, Scratch::*};
+        let shape = &tables.shape;
+        let rows = count * shape.bands;
         let value = precision.bytes();
         let mel = 4 * count * mels;
-        let framed = 4 * count * plan.transform.n_fft;
-        let tokens = value * count * BANDS * shape.padded();
+        let framed = 4 * count * tables.n_fft;
+        let tokens = value * rows * shape.padded();
         let columns = value * count * shape.columns();
-        let mlp = value * count * BANDS * shape.mlp_scratch(precision, trains);
+        let mlp = value * rows * shape.mlp_scratch(precision, trains);
         let (stages, blocks) = if trains { (plan.stages.len(), plan.stages[0].blocks.len()) } else { (1, 0) };
         let mut saved = vec![(Mel, mel), (Envelope, framed / 2)];
         let mut scratch =
             vec![(Frames, framed), (OtherFrames, framed), (Bins, framed), (Features, columns), (Mlp, mlp)];
+        let is_pitched = plan.config.is_pitched();
+        if is_pitched {
+            saved.extend([(Pitches, count * PitchBuffers::PITCH_BYTES), (Pulses, framed)]);
+        }
+        scratch.push((Salience, usize::from(is_pitched) * count * PitchBuffers::SALIENCE_BYTES));
+        scratch.push((FirstTokens, 4 * shape.bands * shape.padded()));
         for stage in 0..stages {
             saved.extend([(Relative(stage), framed), (Ratios(stage), mel), (Taps(stage), columns)]);
-            saved.extend(
-                (0..=blocks).flat_map(|at| [(Normalized(stage, at), tokens), (Rms(stage, at), 4 * count * BANDS)]),
-            );
+            saved.extend((0..=blocks).flat_map(|at| [(Normalized(stage, at), tokens), (Rms(stage, at), 4 * rows)]));
             saved.extend((0..blocks.max(1)).map(|block| (Filtered(stage, block), tokens)));
         }
         if trains {
@@ -104,12 +117,16 @@ impl<Name: Copy + Eq + std::hash::Hash> Buffers<Name> {
 
 impl Buffers<Saved> {
     pub fn frames(&self, items: usize, per_item: usize) -> FrameBuffers<'_> {
-        FrameBuffers { items, per_item, mel: self.get(Saved::Mel), envelope: self.get(Saved::Envelope) }
+        let pitch = self
+            .0
+            .get(&Saved::Pulses)
+            .map(|pulses| PitchBuffers { pitches: self.get(Saved::Pitches), pulses: pulses.into() });
+        FrameBuffers { items, per_item, mel: self.get(Saved::Mel), envelope: self.get(Saved::Envelope), pitch }
     }
 
-    pub fn spectra<'a>(&'a self, frames: FrameBuffers<'a>, stage: usize) -> StageSpectra<'a> {
+    pub fn spectra<'a>(&'a self, frames: FrameBuffers<'a>, stage: usize, is_last: bool) -> StageSpectra<'a> {
         let [relative, ratios, taps] = [Saved::Relative, Saved::Ratios, Saved::Taps].map(|name| self.get(name(stage)));
-        StageSpectra { frames, relative, ratios, taps }
+        StageSpectra { frames, relative, ratios, taps, is_last }
     }
 
     pub fn hidden(&self, stage: usize, at: usize) -> Hidden<'_> {

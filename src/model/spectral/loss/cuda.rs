@@ -1,7 +1,7 @@
 //! The loss on the fused CUDA kernels.
 
 use anyhow::Result;
-use melwave_core::spectral::constants::{LOUDNESS_HOP, PULSE_HOP, PULSE_SIZE};
+use melwave_core::spectral::constants::{PULSE_HOP, PULSE_SIZE};
 
 use super::{Loss, Signals, Terms, WantedGradient, unit_window};
 use crate::device::Buffer;
@@ -16,7 +16,7 @@ pub struct CudaLoss {
 impl CudaLoss {
     /// `None` if the card's shared memory cannot hold the longest FFT.
     pub fn new(terms: Terms, gpu: &Gpu) -> Result<Option<Self>> {
-        if terms.texture_size.is_some() || !terms.resolutions.iter().all(|resolution| Fft::fits(gpu, resolution.size)) {
+        if !terms.resolutions.iter().all(|resolution| Fft::fits(gpu, resolution.size)) {
             return Ok(None);
         }
         let spectra = terms.resolutions.each_ref().map(|own| LossTerm {
@@ -26,9 +26,14 @@ impl CudaLoss {
             weight: own.weight,
             phase: own.phase,
         });
-        let window = &unit_window(PULSE_SIZE);
-        let pulse_term = |hop| LossTerm { window, hop, bin_weights: &[], weight: terms.pulse_weight, phase: 0.0 };
-        let kernels = LossKernels::new(gpu, spectra, [LOUDNESS_HOP, PULSE_HOP].map(pulse_term), terms.pulse_coupling)?;
+        let pulse_term =
+            |window, hop| LossTerm { window, hop, bin_weights: &[], weight: terms.pulse_weight, phase: 0.0 };
+        let [of_signal, of_loudness] = &[terms.loudness_size, PULSE_SIZE].map(unit_window);
+        let pulses = [pulse_term(of_signal, terms.loudness_size / 4), pulse_term(of_loudness, PULSE_HOP)];
+        let textured = terms.texture_size.map(|size| {
+            terms.resolutions.iter().position(|own| own.size == size).expect("the texture's STFT is a resolution's")
+        });
+        let kernels = LossKernels::new(gpu, spectra, pulses, terms.pulse_coupling, textured)?;
         Ok(Some(Self { terms, kernels }))
     }
 }

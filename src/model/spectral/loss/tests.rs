@@ -130,6 +130,11 @@ mod cuda {
     }
 
     #[test]
+    fn the_terms_of_the_pitch_source_match_the_reference() -> Result<()> {
+        Case::pitched().into_iter().try_for_each(check_on_gpu)
+    }
+
+    #[test]
     fn each_compiled_size_matches_the_reference() -> Result<()> {
         [[256, 128, 2, 1152], [1024, 256, 1, 2560], [2048, 512, 1, 5120]]
             .into_iter()

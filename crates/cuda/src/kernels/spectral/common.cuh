@@ -4,6 +4,9 @@
 #include "ptx_approximate.cuh"
 #include "spectral_constants.cuh"
 
+// A frame has up to so many slices of eight bands.
+constexpr int MOST_SLICES = 6;
+
 template <class T> DEVICE void store_pair(T *at, float2 pair) { store_pair(at, pair.x, pair.y); }
 
 // Declares a kernel in both precisions, around the device function `NAME(const ARGUMENTS<T> &)`.

@@ -18,20 +18,29 @@ DEVICE float dot(float2 a, float2 b) { return a.x * b.x + a.y * b.y; }
 struct Signal {
     const float *frames;
     int count, size, hop;
+    // A frame that is cut from it again sees only so many frames before its own and after it.
+    int before, after;
 
-    // The samples from `position` on that fill a Vector, which is float or, where all is aligned for it, float4.
-    template <class Vector> DEVICE Vector at(int item, int position) const {
+    template <class Vector> DEVICE Vector at(int item, int position) const { return sum<Vector>(item, position, 0, count - 1); }
+
+    template <class Vector> DEVICE Vector seen_from(int item, int time, int position) const {
+        return sum<Vector>(item, position, max(time - before, 0), min(time + after, count - 1));
+    }
+
+    // Over the frames from `first` to `last`, of the samples from `position` on that fill a Vector, which is float or,
+    // where all is aligned for it, float4.
+    template <class Vector> DEVICE Vector sum(int item, int position, int first, int last) const {
         constexpr int LENGTH = sizeof(Vector) / sizeof(float);
-        int frame = min(unsigned(position) / hop, count - 1), offset = position - frame * hop;
+        int frame = min(unsigned(position) / hop, last), offset = position - frame * hop;
         const float *source = frames + size_t(item * count + frame) * size + offset;
         Vector sum = {};
         // Four loads in flight at a time, which is all of them for the usual overlap.
 #pragma unroll 1
-        for (; frame >= 0 && offset < size; frame -= 4, offset += 4 * hop, source += 4 * (hop - size)) {
+        for (; frame >= first && offset < size; frame -= 4, offset += 4 * hop, source += 4 * (hop - size)) {
             Vector terms[4] = {};
 #pragma unroll
             for (int i = 0; i < 4; i++)
-                if (frame >= i && offset + i * hop < size) terms[i] = *reinterpret_cast<const Vector *>(source + i * (hop - size));
+                if (frame - i >= first && offset + i * hop < size) terms[i] = *reinterpret_cast<const Vector *>(source + i * (hop - size));
 #pragma unroll
             for (int i = 0; i < 4 * LENGTH; i++)
                 reinterpret_cast<float *>(&sum)[i % LENGTH] += reinterpret_cast<float *>(terms)[i];

@@ -8,25 +8,40 @@ use anyhow::Result;
 use super::{Address, View, grid};
 use crate::device::{Argument, Gpu, GpuBuffer, Launch};
 
-const FRAME_THREADS: usize = 256;
+pub(super) const FRAME_THREADS: usize = 256;
+
+/// How many frames before its own and after it a frame sees, when it is cut from a signal again.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Reach {
+    pub before: u32,
+    pub after: u32,
+}
+
+impl Reach {
+    /// More frames than an item has.
+    pub const ALL: Self = Self { before: 1 << 30, after: 1 << 30 };
+    pub const OWN: Self = Self { before: 0, after: 0 };
+}
 
 /// For each item, frames that add up to a signal when laid `hop` apart.
 #[derive(Clone, Copy)]
 pub struct Signal<'a> {
     frames: View<'a>,
     shape: [usize; 3],
+    pub(super) reach: Reach,
 }
 
 /// `Signal` in `fft.cuh`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct RawSignal<'a>(Address, [u32; 3], PhantomData<&'a ()>);
+pub(super) struct RawSignal<'a>(Address, [u32; 3], Reach, PhantomData<&'a ()>);
 
 impl Argument for RawSignal<'_> {}
 
 impl<'a> Signal<'a> {
     pub fn framed(frames: View<'a>, count: usize, size: usize, hop: usize) -> Self {
-        Self { frames, shape: [count, size, hop] }
+        Self { frames, shape: [count, size, hop], reach: Reach::ALL }
     }
 
     /// `[items, samples]`.
@@ -34,10 +49,19 @@ impl<'a> Signal<'a> {
         Self::framed(signal, 1, samples, samples)
     }
 
+    pub(super) fn reaching(self, reach: Reach) -> Self {
+        Self { reach, ..self }
+    }
+
     /// Kernels read 0 past the last frame.
     pub(super) fn raw(self, items: usize) -> RawSignal<'a> {
         let [count, size, _] = self.shape;
-        RawSignal(self.frames.floats(items * count * size), self.shape.map(|value| value as u32), PhantomData)
+        RawSignal(
+            self.frames.floats(items * count * size),
+            self.shape.map(|value| value as u32),
+            self.reach,
+            PhantomData,
+        )
     }
 }
 

@@ -1,4 +1,4 @@
-// The spectral model's loss and its gradient. `peer/spectral_loss.py` defines it.
+// The spectral model's loss and its gradient. `peer/spectral_loss.py` and `pitched_loss.py` define it.
 #include "fft.cuh"
 
 constexpr int SUM_THREADS = 1024;
@@ -55,6 +55,14 @@ struct __align__(16) Compressed {
     }
 };
 
+// The texture term. An item has `rows` × `columns` patches, in time and in frequency.
+struct Texture {
+    // For each patch, the gradient of each roughness and of each loudness in it. Null if the STFT has no such term.
+    float2 *patches;
+    int rows, columns, first_error;
+    float of_patch;
+};
+
 // One STFT of the loss, over `count` frames: `per_item` in each item.
 struct Term {
     FftPlan fft;
@@ -69,6 +77,7 @@ struct Term {
     // What a term of each of the three sums is multiplied by.
     float of_magnitude, of_time_step, of_bin_step;
     float pulse_coupling;
+    Texture texture;
 };
 
 // Calls `body(fft)` in the threads that have a frame. The sizes from LEAST to MOST are compiled as constants.
@@ -87,9 +96,9 @@ template <int SIZE> DEVICE void store_error(const Term &term, const Fft<SIZE> &f
     if (f.lane % 32 == 0) term.errors[size_t(item) * term.errors_per_item + term.first_error + own] = error;
 }
 
-// Stores each bin's value plus `pulse_coupling` times the frame's mean. Only the pulse term's size is compiled.
+// Stores each bin's value plus `pulse_coupling` times the frame's mean. Only the pulse term's sizes are compiled.
 template <int SIZE, class Load, class Store> DEVICE void couple(const Term &term, const Fft<SIZE> &f, Load load, Store store) {
-    if constexpr (SIZE == PULSE_SIZE) {
+    if constexpr (SIZE == PULSE_SIZE || SIZE == 2 * PULSE_SIZE) {
         float own[4], sum = 0;
 #pragma unroll
         for (int i = 0; i < 4; i++) sum += own[i] = load(f.lane + i * f.lanes());
@@ -122,9 +131,49 @@ FRAME_KERNEL compressed_spectra(const __grid_constant__ Term term, const float *
 
 DEVICE float sign(float x) { return float(x > 0) - float(x < 0); }
 
+// Its size is the roughness.
+DEVICE float bend(const Compressed *bin) { return bin->loudness - (bin[-ROUGHNESS_REACH].loudness + bin[ROUGHNESS_REACH].loudness) * 0.5f; }
+
+// A warp writes one patch and its error.
+FRAME_KERNEL texture_errors(const __grid_constant__ Term term) {
+    constexpr int AREA = PATCH_FRAMES * PATCH_BINS;
+    const Texture &texture = term.texture;
+    const int patch = (blockIdx.x * FRAME_THREADS + threadIdx.x) / 32, per_item = texture.rows * texture.columns;
+    const int item = patch / per_item, own = patch % per_item, bins = term.fft.size / 2;
+    wait_for_previous_kernel();
+    if (item * term.per_item >= term.count) return;
+    const Compressed *corner = term.spectra + size_t(item * term.per_item + own / texture.columns * PATCH_FRAMES) * bins +
+                               own % texture.columns * PATCH_BINS + ROUGHNESS_REACH;
+    float roughness = 0, level = 0;
+    for (int i = threadIdx.x % 32; i < AREA; i += 32) {
+        const Compressed *made = corner + i / PATCH_BINS * bins + i % PATCH_BINS, *real = made + size_t(term.count) * bins;
+        roughness += fabsf(bend(made)) - fabsf(bend(real)), level += made->loudness - real->loudness;
+    }
+    for (int step = 16; step; step /= 2) roughness += __shfl_xor_sync(~0u, roughness, step), level += __shfl_xor_sync(~0u, level, step);
+    if (threadIdx.x % 32) return;
+    const float2 gradient = float2{sign(roughness) * ROUGHNESS_WEIGHT, sign(level) * PATCH_LEVEL_WEIGHT} * (texture.of_patch / AREA);
+    texture.patches[patch] = gradient;
+    term.errors[size_t(item) * term.errors_per_item + texture.first_error + own] = dot(gradient, {roughness, level});
+}
+
+// The texture term's gradient of the loudness of `made`, which is bin `k` of its frame.
+DEVICE float texture_gradient(const Texture &texture, const Compressed *made, int item, int time, int k) {
+    if (time >= texture.rows * PATCH_FRAMES) return 0;
+    const float2 *row = texture.patches + (item * texture.rows + time / PATCH_FRAMES) * texture.columns;
+    float sum = 0;
+#pragma unroll
+    for (int step = -ROUGHNESS_REACH; step <= ROUGHNESS_REACH; step += ROUGHNESS_REACH) {
+        const unsigned column = unsigned(k + step - ROUGHNESS_REACH) / PATCH_BINS;
+        if (column >= texture.columns) continue;
+        const float of_bend = sign(bend(made + step)) * row[column].x;
+        sum += step ? -0.5f * of_bend : of_bend + row[column].y;
+    }
+    return sum;
+}
+
 FRAME_KERNEL spectrum_errors(const __grid_constant__ Term term) {
     with_frame<128, 2048>(term, [&](auto &f) {
-        const int time = f.frame % term.per_item, bins = f.bins();
+        const int item = f.frame / term.per_item, time = f.frame % term.per_item, bins = f.bins();
         float error = 0;
         f.for_each(bins, [&](int k) {
             const Compressed *made = term.spectra + size_t(f.frame) * bins + k, *real = made + size_t(term.count) * bins;
@@ -146,7 +195,9 @@ FRAME_KERNEL spectrum_errors(const __grid_constant__ Term term) {
                 step(k > 0, -1, weight * term.of_bin_step);
                 step(k + 1 < bins, 1, term.bin_weights[min(k + 1, bins - 1)] * term.of_bin_step);
             }
-            f.spectrum[k] = a.backward(of_root, sign(difference) * weight * term.of_magnitude);
+            float of_loudness = sign(difference) * weight * term.of_magnitude;
+            if (term.texture.patches) of_loudness += texture_gradient(term.texture, made, item, time, k);
+            f.spectrum[k] = a.backward(of_root, of_loudness);
         });
         store_error(term, f, error);
         if (term.gradient) f.transform_backward(term.window, term.gradient + size_t(f.frame) * f.size());
@@ -180,7 +231,7 @@ FRAME_KERNEL pulse_errors(const __grid_constant__ Term term, const float *loudne
 
 // Takes the gradient of each item's and bin's loudness back through the first spectrum of the pulse term.
 FRAME_KERNEL loudness_backward(const __grid_constant__ Term term, Signal of_loudness) {
-    with_frame<PULSE_SIZE, PULSE_SIZE>(term, [&](auto &f) {
+    with_frame<PULSE_SIZE, 2 * PULSE_SIZE>(term, [&](auto &f) {
         const int item = f.frame / term.per_item, time = f.frame % term.per_item;
         couple(term, f, [&](int k) { return of_loudness.at<float>(item * f.bins() + k, time); }, [&](int k, float value) {
             const Compressed own = term.spectra[size_t(f.frame) * f.bins() + k];

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use melwave_core::spectral::constants::PULSE_SIZE;
+use melwave_core::spectral::constants::{PATCH_BINS, PATCH_FRAMES, PULSE_SIZE, ROUGHNESS_REACH};
 
-use super::fft::{FftPlan, RawSignal};
+use super::fft::{FRAME_THREADS, FftPlan, RawSignal};
 use super::{Address, Fft, Signal, View, grid};
 use crate::device::{Argument, Gpu, GpuBuffer, Launch, Module};
 
@@ -48,6 +48,17 @@ struct Term {
     errors_per_item: u32,
     factors: [f32; 3],
     pulse_coupling: f32,
+    texture: Texture,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct Texture {
+    patches: Address,
+    rows: u32,
+    columns: u32,
+    first_error: u32,
+    of_patch: f32,
 }
 
 #[repr(C)]
@@ -75,7 +86,6 @@ const SPECTRA: usize = 4;
 /// The pulse term's two STFTs follow the others.
 const LOUDNESS: usize = 4;
 const PULSES: usize = 5;
-const PULSE_BINS: usize = PULSE_SIZE / 2;
 
 /// Of a row of loudness, so that each starts at a multiple of 16 bytes.
 fn pitch(frames: usize) -> usize {
@@ -86,6 +96,9 @@ pub struct LossKernels {
     gpu: Gpu,
     resolutions: Vec<Resolution>,
     pulse_coupling: f32,
+    /// The resolution whose spectra the texture term reads too.
+    textured: Option<usize>,
+    patches: GpuBuffer<[f32; 2]>,
     gains: GpuBuffer<f32>,
     spectra: GpuBuffer<f32>,
     loudness: GpuBuffer<f32>,
@@ -93,11 +106,21 @@ pub struct LossKernels {
 }
 
 impl LossKernels {
-    /// `pulses` are the pulse term's STFT of the signal, and its STFT of each bin's loudness.
-    pub fn new(gpu: &Gpu, spectra: [LossTerm; SPECTRA], pulses: [LossTerm; 2], pulse_coupling: f32) -> Result<Self> {
+    /// `pulses` are the pulse term's STFT of the signal, and its STFT of each bin's loudness. A texture term reads the
+    /// `textured` one of the `spectra`.
+    pub fn new(
+        gpu: &Gpu,
+        spectra: [LossTerm; SPECTRA],
+        pulses: [LossTerm; 2],
+        pulse_coupling: f32,
+        textured: Option<usize>,
+    ) -> Result<Self> {
+        let [of_signal, of_loudness] = pulses.each_ref().map(|term| term.window.len());
+        assert!([PULSE_SIZE, 2 * PULSE_SIZE].contains(&of_signal) && of_loudness == PULSE_SIZE);
+        assert!(textured.is_none_or(|index| index < SPECTRA));
         let resolution = |(index, term): (usize, &LossTerm)| {
             let bins = term.window.len() / 2;
-            assert!(bins == if index < SPECTRA { term.bin_weights.len() } else { PULSE_BINS });
+            assert!(index >= SPECTRA || bins == term.bin_weights.len());
             Ok(Resolution {
                 fft: Fft::new(gpu, term.window.len(), if index == PULSES { bins } else { 0 })?,
                 window: gpu.upload(term.window)?,
@@ -112,6 +135,8 @@ impl LossKernels {
             gpu: gpu.clone(),
             resolutions: spectra.iter().chain(&pulses).enumerate().map(resolution).collect::<Result<_>>()?,
             pulse_coupling,
+            textured,
+            patches: gpu.zeros(0)?,
             gains: gpu.zeros(0)?,
             spectra: gpu.zeros(0)?,
             loudness: gpu.zeros(0)?,
@@ -129,18 +154,31 @@ impl LossKernels {
         std::array::from_fn(|index| if index == PULSES { pulses } else { count(index, scored) })
     }
 
+    /// The texture term's whole patches in one item: in time, and in frequency.
+    fn patch_grid(&self, scored: usize) -> [usize; 2] {
+        self.textured.map_or([0; 2], |index| {
+            let inner_bins = self.resolutions[index].fft.size() / 2 - 2 * ROUGHNESS_REACH;
+            [self.frames(scored)[index] / PATCH_FRAMES, inner_bins / PATCH_BINS]
+        })
+    }
+
+    fn patch_count(&self, scored: usize) -> usize {
+        self.patch_grid(scored).iter().product()
+    }
+
     /// For one item, the floats of the spectra, the loudness and the errors, and of each resolution's gradient.
     fn floats(&self, scored: usize) -> ([usize; 3], [usize; 6]) {
         let frames = self.frames(scored);
         let samples: [usize; 6] = std::array::from_fn(|index| frames[index] * self.resolutions[index].fft.size());
         let loudness = self.resolutions[LOUDNESS].fft.size() * pitch(frames[LOUDNESS]);
         let errors = (0..SPECTRA).chain([PULSES]).map(|index| frames[index] * self.resolutions[index].fft.warps());
-        ([samples[..PULSES].iter().max().unwrap_or(&0) * BIN_FLOATS / 2, loudness, errors.sum()], samples)
+        let errors = errors.sum::<usize>() + self.patch_count(scored);
+        ([samples[..PULSES].iter().max().unwrap_or(&0) * BIN_FLOATS / 2, loudness, errors], samples)
     }
 
     pub fn bytes(&self, items: usize, scored: usize) -> usize {
         let (shared, gradients) = self.floats(scored);
-        4 * items * (1 + shared.iter().chain(&gradients).sum::<usize>())
+        4 * items * (1 + 2 * self.patch_count(scored) + shared.iter().chain(&gradients).sum::<usize>())
     }
 
     /// Writes each item's loss times its scored samples to `output`, and, if asked, the gradient of their sum times a scale.
@@ -148,6 +186,8 @@ impl LossKernels {
         let Compared { made, real, items, samples, scored } = compared;
         let (frames, ([spectra, loudness, errors], gradients)) = (self.frames(scored.len()), self.floats(scored.len()));
         assert!(scored.end <= samples && frames.iter().all(|&count| count > 1), "the items are too short for the loss");
+        let patches = items * self.patch_count(scored.len());
+        self.patches.set_len(patches)?;
         self.gains.set_len(items)?;
         self.spectra.set_len(items * spectra)?;
         self.loudness.set_len(items * loudness)?;
@@ -172,6 +212,9 @@ impl LossKernels {
             let loudness = if index == LOUDNESS { self.loudness.ptr().0 } else { 0 };
             let arguments: [&dyn Argument; 7] = [&term, &made, &real, &part, &gains, &loudness, &pitch];
             launch("compressed_spectra", on_frames(index, 2), &arguments)?;
+            if self.textured == Some(index) {
+                launch("texture_errors", grid(patches.div_ceil(FRAME_THREADS / 32), 1, FRAME_THREADS), &[&term])?;
+            }
             if index < SPECTRA {
                 launch("spectrum_errors", on_frames(index, 1), &[&term])?;
             }
@@ -202,6 +245,14 @@ impl LossKernels {
         let bins = fft.size() / 2;
         let mean_of = |terms: usize| weight * scored as f32 / terms as f32;
         let earlier = (0..index.min(SPECTRA)).map(|index| frames[index] * self.resolutions[index].fft.warps());
+        let [rows, columns] = self.patch_grid(scored);
+        let texture = (self.textured == Some(index)).then(|| Texture {
+            patches: self.patches.ptr().0,
+            rows: rows as u32,
+            columns: columns as u32,
+            first_error: (errors - rows * columns) as u32,
+            of_patch: scored as f32 / (rows * columns) as f32,
+        });
         Term {
             fft: fft.plan,
             window: window.ptr().0,
@@ -216,6 +267,7 @@ impl LossKernels {
             errors_per_item: errors as u32,
             factors: [mean_of(count * bins), phase * mean_of((count - 1) * bins), phase * mean_of(count * (bins - 1))],
             pulse_coupling: self.pulse_coupling,
+            texture: texture.unwrap_or_default(),
         }
     }
 }

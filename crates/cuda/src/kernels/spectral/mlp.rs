@@ -147,7 +147,7 @@ pub struct MlpGradients<'a> {
 #[derive(Default)]
 #[repr(C)]
 struct Mlp {
-    shape: [u32; 4],
+    shape: [u32; 5],
     bias: Address,
     weights: [Address; 4],
     filtered: Address,

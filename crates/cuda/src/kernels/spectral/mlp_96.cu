@@ -72,7 +72,7 @@ struct Chunks {
 // Calls `body(tokens, chunks)` for each tile of 64 tokens that this warpgroup has.
 template <class Body> DEVICE void for_each_tile(const Mlp<bf16> &mlp, Body body) {
     Chunks chunks(mlp);
-    const int group = warpgroup(), count = mlp.shape.frames * BANDS;
+    const int group = warpgroup(), count = mlp.shape.frames * mlp.shape.bands;
     wait_for_previous_kernel();
 #pragma unroll 1
     for (int tile = blockIdx.x; 64 * tile < count; tile += gridDim.x * (TOKEN_THREADS / WARPGROUP)) {

@@ -3,8 +3,10 @@
 //! checked to hold all that the kernel touches there.
 
 mod fft;
+mod first_tokens;
 mod loss;
 mod mlp;
+mod source;
 mod stft;
 mod tokens;
 mod weight_grad;
@@ -14,17 +16,21 @@ use std::marker::PhantomData;
 
 use anyhow::Result;
 use bytemuck::Pod;
-use melwave_core::spectral::constants::BANDS;
 
 pub use self::fft::{Fft, Signal};
+pub use self::first_tokens::FirstWeights;
 pub use self::loss::{Compared, LossKernels, LossTerm};
 pub use self::mlp::{MlpGradients, MlpIndices, MlpSlots, MlpWeights};
+pub use self::source::{PitchBuffers, SourceInputs};
 pub use self::stft::{BinRow, FrameBuffers, RecipeTables, StageSpectra, Stft};
 pub use self::tokens::{BandWeights, Hidden, NormGradient, Slice, TokenShape, Tokens};
 pub use self::weights::{Order, Packed, PartialSlot, PartialSums, PartialsLayout, Slot};
 use super::context::grid;
 use crate::device::{Argument, Gpu, GpuBuffer, Launch, Module};
 use melwave_kernels::Precision;
+
+/// A frame has up to so many slices of eight bands.
+const MOST_SLICES: usize = 6;
 
 /// An address on the device; 0 is null.
 type Address = u64;

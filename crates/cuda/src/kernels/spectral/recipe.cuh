@@ -29,11 +29,22 @@ struct Recipe {
     const BinRow *basis, *spread;
     const MelBand *bands;
     const float2 *advance;
-    // Where each bin's six numbers lie among a frame's `columns` of features or taps.
+    // Where each bin's numbers lie among a frame's `columns` of features or taps.
     const int *column;
+    // With the pitch source, each bin's share of pulses in the start of a voiced frame.
+    const float *pulsed;
+    // For this launch's analysis and synthesis.
     const float *window, *synthesis;
     int columns, mels, hop, squared, basis_segments, spread_segments;
     float gain_epsilon, offset, least, most;
+    float unit_level;  // the feature of an envelope of 1
+};
+
+// What the pitch source knows of a frame.
+struct __align__(16) Pitch {
+    float hertz, voicing;
+    float peak;     // of the envelope
+    unsigned turn;  // at the frame's centre, in TURN_STEPS parts
 };
 
 // What every kernel over the recipe's frames is given.
@@ -41,6 +52,9 @@ struct Frames {
     Recipe recipe;
     float *mel;       // [count, mels], linear
     float *envelope;  // [count, bins]
+    // Null without the pitch source.
+    Pitch *pitches;
+    float2 *pulses;  // [count, bins]
     int per_item, count;
 };
 
@@ -66,22 +80,23 @@ template <int SIZE> struct StftFrame : Fft<SIZE> {
         if (SIZE && signal.size == SIZE && signal.hop == SIZE / 4 && signal.count > 1) {
             // The usual overlap: a quad in quarter q of the frame also lies in 3 - q earlier frames and q later ones.
             const float *own = signal.frames + 2 * first_bin;
+            const int first = max(time - signal.before, 0), seen = min(time + signal.after + 1, signal.count) - first;
             this->load_quads(window, [&](int i) {
                 const int latest = 4u * i / this->size();
                 float4 sum = {};
 #pragma unroll
                 for (int back = 0; back < 4; back++) {
                     float4 term = {};
-                    if (unsigned(time + latest - back) < signal.count)
+                    if (unsigned(time - first + latest - back) < seen)
                         term = *reinterpret_cast<const float4 *>(own + i + latest * (3 * SIZE / 4) - back * (3 * SIZE / 4));
                     sum = back ? float4{sum.x + term.x, sum.y + term.y, sum.z + term.z, sum.w + term.w} : term;
                 }
                 return sum;
             });
         } else if ((recipe.hop | signal.size) & 3) {
-            this->load_each(window, [&](int i) { return signal.at<float>(item, time * recipe.hop + i); });
+            this->load_each(window, [&](int i) { return signal.seen_from<float>(item, time, time * recipe.hop + i); });
         } else {
-            this->load_quads(window, [&](int i) { return signal.at<float4>(item, time * recipe.hop + i); });
+            this->load_quads(window, [&](int i) { return signal.seen_from<float4>(item, time, time * recipe.hop + i); });
         }
         this->transform();
     }

@@ -1,4 +1,4 @@
-// All that the spectral model does to spectra: Griffin-Lim, and each stage's way into and out of its network.
+// From a mel to its envelope, Griffin-Lim, and the projected spectrum with which each stage begins.
 // A signal stays in windowed frames, which the next kernel overlap-adds as it reads them.
 #include "recipe.cuh"
 
@@ -34,12 +34,17 @@ DEVICE float2 first_phase(unsigned key, unsigned bin) {
     return unit;
 }
 
-// Round 0 starts from the keys' phases, and the others from `signal`. Each ends with the next one's projections.
+// Round 0 starts from the keys' phases and any pulses, and the others from `signal`. Each ends with the next one's projections.
 FRAME_KERNEL griffin_lim(const __grid_constant__ Frames frames, int round, int projections, const unsigned *keys,
                          Signal signal, float2 *last, float *output) {
     with_frame(frames, [&](auto &f) {
         if (round == 0) {
-            f.for_each(f.bins(), [&](int k) { f.set(k, first_phase(keys[f.item] + f.time, k) * f.envelope[k]); });
+            f.for_each(f.bins(), [&](int k) {
+                float2 phase = first_phase(keys[f.item] + f.time, k);
+                if (frames.pulses)
+                    phase = phase + (frames.pulses[f.first_bin + k] - phase) * (frames.pitches[f.frame].voicing * f.recipe.pulsed[k]);
+                f.set(k, phase * f.envelope[k]);
+            });
         } else {
             f.analyse(signal, f.recipe.window);
             float2 *own = last + f.first_bin;
@@ -73,139 +78,17 @@ FRAME_KERNEL relative_spectrum(const __grid_constant__ Frames frames, Signal sig
     });
 }
 
-// One stage's buffers. Each kernel says which it writes, and uses only those that it needs.
-template <class T> struct Stage {
-    Frames frames;
-    const float2 *relative;
-    const float *ratios;
-    const T *taps;
-    T *columns;        // the features, their gradient, or the gradient of the taps
-    float2 *gradient;  // of the corrected relative spectrum
-    Signal signal;
-    float *output;  // frames
-};
-
-DEVICE float2 to_root(float2 z) { return z * sqrt_approximate(rsqrt_approximate(dot(z, z) + READ_EPSILON)); }
-DEVICE float2 to_unit(float2 z) { return z * rsqrt_approximate(dot(z, z) + WRITE_EPSILON); }
-
-// A bin of the relative spectrum, the bin below it, and those of the frames around it, turned to this frame's phase.
-struct Neighbours {
-    float2 advance, own, below, earlier, later;
-    float envelope;
-    size_t column;  // of its features or taps
-
-    Neighbours() = default;
-
-    template <class Frame> DEVICE Neighbours(const Frame &f, const float2 *relative, int k) {
-        const float2 *at = relative + f.first_bin + k;
-        advance = f.recipe.advance[k], own = *at, below = k ? at[-1] : float2{}, envelope = f.envelope[k];
-        earlier = (f.has_earlier ? at[-f.bins()] : float2{}) * advance;
-        later = (f.has_later ? at[f.bins()] : float2{}) * conjugate(advance);
-        column = size_t(f.frame) * f.recipe.columns + f.recipe.column[k];
-    }
-};
-
-// Writes the features to `columns`.
-template <class T> DEVICE void features(const Stage<T> &stage) {
-    constexpr float LN_2 = 0.69314718056f;
-    with_frame(stage.frames, [&](auto &f) {
-        f.load_then_store([&](int k) { return Neighbours(f, stage.relative, k); }, [&](int, const Neighbours &z) {
-            const float2 root = to_root(z.own);
-            const float power = dot(z.own, z.own) + READ_EPSILON;
-            T *seen = stage.columns + z.column;
-            store_pair(seen, log2_approximate(z.envelope) * (LN_2 / LEVEL_NATS) + 1, log2_approximate(power) * (LN_2 / 2));
-            store_pair(seen + 2, root * conjugate(to_root(z.earlier)));
-            store_pair(seen + 4, root * conjugate(to_root(z.below)));
-        });
-    });
-}
-BOTH_PRECISIONS(FRAME_KERNEL, features, Stage)
-
-// Applies the taps, and writes the frames of the corrected spectrum to `output`.
-template <class T> DEVICE void correct(const Stage<T> &stage) {
-    with_frame(stage.frames, [&](auto &f) {
-        f.for_each_bin([&](int k) {
-            const Neighbours z(f, stage.relative, k);
-            const T *taps = stage.taps + z.column;
-            float2 change = to_unit(z.own) * load_pair(taps) + to_unit(z.earlier) * load_pair(taps + 2) +
-                            to_unit(z.later) * load_pair(taps + 4);
-            f.at(k) = (z.own + change) * z.envelope;
-        });
-        f.synthesize(f.recipe.synthesis, f.samples_in(stage.output));
-    });
-}
-BOTH_PRECISIONS(FRAME_KERNEL, correct, Stage)
-
-// From the gradient of the stage's output in `signal`, writes `gradient`, and that of the taps to `columns`.
-template <class T> DEVICE void correct_backward(const Stage<T> &stage) {
-    with_frame(stage.frames, [&](auto &f) {
-        f.analyse(stage.signal, f.recipe.synthesis);
-        f.load_then_store([&](int k) { return Neighbours(f, stage.relative, k); }, [&](int k, const Neighbours &z) {
-            const float2 gradient = (stage.gradient + f.first_bin)[k] = f.synthesize_backward(k) * z.envelope;
-            T *taps = stage.columns + z.column;
-            store_pair(taps, gradient * conjugate(to_unit(z.own)));
-            store_pair(taps + 2, gradient * conjugate(to_unit(z.earlier)));
-            store_pair(taps + 4, gradient * conjugate(to_unit(z.later)));
-        });
-    });
-}
-BOTH_PRECISIONS(FRAME_KERNEL, correct_backward, Stage)
-
-// The gradient of one bin of the relative spectrum, through `correct` and through `features`.
-template <class T, class Frame> DEVICE float2 relative_gradient(const Stage<T> &stage, const Frame &f, const Neighbours &z, int k) {
-    const int columns = f.recipe.columns, bins = f.bins();
-    const T *taps = stage.taps + z.column, *seen = stage.columns + z.column;
-    const float2 *gradient = stage.gradient + f.first_bin + k, *relative = stage.relative + f.first_bin + k;
-    const float2 none = {};
-    const bool has_above = k + 1 < bins;
-
-    float2 from_later = (f.has_later ? gradient[bins] : none) * conjugate(f.has_later ? load_pair(taps + columns + 2) : none);
-    float2 from_earlier = (f.has_earlier ? gradient[-bins] : none) * conjugate(f.has_earlier ? load_pair(taps - columns + 4) : none);
-    float2 of_unit = *gradient * conjugate(load_pair(taps)) + from_later * conjugate(z.advance) + from_earlier * z.advance;
-
-    float2 above = load_pair(seen + (f.recipe.column[k + has_above] - f.recipe.column[k]) + 4);
-    float2 later = f.has_later ? load_pair(seen + columns + 2) : none;
-    float2 of_root = load_pair(seen + 2) * to_root(z.earlier) + conjugate(later) * to_root(z.later) +
-                     load_pair(seen + 4) * to_root(z.below) + conjugate(above) * to_root(has_above ? relative[1] : none);
-
-    float power = dot(z.own, z.own), to_unit = rsqrt_approximate(power + WRITE_EPSILON);
-    float per_size = rsqrt_approximate(power + READ_EPSILON), to_root = sqrt_approximate(per_size);
-    float radial = (load_pair(seen).y - 0.5f * to_root * dot(z.own, of_root)) * per_size * per_size -
-                   to_unit * to_unit * to_unit * dot(z.own, of_unit);
-    return *gradient + of_unit * to_unit + of_root * to_root + z.own * radial;
-}
-
-// From `gradient` and the features' gradient in `columns`, writes the frames of the input signal's gradient to `output`.
-template <class T> DEVICE void relative_spectrum_backward(const Stage<T> &stage) {
-    const Recipe &recipe = stage.frames.recipe;
-    with_frame(stage.frames, [&](auto &f) {
-        float *of_bands = f.ratios + recipe.mels;
-        f.for_each(recipe.mels, [&](int band) { f.ratios[band] = stage.ratios[size_t(f.frame) * recipe.mels + band]; });
-        __syncthreads();
-        f.for_each_bin([&](int k) {
-            const Neighbours z(f, stage.relative, k);
-            float2 gradient = relative_gradient(stage, f, z, k);
-            float gain = f.gain(k), per_gain = reciprocal_approximate(gain), of_gain = dot(gradient, z.own) * per_gain;
-            f.levels[k] = recipe.squared ? 0.5f * of_gain * per_gain : of_gain;
-            f.at(k) = gradient * (gain * reciprocal_approximate(z.envelope));
-            f.own(f.work, k) = z.own * (z.envelope * per_gain);  // the spectrum before its projection
-        });
-        f.sum_bands(recipe.spread_by_band, recipe.spread_segments, [&](int band, float wanted, float of_ratio) {
-            of_bands[band] = -of_ratio * f.ratios[band] * (f.ratios[band] * reciprocal_approximate(wanted));
-        });
-        f.for_each_bin([&](int k) {
-            float2 z = f.own(f.work, k);
-            float of_level = BinRow(recipe.basis[k]).times(of_bands);
-            f.at(k) = f.at(k) + z * (of_level * (recipe.squared ? 2 : rsqrt_approximate(dot(z, z) + MODULUS_EPSILON)));
-        });
-        f.transform_backward(recipe.window, f.samples_in(stage.output));
-    });
-}
-BOTH_PRECISIONS(FRAME_KERNEL, relative_spectrum_backward, Stage)
-
 // Writes [items, samples].
 extern "C" __global__ void overlap_add(Signal signal, unsigned items, unsigned samples, float *output) {
     wait_for_previous_kernel();
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x, item = i / samples;
     if (item < items) output[i] = signal.at<float>(item, i - item * samples);
+}
+
+// Writes [items, signal.count, signal.size]: what each frame sees of the signal.
+extern "C" __global__ void cut_frames(Signal signal, unsigned items, float *output) {
+    wait_for_previous_kernel();
+    const unsigned i = blockIdx.x * blockDim.x + threadIdx.x, frame = i / signal.size;
+    const unsigned item = frame / signal.count, time = frame % signal.count;
+    if (item < items) output[i] = signal.seen_from<float>(item, time, time * signal.hop + i % signal.size);
 }

@@ -1,14 +1,17 @@
-//! Launchers for `stft.cu`.
+//! Launchers for `stft.cu` and `stage.cu`.
 
 use anyhow::Result;
 use bytemuck::Pod;
-use melwave_core::spectral::constants::PER_BIN;
+use melwave_core::spectral::constants::{LEVEL_NATS, PER_BIN, PITCHED_PER_BIN};
+use melwave_core::spectral::pitched::PitchedTransform;
 
-use super::fft::{FftPlan, RawSignal};
+use super::fft::{FftPlan, RawSignal, Reach};
+use super::source::{PitchBuffers, SourceTables};
 use super::{Address, Fft, Launcher, Signal, View};
 use crate::device::{Argument, GpuBuffer, Launch, Module};
 
 static MODULE: Module = module!("spectral/stft");
+static STAGE: Module = module!("spectral/stage");
 /// Bins in a segment of a `BandMatrix`.
 const SEGMENT: usize = 12;
 
@@ -29,25 +32,38 @@ pub struct RecipeTables<'a> {
     pub advance: Vec<[f32; 2]>,
     /// The scale and shift of each band's logarithm, and one over the sum of its basis.
     pub bands: Vec<[f32; 3]>,
-    /// Where each bin's six numbers lie among a frame's `columns`.
+    /// Where each bin's numbers lie among a frame's `columns`.
     pub column: Vec<u32>,
     pub columns: usize,
     pub squared: bool,
     /// `gain_epsilon`, `offset`, `least` and `most`.
     pub levels: [f32; 4],
+    pub source: Option<&'a PitchedTransform>,
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Recipe {
     fft: FftPlan,
-    tables: [Address; 13],
+    tables: [Address; 11],
+    pulsed: Address,
+    window: Address,
+    synthesis: Address,
     columns: u32,
     mels: u32,
     hop: u32,
     squared: u32,
     segments: [u32; 2],
     levels: [f32; 4],
+    unit_level: f32,
+}
+
+/// Which part of the model a launch belongs to. The pitch source has other windows for each.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Start,
+    Stage,
+    LastStage,
 }
 
 /// Items of equally many frames, with their linear mel and envelope.
@@ -57,6 +73,8 @@ pub struct FrameBuffers<'a> {
     pub per_item: usize,
     pub mel: View<'a>,
     pub envelope: View<'a>,
+    /// With the pitch source.
+    pub pitch: Option<PitchBuffers<'a>>,
 }
 
 impl FrameBuffers<'_> {
@@ -67,7 +85,7 @@ impl FrameBuffers<'_> {
 
 /// `Frames` in `recipe.cuh`.
 #[repr(C)]
-struct RawFrames(Recipe, [Address; 2], [u32; 2]);
+pub(super) struct RawFrames(Recipe, [Address; 4], [u32; 2]);
 
 impl Argument for RawFrames {}
 
@@ -78,6 +96,14 @@ pub struct StageSpectra<'a> {
     pub relative: View<'a>,
     pub ratios: View<'a>,
     pub taps: View<'a>,
+    /// Of the whole model.
+    pub is_last: bool,
+}
+
+impl StageSpectra<'_> {
+    fn part(&self) -> Part {
+        if self.is_last { Part::LastStage } else { Part::Stage }
+    }
 }
 
 #[repr(C)]
@@ -93,9 +119,10 @@ struct TapOperands<'a> {
 impl Argument for TapOperands<'_> {}
 
 pub struct Stft {
-    on: Launcher,
-    fft: Fft,
+    pub(super) on: Launcher,
+    pub(super) fft: Fft,
     recipe: Recipe,
+    pub(super) source: Option<SourceTables>,
     _tables: Vec<GpuBuffer<u32>>,
 }
 
@@ -109,6 +136,11 @@ impl Stft {
             n_fft.is_multiple_of(8)
                 && tables.synthesis.len() == n_fft
                 && column.iter().all(|&at| at as usize + PER_BIN <= *columns)
+        );
+        // The kernels of the pitch source do without `column`.
+        assert!(
+            tables.source.is_none()
+                || (*columns >= n_fft / 2 * PITCHED_PER_BIN && columns.is_multiple_of(PITCHED_PER_BIN))
         );
         let bands: Vec<_> = tables.bands.iter().map(|&[scale, shift, inverse]| [scale, shift, inverse, 0.0]).collect();
         let matrices = [by_band(basis, mels), by_band(spread, mels)];
@@ -125,17 +157,22 @@ impl Stft {
         let uploads =
             matrices.iter().flatten().chain(&others).map(|table| on.gpu.upload(table)).collect::<Result<Vec<_>>>()?;
         let fft = Fft::new(&on.gpu, n_fft, n_fft / 2 + 2 * mels + segments[0].max(segments[1]) as usize)?;
+        let source = tables.source.map(|source| SourceTables::new(&on.gpu, source, n_fft)).transpose()?;
         let recipe = Recipe {
             fft: fft.plan,
             tables: std::array::from_fn(|index| uploads[index].ptr().0),
+            pulsed: source.as_ref().map_or(0, |source| source.pulsed.ptr().0),
+            window: uploads[11].ptr().0,
+            synthesis: uploads[12].ptr().0,
             columns: *columns as u32,
             mels: mels as u32,
             hop: tables.hop as u32,
             squared: tables.squared.into(),
             segments,
             levels: tables.levels,
+            unit_level: 1.0 + tables.source.map_or(0.0, |source| source.level_scale.ln() / LEVEL_NATS),
         };
-        Ok(Self { on: on.clone(), fft, recipe, _tables: uploads })
+        Ok(Self { on: on.clone(), fft, recipe, source, _tables: uploads })
     }
 
     /// The signal whose windowed frames are in `buffer`.
@@ -143,10 +180,15 @@ impl Stft {
         Signal::framed(buffer, frames.per_item, self.fft.size(), self.recipe.hop as usize)
     }
 
+    /// Only the pitch source limits what a frame sees.
+    fn reach(&self, reach: Reach) -> Reach {
+        if self.source.is_some() { reach } else { Reach::ALL }
+    }
+
     /// Writes the linear mel and the envelope of `frames`.
     pub fn envelope(&self, frames: FrameBuffers, log_mel: View) -> Result<()> {
         // SAFETY: each view was checked.
-        unsafe { self.launch("envelope", frames, &[&self.per_band(frames, log_mel)]) }
+        unsafe { self.launch("envelope", frames, Part::Start, &[&self.per_band(frames, log_mel)]) }
     }
 
     /// The rounds write to the two `buffers` in turn. `last` is scratch memory.
@@ -160,13 +202,14 @@ impl Stft {
     ) -> Result<Signal<'a>> {
         let keys = View::from(keys).floats(frames.items);
         let last = self.per_sample(frames, last);
+        let reach = self.reach(Reach { after: 0, ..Reach::ALL });
         for round in 0..=rounds {
             let projections: u32 = if round == rounds { 1 } else { 2 };
-            let signal = self.signal(frames, buffers[(round + 1) % 2]).raw(frames.items);
+            let signal = self.signal(frames, buffers[(round + 1) % 2]).reaching(reach).raw(frames.items);
             let output = self.per_sample(frames, buffers[round % 2]);
             let arguments: [&dyn Argument; 6] = [&(round as u32), &projections, &keys, &signal, &last, &output];
             // SAFETY: each view was checked.
-            unsafe { self.launch("griffin_lim", frames, &arguments) }?;
+            unsafe { self.launch("griffin_lim", frames, Part::Start, &arguments) }?;
         }
         Ok(self.signal(frames, buffers[rounds % 2]))
     }
@@ -176,16 +219,21 @@ impl Stft {
         let frames = stage.frames;
         let relative = self.per_sample(frames, stage.relative);
         let ratios = self.per_band(frames, stage.ratios);
+        let signal = signal.reaching(self.reach(Reach { after: 1, ..Reach::ALL }));
         // SAFETY: each view was checked.
-        unsafe { self.launch("relative_spectrum", frames, &[&signal.raw(frames.items), &relative, &ratios]) }
+        unsafe {
+            self.launch("relative_spectrum", frames, stage.part(), &[&signal.raw(frames.items), &relative, &ratios])
+        }
     }
 
     pub fn features(&self, stage: StageSpectra, features: View) -> Result<()> {
         self.launch_stage("features", stage, features, [None; 2], None)
     }
 
-    pub fn correct(&self, stage: StageSpectra, output: View) -> Result<()> {
-        self.launch_stage("correct", stage, stage.taps, [None, Some(output)], None)
+    /// Writes the frames of the stage's output, and returns them.
+    pub fn correct<'a>(&self, stage: StageSpectra, output: View<'a>) -> Result<Signal<'a>> {
+        self.launch_stage("correct", stage, stage.taps, [None, Some(output)], None)?;
+        Ok(self.signal(stage.frames, output).reaching(self.reach(Reach::OWN)))
     }
 
     /// Writes the gradients of the taps and of the corrected spectrum.
@@ -193,13 +241,60 @@ impl Stft {
         self.launch_stage("correct_backward", stage, of_taps, [Some(of_bins), None], Some(of_output))
     }
 
-    /// Writes the frames of the gradient of the stage's input signal.
-    pub fn relative_backward(&self, stage: StageSpectra, of_features: View, of_bins: View, output: View) -> Result<()> {
-        self.launch_stage("relative_spectrum_backward", stage, of_features, [Some(of_bins), Some(output)], None)
+    /// Writes the frames of the gradient of the stage's input, and returns them.
+    pub fn relative_backward<'a>(
+        &self,
+        stage: StageSpectra,
+        of_features: View,
+        of_bins: View,
+        output: View<'a>,
+    ) -> Result<Signal<'a>> {
+        self.launch_stage("relative_spectrum_backward", stage, of_features, [Some(of_bins), Some(output)], None)?;
+        // A frame takes the gradient of those that saw it.
+        Ok(self.signal(stage.frames, output).reaching(self.reach(Reach { before: 1, ..Reach::ALL })))
+    }
+
+    /// Of an item's signal.
+    pub fn samples(&self, frames: usize) -> usize {
+        (frames - 1) * self.recipe.hop as usize + self.fft.size()
+    }
+
+    /// The floats of an item that pass between two groups: its signal, or with the pitch source its windowed frames.
+    pub fn passed_floats(&self, frames: usize) -> usize {
+        if self.source.is_some() { frames * self.fft.size() } else { self.samples(frames) }
+    }
+
+    /// Writes what passes between two groups.
+    pub fn export(&self, frames: FrameBuffers, signal: Signal, output: View) -> Result<()> {
+        if self.source.is_some() {
+            self.cut_frames(frames, signal, output)
+        } else {
+            self.overlap_add(frames, signal, output)
+        }
+    }
+
+    /// The other way. Frames are copied to `scratch`, since `input` need not be aligned.
+    pub fn import<'a>(&self, frames: FrameBuffers, input: View<'a>, scratch: View<'a>) -> Result<Signal<'a>> {
+        if self.source.is_none() {
+            return Ok(Signal::plain(input, self.samples(frames.per_item)));
+        }
+        self.cut_frames(frames, self.signal(frames, input).reaching(Reach::OWN), scratch)?;
+        Ok(self.signal(frames, scratch).reaching(Reach::OWN))
+    }
+
+    /// `signal` has this recipe's frames.
+    fn cut_frames(&self, frames: FrameBuffers, signal: Signal, output: View) -> Result<()> {
+        let kernel = self.on.gpu.kernel(&MODULE, "cut_frames")?;
+        let arguments: [&dyn Argument; 3] =
+            [&signal.raw(frames.items), &(frames.items as u32), &self.per_sample(frames, output)];
+        // SAFETY: each view was checked.
+        unsafe { kernel.launch(Launch::elementwise(frames.count() * self.fft.size()), &arguments) }
     }
 
     /// Writes `[items, samples]`.
-    pub fn overlap_add(&self, signal: Signal, items: usize, samples: usize, output: View) -> Result<()> {
+    pub fn overlap_add(&self, frames: FrameBuffers, signal: Signal, output: View) -> Result<()> {
+        let items = frames.items;
+        let samples = self.samples(frames.per_item);
         let count = items * samples;
         let kernel = self.on.gpu.kernel(&MODULE, "overlap_add")?;
         let arguments: [&dyn Argument; 4] =
@@ -216,15 +311,29 @@ impl Stft {
         view.floats(frames.count() * self.recipe.mels as usize)
     }
 
-    fn raw(&self, frames: FrameBuffers) -> RawFrames {
-        let buffers = [self.per_band(frames, frames.mel), frames.envelope.floats(frames.count() * self.fft.size() / 2)];
-        RawFrames(self.recipe, buffers, [frames.per_item as u32, frames.count() as u32])
+    pub(super) fn raw(&self, frames: FrameBuffers, part: Part) -> RawFrames {
+        let Recipe { window, synthesis, .. } = self.recipe;
+        // The pitch source scales its frames when it adds them up again, in a way that depends on their reach.
+        let [window, synthesis] = match (&self.source, part) {
+            (None, _) => [window, synthesis],
+            (Some(source), Part::Start) => [source.reanalysis[0].ptr().0, window],
+            (Some(source), Part::Stage) => [source.reanalysis[1].ptr().0, window],
+            (Some(source), Part::LastStage) => [source.reanalysis[1].ptr().0, synthesis],
+        };
+        assert_eq!(frames.pitch.is_some(), self.source.is_some());
+        let buffers = [
+            self.per_band(frames, frames.mel),
+            frames.envelope.floats(frames.count() * self.fft.size() / 2),
+            frames.pitch.map_or(0, |pitch| pitch.pitches.holding(frames.count() * PitchBuffers::PITCH_BYTES)),
+            frames.pitch.map_or(0, |pitch| self.per_sample(frames, pitch.pulses)),
+        ];
+        RawFrames(Recipe { window, synthesis, ..self.recipe }, buffers, [frames.per_item as u32, frames.count() as u32])
     }
 
     /// # Safety
     /// `more` must match the kernel's parameters after the frames, and cover all the memory that it touches.
-    unsafe fn launch(&self, name: &str, frames: FrameBuffers, more: &[&dyn Argument]) -> Result<()> {
-        let raw = self.raw(frames);
+    unsafe fn launch(&self, name: &str, frames: FrameBuffers, part: Part, more: &[&dyn Argument]) -> Result<()> {
+        let raw = self.raw(frames, part);
         let launch = self.fft.launch(frames.count(), 1);
         // SAFETY: the caller's promise.
         unsafe { self.on.gpu.kernel(&MODULE, name)?.launch(launch, &[&[&raw as &dyn Argument], more].concat()) }
@@ -242,7 +351,7 @@ impl Stft {
         let per_column = |view| self.on.values(view, frames.count() * self.recipe.columns as usize);
         let [gradient, output] = gradient_and_output.map(|view| view.map_or(0, |view| self.per_sample(frames, view)));
         let argument = TapOperands {
-            frames: self.raw(frames),
+            frames: self.raw(frames, stage.part()),
             saved: [
                 self.per_sample(frames, stage.relative),
                 self.per_band(frames, stage.ratios),
@@ -253,8 +362,9 @@ impl Stft {
             signal: signal.unwrap_or(self.signal(frames, stage.relative)).raw(frames.items),
             output,
         };
+        let prefix = if self.source.is_some() { "pitched_" } else { "" };
         // SAFETY: each view was checked, and the callers give each kernel those that it uses.
-        unsafe { self.on.launch(&MODULE, name, self.fft.launch(frames.count(), 1), &argument) }
+        unsafe { self.on.launch(&STAGE, &format!("{prefix}{name}"), self.fft.launch(frames.count(), 1), &argument) }
     }
 }
 

@@ -15,7 +15,7 @@ template <class T> struct Slice {
 // A read or write layer, or the backward of one. blockIdx.y chooses the slice, and a warp has two frames of it.
 template <class T> struct BandLayer {
     Shape shape;
-    Slice<T> slices[BANDS / 8];
+    Slice<T> slices[MOST_SLICES];
     T *bins;  // [frames, columns]
     Hidden<T> before, after;
     NormGradient<T> norm;
@@ -24,11 +24,13 @@ template <class T> struct BandLayer {
 
 template <class T, int FIXED> struct SliceTokens : Tokens<T, FIXED> {
     // The widest slices go first.
-    static DEVICE int number() { return BANDS / 8 - 1 - blockIdx.y; }
+    static DEVICE int number() { return gridDim.y - 1 - blockIdx.y; }
     static DEVICE int band() { return 8 * number() + threadIdx.x % 32 / 4; }
 
     DEVICE SliceTokens(const Shape &shape)
-        : Tokens<T, FIXED>(shape, 2 * grid_warp() * BANDS + band(), (2 * grid_warp() + 1) * BANDS + band()) {}
+        : Tokens<T, FIXED>(shape, 2 * grid_warp() * shape.bands + band(), (2 * grid_warp() + 1) * shape.bands + band()) {
+        if (band() >= shape.bands) this->real[0] = this->real[1] = false;
+    }
 
     DEVICE Rows<T> bins(const BandLayer<T> &layer) const {
         const Slice<T> &slice = layer.slices[number()];

@@ -8,7 +8,7 @@ constexpr int TILE = 3;
 
 // Rows are `groups` × 32 wide, of which `width` are channels and the rest 0.
 struct Shape {
-    int frames, width, groups, gate_groups;
+    int frames, bands, width, groups, gate_groups;
 };
 
 // A null `rms` stands for 1.
@@ -32,7 +32,7 @@ template <class T, int FIXED> struct Tokens {
     float per_channel;
 
     DEVICE Tokens(const Shape &shape, int first, int second) : index{first, second}, groups(FIXED ? FIXED : shape.groups) {
-        real[0] = first < shape.frames * BANDS, real[1] = second < shape.frames * BANDS;
+        real[0] = first < shape.frames * shape.bands, real[1] = second < shape.frames * shape.bands;
         per_channel = reciprocal_approximate(shape.width);
     }
 

@@ -1,14 +1,16 @@
 //! Launchers for `tokens.cu` and `conv.cu`.
 
 use anyhow::Result;
-use melwave_core::spectral::constants::FILTER_TAPS;
+use melwave_core::spectral::constants::{BANDS, FILTER_FRAMES, FILTER_TAPS};
 
-use super::{Address, BANDS, Launcher, PartialSlot, PartialSums, View, grid};
+use super::{Address, Launcher, MOST_SLICES, PartialSlot, PartialSums, View, grid};
 use crate::device::{Argument, Launch, Module};
 use melwave_kernels::Precision;
 
 pub(super) static TOKENS: Module = module!("spectral/tokens");
 static CONV: Module = module!("spectral/conv");
+/// The bands that a thread of `conv.cu` filters.
+const STRIP: usize = 10;
 
 /// Eight neighbouring bands, whose bins fill `width` columns each from `first_column` on. Both are multiples of 8.
 #[derive(Clone, Copy)]
@@ -17,10 +19,14 @@ pub struct Slice {
     pub width: usize,
 }
 
-#[derive(Clone, Copy)]
 pub struct TokenShape {
     pub width: usize,
-    pub slices: [Slice; 5],
+    /// Tokens in a frame.
+    pub bands: usize,
+    /// All that have weights. The bands may end before these do.
+    pub slices: Vec<Slice>,
+    /// Whether a block's filter ends at its token's frame, and is not centred on it.
+    pub is_causal: bool,
 }
 
 impl TokenShape {
@@ -47,7 +53,16 @@ impl TokenShape {
 
     /// Of a frame's features or taps.
     pub fn columns(&self) -> usize {
-        self.slices.iter().map(|slice| slice.first_column + 8 * slice.width).max().unwrap_or(0)
+        let end = |(index, slice): (usize, &Slice)| slice.first_column + self.bands_in(index) * slice.width;
+        self.used_slices().iter().enumerate().map(end).fold(0, usize::max)
+    }
+
+    pub(super) fn bands_in(&self, slice: usize) -> usize {
+        self.bands.saturating_sub(8 * slice).min(8)
+    }
+
+    fn used_slices(&self) -> &[Slice] {
+        &self.slices[..self.bands.div_ceil(8)]
     }
 }
 
@@ -68,19 +83,20 @@ pub struct NormGradient<'a> {
 }
 
 /// For each slice, a matrix in `Order::gemm` and perhaps a bias.
-pub type BandWeights<'a> = [(View<'a>, Option<View<'a>>); 5];
+pub type BandWeights<'a> = Vec<(View<'a>, Option<View<'a>>)>;
 
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct RawNormGradient([Address; 2], Address, Address, u32);
 
+#[derive(Default)]
 #[repr(C)]
 struct RawSlice(Address, Address, u32, u32);
 
 #[repr(C)]
 struct BandLayer {
-    shape: [u32; 4],
-    slices: [RawSlice; 5],
+    shape: [u32; 5],
+    slices: [RawSlice; MOST_SLICES],
     bins: Address,
     before: [Address; 2],
     after: [Address; 2],
@@ -90,7 +106,7 @@ struct BandLayer {
 }
 
 #[repr(C)]
-struct Conv([Address; 5], [u32; 3]);
+struct Conv([Address; 5], [u32; 5]);
 
 impl Argument for BandLayer {}
 impl Argument for Conv {}
@@ -106,7 +122,7 @@ pub struct Tokens<'a> {
 
 impl Tokens<'_> {
     pub fn count(&self) -> usize {
-        self.frames * BANDS
+        self.frames * self.shape.bands
     }
 
     /// `after = norm(before + features × weights)`. If `is_shared`, `before` is one frame that stands for all.
@@ -145,7 +161,8 @@ impl Tokens<'_> {
 
     /// The weights are `[FILTER_TAPS, padded]`.
     pub fn conv(&self, weights: View, normalized: View, filtered: View) -> Result<()> {
-        self.launch_conv("conv", 4 * self.frames.div_ceil(16), [weights, normalized, filtered], [0; 2])
+        let blocks = self.shape.bands.div_ceil(STRIP) * self.frames.div_ceil(16);
+        self.launch_conv("conv", blocks, [weights, normalized, filtered], [0; 2])
     }
 
     /// Writes `of_normalized`, and the parts of the weights' gradient.
@@ -173,21 +190,24 @@ impl Tokens<'_> {
         RawNormGradient(self.hidden(norm.hidden), of_normalized, of_hidden, norm.adds.into())
     }
 
-    pub(super) fn raw_shape(&self) -> [u32; 4] {
-        [self.frames, self.shape.width, self.shape.padded() / 32, self.shape.gates() / 32].map(|value| value as u32)
+    pub(super) fn raw_shape(&self) -> [u32; 5] {
+        let shape = self.shape;
+        [self.frames, shape.bands, shape.width, shape.padded() / 32, shape.gates() / 32].map(|value| value as u32)
     }
 
     fn band_layer(&self, weights: BandWeights, bins: View, makes_bins: bool) -> BandLayer {
+        assert!(self.shape.slices.len() <= MOST_SLICES);
         let slice = |index: usize| {
-            let (Slice { first_column, width }, (matrix, bias)) = (self.shape.slices[index], weights[index]);
+            let &Slice { first_column, width } = self.shape.used_slices().get(index)?;
+            let (matrix, bias) = weights[index];
             let side = width.next_multiple_of(32);
             let padded = self.shape.padded();
             let bias = bias.map_or(0, |bias| self.on.values(bias, if makes_bins { side } else { padded }));
-            RawSlice(self.on.values(matrix, side * padded), bias, first_column as u32, width as u32)
+            Some(RawSlice(self.on.values(matrix, side * padded), bias, first_column as u32, width as u32))
         };
         BandLayer {
             shape: self.raw_shape(),
-            slices: std::array::from_fn(slice),
+            slices: std::array::from_fn(|index| slice(index).unwrap_or_default()),
             bins: self.on.values(bins, self.frames * self.shape.columns()),
             before: [0; 2],
             after: [0; 2],
@@ -198,9 +218,10 @@ impl Tokens<'_> {
     }
 
     fn launch_bands(&self, name: &str, layer: BandLayer) -> Result<()> {
-        let launch = grid(self.frames.div_ceil(16), 5, 256);
-        let widest = self.shape.slices.map(|slice| slice.width);
-        let shared_bytes = 2 * 96 * widest.into_iter().fold(0, usize::max).next_multiple_of(32);
+        let slices = self.shape.used_slices();
+        let launch = grid(self.frames.div_ceil(16), slices.len(), 256);
+        let widest = slices.iter().map(|slice| slice.width).fold(0, usize::max);
+        let shared_bytes = 2 * 96 * widest.next_multiple_of(32);
         let is_96 = self.shape.is_96(self.on.precision) && shared_bytes <= self.on.gpu.shared_memory_limit();
         let (suffix, launch) = if is_96 { ("_96", Launch { shared_bytes, ..launch }) } else { ("", launch) };
         // SAFETY: each view was checked, and the callers give each kernel those that it uses.
@@ -212,8 +233,12 @@ impl Tokens<'_> {
         let buffers =
             [self.on.values(weights, FILTER_TAPS * padded), self.rows(source), self.rows(target), more[0], more[1]];
         assert!(self.frames.is_multiple_of(self.per_item));
-        let conv = Conv(buffers, [self.per_item, self.frames, padded].map(|value| value as u32));
+        let back = if self.shape.is_causal { FILTER_FRAMES - 1 } else { FILTER_FRAMES / 2 };
+        let conv =
+            Conv(buffers, [self.per_item, self.frames, self.shape.bands, padded, back].map(|value| value as u32));
+        let bands = if self.shape.bands == BANDS { "_usual" } else { "" };
+        let width = if (self.on.precision, padded) == (Precision::Bf16, 96) { "_96" } else { "" };
         // SAFETY: each view was checked, and the backward has a part for each column of blocks.
-        unsafe { self.on.launch(&CONV, name, grid(blocks, padded / 32, 256), &conv) }
+        unsafe { self.on.launch(&CONV, &format!("{name}{bands}{width}"), grid(blocks, padded / 32, 256), &conv) }
     }
 }

@@ -3,19 +3,30 @@
 use anyhow::Result;
 
 use super::weights::{MODULE, SIDE};
-use super::{Address, BANDS, Hidden, PartialSlot, PartialSums, PartialsLayout, Tokens, View, grid};
+use super::{Address, Hidden, MOST_SLICES, PartialSlot, PartialSums, PartialsLayout, Tokens, View, grid};
 use crate::device::{Argument, Launch};
 
 /// Three stages of two tiles, in which each column has 128 bytes.
 const SHARED_BYTES: usize = 3 * 2 * 128 * (SIDE + 8);
 
-/// Rows of `width` values, in runs of eight that start `run_stride` apart from value `first` on.
+/// Rows of `width` values, in runs of eight that start `run_stride` apart from value `first` on. Only the first
+/// `run` of each eight exist.
 #[derive(Clone, Copy)]
 pub struct Strided<'a> {
     view: View<'a>,
     first: usize,
     run_stride: usize,
     width: usize,
+    run: usize,
+}
+
+impl Strided<'_> {
+    /// The values up to the end of so many `rows`.
+    fn reach(&self, rows: usize) -> usize {
+        let last = rows - 1;
+        let end = self.first + last / 8 * self.run_stride + self.run.min(last % 8 + 1) * self.width;
+        if self.run == 0 { 0 } else { end }
+    }
 }
 
 /// A layer's output gradient and input, and where the gradient of its weights and bias goes.
@@ -23,14 +34,14 @@ pub type WeightGrad<'a> = (Strided<'a>, Strided<'a>, PartialSlot);
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-struct RawStrided(Address, [u32; 2]);
+struct RawStrided(Address, [u32; 3]);
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 struct RawWeightGrad([RawStrided; 2], Address, [u32; 2]);
 
 #[repr(C)]
-struct WeightGrads([RawWeightGrad; 10], u32);
+struct WeightGrads([RawWeightGrad; 2 * MOST_SLICES], u32);
 
 #[repr(C)]
 struct Plain([Address; 3], [u32; 3]);
@@ -41,26 +52,29 @@ impl Argument for Plain {}
 impl Tokens<'_> {
     /// A row of `width` for each token.
     pub(super) fn all<'a>(&self, view: View<'a>, width: usize) -> Strided<'a> {
-        Strided { view, first: 0, run_stride: 8 * width, width }
+        Strided { view, first: 0, run_stride: 8 * width, width, run: 8 }
     }
 
     /// The tokens of one slice.
     pub fn of_slice<'a>(&self, tokens: View<'a>, slice: usize) -> Strided<'a> {
         let width = self.shape.padded();
-        Strided { view: tokens, first: 8 * slice * width, run_stride: BANDS * width, width }
+        let run = self.shape.bands_in(slice);
+        Strided { view: tokens, first: 8 * slice * width, run_stride: self.shape.bands * width, width, run }
     }
 
     /// The features or taps of one slice.
     pub fn bins_of_slice<'a>(&self, bins: View<'a>, slice: usize) -> Strided<'a> {
+        let run = self.shape.bands_in(slice);
         let slice = self.shape.slices[slice];
-        Strided { view: bins, first: slice.first_column, run_stride: self.shape.columns(), width: slice.width }
+        Strided { view: bins, first: slice.first_column, run_stride: self.shape.columns(), width: slice.width, run }
     }
 
-    /// Up to ten, of equally many `rows`, which is a multiple of 8, and in equally many parts.
+    /// Up to two for each slice, of equally many `rows`, and in equally many parts.
     pub fn weight_grads(&self, sums: &PartialSums, rows: usize, grads: &[WeightGrad]) -> Result<()> {
-        let strided = |Strided { view, first, run_stride, width }| {
-            let start = self.on.values(view, first + (rows / 8 - 1) * run_stride + 8 * width);
-            RawStrided(start + (first * self.on.precision.bytes()) as u64, [run_stride as u32, width as u32])
+        let strided = |matrix: Strided| {
+            let start = self.on.values(matrix.view, matrix.reach(rows));
+            let sizes = [matrix.run_stride, matrix.width, matrix.run].map(|value| value as u32);
+            RawStrided(start + (matrix.first * self.on.precision.bytes()) as u64, sizes)
         };
         let mut all = WeightGrads(Default::default(), rows as u32);
         let mut blocks = 0;
@@ -81,24 +95,18 @@ impl Tokens<'_> {
     /// From `[tokens, width]` in f32.
     pub fn import(&self, plain: View, tokens: View) -> Result<()> {
         let launch = Launch::elementwise(self.count() * self.shape.padded());
-        self.launch_plain("import_tokens", launch, [self.rows(tokens), 0], plain, self.count())
+        self.launch_plain("import_tokens", launch, [self.rows(tokens), 0], plain)
     }
 
     /// Undoes the norm, and writes `[tokens, width]` in f32.
     pub fn export(&self, hidden: Hidden, plain: View) -> Result<()> {
         let launch = Launch::elementwise(self.count() * self.shape.width);
-        self.launch_plain("export_tokens", launch, self.hidden(hidden), plain, self.count())
+        self.launch_plain("export_tokens", launch, self.hidden(hidden), plain)
     }
 
-    /// Adds the sum over frames to `[BANDS, width]` in f32.
-    pub fn add_frames(&self, tokens: View, plain: View) -> Result<()> {
-        let launch = grid(self.shape.padded() / 32, BANDS, 1024);
-        self.launch_plain("add_frames", launch, [self.rows(tokens), 0], plain, BANDS)
-    }
-
-    fn launch_plain(&self, name: &str, launch: Launch, tokens: [Address; 2], plain: View, rows: usize) -> Result<()> {
+    fn launch_plain(&self, name: &str, launch: Launch, tokens: [Address; 2], plain: View) -> Result<()> {
         let sizes = [self.count(), self.shape.width, self.shape.padded()].map(|value| value as u32);
-        let argument = Plain([tokens[0], tokens[1], plain.floats(rows * self.shape.width)], sizes);
+        let argument = Plain([tokens[0], tokens[1], plain.floats(self.count() * self.shape.width)], sizes);
         // SAFETY: each view was checked.
         unsafe { self.on.launch(&MODULE, name, launch, &argument) }
     }

@@ -22,9 +22,10 @@ template <class T> DEVICE void pack_weights(const Packing<T> &p) {
 BOTH_PRECISIONS(KERNEL, pack_weights, Packing)
 
 // Row r starts at (r / 8) × `run_stride` + (r % 8) × `width`, so that it can be one of eight bands in each frame.
+// Of each eight rows only the first `run` exist, and the others read as 0.
 template <class T> struct Strided {
     const T *data;
-    int run_stride, width;
+    int run_stride, width, run;
 };
 
 // Part p of `partials` is [output_gradient.width, input.width + 8], `stride` apart. Column `input.width` is the bias's.
@@ -35,7 +36,7 @@ template <class T> struct WeightGrad {
 };
 
 template <class T> struct WeightGrads {
-    WeightGrad<T> of[10];
+    WeightGrad<T> of[2 * MOST_SLICES];
     int rows;
 };
 
@@ -65,7 +66,8 @@ template <class T> DEVICE void weight_grad(const WeightGrads<T> &all) {
         bool real;
     };
     auto source = [&](const Strided<T> &matrix, int column) {
-        return Source{matrix.data + size_t(next_row / 8) * matrix.run_stride + next_row % 8 * matrix.width + column, matrix.run_stride, column < matrix.width};
+        const T *next = matrix.data + size_t(next_row / 8) * matrix.run_stride + next_row % 8 * matrix.width + column;
+        return Source{next, matrix.run_stride, column < matrix.width && next_row % 8 < matrix.run};
     };
     Source sources[2] = {source(grad.output_gradient, first_output + own_column), source(grad.input, first_input + own_column)};
     auto start = [&](int stage) {
@@ -178,19 +180,3 @@ template <class T> DEVICE void export_tokens(const Plain<T> &p) {
     if (row < p.rows) p.plain[i] = float(p.tokens[row * p.padded + i % p.width]) * (p.rms ? p.rms[row] : 1);
 }
 BOTH_PRECISIONS(KERNEL, export_tokens, Plain)
-
-// Adds the sum over frames to one frame of `plain`. Block (x, y) has 32 channels of band y, and 1,024 threads.
-template <class T> DEVICE void add_frames(const Plain<T> &p) {
-    __shared__ float of_warps[32][32];
-    const unsigned channel = 32 * blockIdx.x + threadIdx.x % 32, warp = threadIdx.x / 32;
-    wait_for_previous_kernel();
-    float sum = 0;
-#pragma unroll 8
-    for (size_t row = warp * gridDim.y + blockIdx.y; row < p.rows; row += 32 * gridDim.y) sum += float(p.tokens[row * p.padded + channel]);
-    of_warps[warp][threadIdx.x % 32] = sum;
-    __syncthreads();
-    if (warp || channel >= p.width) return;
-    for (int other = 1; other < 32; other++) sum += of_warps[other][threadIdx.x];
-    p.plain[blockIdx.y * p.width + channel] += sum;
-}
-BOTH_PRECISIONS(extern "C" __global__ __launch_bounds__(1024) void, add_frames, Plain)

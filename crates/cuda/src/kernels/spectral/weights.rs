@@ -148,6 +148,11 @@ impl PartialsLayout {
         })
     }
 
+    /// Stands for all gradients so far, in [`PartialSums::add_to`].
+    pub fn mark(&self) -> usize {
+        self.runs.len()
+    }
+
     pub fn finish(self, gpu: &Gpu) -> Result<PartialSums> {
         let runs = gpu.upload(&self.runs)?;
         let indices = gpu.upload(&self.indices)?;
@@ -178,12 +183,14 @@ impl PartialSums {
         View::from(&self.memory).after_floats(slot.first).floats(slot.parts * count)
     }
 
-    pub fn add_to(&self, gradient: View) -> Result<()> {
+    /// Adds the gradients that were laid out before `mark`.
+    pub fn add_to(&self, gradient: View, mark: usize) -> Result<()> {
+        assert!(mark <= self.runs.len());
         let kernel = self.memory.device().kernel(&MODULE, "add_partials")?;
         let partials = View::from(&self.memory);
         let arguments: [&dyn Argument; 4] =
             [&partials.floats(self.floats), &self.runs.ptr(), &self.indices.ptr(), &gradient.floats(self.reach)];
         // SAFETY: the views were checked, and `PartialsLayout` made the tables for them.
-        unsafe { kernel.launch(grid(self.runs.len(), 1, 256), &arguments) }
+        unsafe { kernel.launch(grid(mark, 1, 256), &arguments) }
     }
 }
