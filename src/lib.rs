@@ -42,6 +42,7 @@ pub use cli::{ALLOCATOR, run};
 pub use device::heap::Tallied;
 pub use library::{Options, Stream, Vocoder};
 pub use mel_array::MelLayout;
+pub use melwave_core::Frames;
 use melwave_core::error;
 pub use melwave_core::error::{Error, ErrorKind, Interface};
 

@@ -145,3 +145,33 @@ fn a_square_that_shows_nothing_is_bands_first() {
     let read = |layout| vocoder.frames(square.clone(), &[80, 80], layout).unwrap();
     assert!(read(None) == read(Some(MelLayout::BandsFirst)) && read(Some(MelLayout::FramesFirst)) == square);
 }
+
+#[test]
+fn a_given_pitch_is_spoken_alike_whole_and_in_pieces_and_needs_the_pitch_source() {
+    let mut options = Options::default();
+    options.recipe = Some("cosyvoice2".into());
+    let vocoder = Vocoder::with_options("tests/fixtures/models/pitched.safetensors", &options).unwrap();
+    assert_eq!((vocoder.rate(), vocoder.hop()), (24000, 480));
+    let mel = mel(&vocoder, 27);
+    let f0 = Vec::from_iter((0..30).map(|frame| 150.0 + 3.0 * frame as f32));
+    let whole = vocoder.speak_with_f0(&mel, &f0).unwrap();
+    assert!(whole != vocoder.speak(&mel).unwrap());
+
+    let mut stream = vocoder.stream().unwrap();
+    let mut samples = Vec::new();
+    for (index, (frame, hertz)) in mel.chunks(80).zip(f0.chunks(1)).enumerate() {
+        for wrong in [&[][..], &[-1.0], &[f32::INFINITY]] {
+            assert_eq!(stream.push_with_f0(frame, wrong).unwrap_err().kind(), ErrorKind::Input);
+        }
+        samples.extend(stream.push_with_f0(frame, hertz).unwrap());
+        assert!(samples.len() >= (index + 1).saturating_sub(stream.lookahead()) * 480);
+    }
+    // Its two stages, and four frames.
+    assert_eq!(stream.lookahead(), 6);
+    samples.extend(stream.finish().unwrap());
+    let error: f32 = samples.iter().zip(&whole).map(|(a, b)| (a - b).powi(2)).sum();
+    assert!(samples.len() == whole.len() && error < 1e-8 * whole.iter().map(|sample| sample * sample).sum::<f32>());
+
+    let refusal = open("griffin-lim", 0).speak_with_f0(&mel, &f0).unwrap_err();
+    assert!(refusal.kind() == ErrorKind::Usage && refusal.to_string().contains("no pitch source"));
+}

@@ -131,6 +131,11 @@ impl Architecture {
         }
     }
 
+    /// Whether it has the pitch source, with which it takes a given pitch, and frames of any size.
+    pub fn is_pitched(&self) -> bool {
+        matches!(self, Self::Spectral(shape) if shape.is_pitched())
+    }
+
     /// The fewest frames that an item may have.
     pub fn least_frames(&self, dimensions: Dimensions) -> usize {
         match self {

@@ -57,13 +57,14 @@ fn time_training(args: TrainArgs) -> Result<()> {
     let mut config = args.config.resolve(None, &[])?;
     let group = args.group.form(&config)?;
     let given = Overlay::from_assignments(&args.config.set)?.keys;
+    let least_frames = config.least_frames();
     let train = &mut config.train;
     let (items, frames) = config.model.bench_shape(group.is_all_gpus());
     if !given.contains_key("train.batch_size") {
         train.batch_size = items;
     }
     if !given.contains_key("train.segment_frames") {
-        train.segment_frames = frames;
+        train.segment_frames = frames.max(least_frames);
     }
     let Some(timing) = group.together(|| bench(&args.group.setup(&config, &group).inspect(Setup::introduce)?))? else {
         return Ok(());

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::args::{ConfigArgs, InputArgs, OutputArgs};
 use super::devices::DeviceArgs;
-use crate::config::RECIPES;
+use crate::config::recipe_names;
 use crate::data::inputs::Accept;
 use crate::data::{Export, Preprocessing, Reading};
 use crate::wording::{counted, shown};
@@ -28,7 +28,7 @@ pub struct Args {
     out: PathBuf,
 
     /// The kind of mel [default: the config's, else tacotron2]
-    #[arg(long, value_name = "NAME", value_parser = RECIPES)]
+    #[arg(long, value_name = "NAME", value_parser = recipe_names())]
     recipe: Option<String>,
 
     /// Also write each clip's mel and mu-law codes as NumPy files

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use melwave_core::mel::f0;
 use serde_json::json;
 
 use super::args::{ComputeArgs, ConfigArgs, InputArgs, MelArgs, OutputArgs, SamplingArgs, dataset_recipe, merged};
@@ -42,6 +43,10 @@ pub struct Args {
     /// The recipe of the mels; universal needs it for mel files and stdin, and a WaveNet or LSTM refuses any but its own [default: the model's, or tacotron2]
     #[arg(long, value_name = "NAME|FILE")]
     recipe: Option<String>,
+
+    /// Hertz for each frame, or 0 where the model is to find them: a file, or a folder of them by clip name; needs the pitch source
+    #[arg(long, value_name = "PATH")]
+    f0: Option<PathBuf>,
 
     /// Write bare 16-bit little-endian samples, with no WAV header
     #[arg(long)]
@@ -90,6 +95,9 @@ pub fn run(args: Args) -> Result<()> {
     let overlays =
         args.config.overlays(&[("mel.recipe", args.recipe.clone().map(Into::into)), args.sampling.flag()])?;
     let mut voice = Voice::open(&args.model, &overlays)?;
+    if args.f0.is_some() {
+        f0::require_source(voice.is_pitched(), "--f0")?;
+    }
     if voice.model().is_none() {
         MelBasis::new(voice.recipe()).warning().inspect(|warning| warn(warning));
     }
@@ -111,7 +119,8 @@ pub fn run(args: Args) -> Result<()> {
     guard.protect(is_piped.then_some("/dev/stdin"));
 
     let speakers = Speakers::new(voice, workers, sampling);
-    let synth = Synth { speakers, destination: &destination, guard, trust_mels: args.trust_mels };
+    let synth =
+        Synth { speakers, destination: &destination, guard, trust_mels: args.trust_mels, f0: args.f0.as_deref() };
     let Spoken { paths, samples, elapsed, skipped, usage } = if let Some(inputs) = &inputs {
         let reading = Reading { layout: args.mels.layout, ..args.input.reading() };
         synth.files(&args.inputs, inputs, &reading)?

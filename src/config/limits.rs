@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use super::{Config, Difference, MelConfig, Overlay, RECIPES, TrainConfig, differences, suggestion};
+use super::{Config, Difference, MelConfig, Overlay, TrainConfig, differences, recipe_names, suggestion};
 use crate::error::{refusal, usage, within};
 use melwave_core::mel::MelBasis;
 
@@ -28,8 +28,7 @@ impl Config {
                 return Err(usage(cause, "leave it out, or choose another --config"));
             }
         }
-        let least = self.model.least_frames(self.dimensions());
-        within("train.segment_frames", self.train.segment_frames, least..=65_536)?;
+        within("train.segment_frames", self.train.segment_frames, self.least_frames()..=65_536)?;
         self.train.validate()
     }
 }
@@ -47,8 +46,11 @@ impl TrainConfig {
         within("train.mel_blur", self.mel_blur, 0.0..=1.0)?;
         within("train.tones", self.tones, 0.0..=1.0)?;
         within("the length of train.recipes", self.recipes.len(), 0..=64)?;
-        if let Some(name) = self.recipes.iter().find(|name| !RECIPES.contains(&name.as_str())) {
-            return Err(usage(format!("train.recipes has {name:?}, which is unknown"), suggestion(name, &RECIPES)));
+        if let Some(name) = self.recipes.iter().find(|name| MelConfig::named(name).is_none()) {
+            return Err(usage(
+                format!("train.recipes has {name:?}, which is unknown"),
+                suggestion(name, &recipe_names()),
+            ));
         }
         within("train.speed_percent", self.speed_percent, 0.0..=50.0)?;
         within("train.input_noise", self.input_noise, 0.0..=64.0)?;

@@ -11,7 +11,7 @@ mod train;
 use serde::{Deserialize, Serialize};
 
 pub use limits::doubts;
-pub use melwave_core::mel::{LogBase, MOST_MELS, MelConfig, MelNorm, MelScale, PadMode, RECIPES, Window};
+pub use melwave_core::mel::{LogBase, MOST_MELS, MelConfig, MelNorm, MelScale, PadMode, RECIPES, Window, recipe_names};
 pub use overlay::{BUILT_IN, Overlay, built_in, built_in_names};
 pub use resolve::{Difference, differences};
 pub use suggest::suggestion;
@@ -38,22 +38,29 @@ impl Config {
         if self.model.reads_mel_bands() { self.mel.mels } else { 0 }
     }
 
-    /// The run's own recipe, and then the same with the bands of each of `train.recipes`.
+    /// The run's own recipe, and then each of `train.recipes` once. Without the pitch source they give only their bands.
     pub fn training_recipes(&self) -> Vec<MelConfig> {
-        let others = self.train.recipes.iter().filter_map(|name| MelConfig::named(name));
+        let others = self.train.distinct_recipes().into_iter().filter_map(MelConfig::named);
         let with_bands = |MelConfig { rate, mels, fmin, fmax, scale, norm, .. }| {
             // A ceiling and statistics fit only their own bands.
             MelConfig { rate, mels, fmin, fmax, scale, norm, ceiling: 0.0, stats: Vec::new(), ..self.mel.clone() }
         };
-        std::iter::once(self.mel.clone()).chain(others.map(with_bands)).collect()
+        let others = others.map(|named| if self.model.is_pitched() { named } else { with_bands(named) });
+        std::iter::once(self.mel.clone()).chain(others).collect()
+    }
+
+    /// The fewest frames that an item may have under every recipe of the run.
+    pub fn least_frames(&self) -> usize {
+        let least = |recipe| self.model.least_frames(Dimensions::of(&recipe, &self.audio));
+        self.training_recipes().into_iter().map(least).fold(1, usize::max)
     }
 
     pub fn dimensions(&self) -> Dimensions {
         Dimensions::of(&self.mel, &self.audio)
     }
 
-    pub fn geometry(&self) -> Geometry {
-        self.model.geometry(self.dimensions())
+    pub fn geometry(&self, recipe: &MelConfig) -> Geometry {
+        self.model.geometry(Dimensions::of(recipe, &self.audio))
     }
 }
 

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 use super::suggest::{did_you_mean, nearest, suggestion};
-use super::{Architecture, Config, MelConfig, Overlay, RECIPES, built_in};
+use super::{Architecture, Config, MelConfig, Overlay, built_in, recipe_names};
 use crate::error::usage;
 
 const SECTIONS: [&str; 5] = ["mel", "audio", "model", "train", "synth"];
@@ -32,6 +32,11 @@ impl Config {
             config.synth = apply(config.synth, "synth", &overlay)?;
         }
         config.mel = resolve_mel(overlays)?;
+        // A default must not refuse a short hop, least of all to a command that does not train.
+        if !overlays.iter().any(|overlay| overlay.keys.contains_key("train.segment_frames")) {
+            config.mel.validate()?;
+            config.train.segment_frames = config.train.segment_frames.max(config.least_frames());
+        }
         config.validate()?;
         Ok(config)
     }
@@ -108,17 +113,19 @@ fn resolve_mel(overlays: &[Overlay]) -> Result<MelConfig> {
 /// Another recipe keeps just those earlier values that departed from the recipe before, or were given without one. A
 /// window that fills the FFT goes on filling it, and a pad that aligns the frames as the recipe does goes on doing so.
 fn apply_mel(mel: &MelConfig, overlay: &Overlay, earlier: &[Overlay]) -> Result<MelConfig> {
-    let recipe = |name: &str| table(&MelConfig::named(name).unwrap_or_default());
-    let chosen = choice(overlay, "mel.recipe", &RECIPES).transpose()?;
-    let before = recipe(&mel.recipe);
-    let mut keys = recipe(chosen.map_or(&mel.recipe, |index| RECIPES[index]));
+    let recipe = |name: &str| MelConfig::named(name).unwrap_or_default();
+    let names = recipe_names();
+    let chosen = choice(overlay, "mel.recipe", &names).transpose()?;
+    let named = recipe(chosen.map_or(&mel.recipe, |index| names[index]));
+    let before = table(&recipe(&mel.recipe));
+    let mut keys = table(&named);
     let since_recipe = earlier.iter().rev().take_while(|overlay| !overlay.names_recipe());
     let given: Vec<&str> = since_recipe.flat_map(|overlay| overlay.section("mel")).map(|(key, _)| key).collect();
     keys.extend(
         table(mel).into_iter().filter(|(key, value)| before.get(key) != Some(value) || given.contains(&&**key)),
     );
-    let mut next: MelConfig = apply(keys.try_into()?, "mel", overlay)?;
-    if mel.win == mel.n_fft && !overlay.keys.contains_key("mel.win") {
+    let mut next = MelConfig { recipe: named.recipe, ..apply(keys.try_into()?, "mel", overlay)? };
+    if mel.win == mel.n_fft && named.win == named.n_fft && !overlay.keys.contains_key("mel.win") {
         next.win = next.n_fft;
     }
     // What a model file leaves out is the named recipe's, as it stands.

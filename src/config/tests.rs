@@ -20,6 +20,16 @@ fn refusal(file: &str, sets: &[&str]) -> String {
 }
 
 #[test]
+fn every_name_of_a_recipe_gives_just_that_recipe() -> anyhow::Result<()> {
+    for name in recipe_names() {
+        let config = Config::resolve(&[Overlay::from_assignments(&[format!("mel.recipe={name}")])?])?;
+        assert!(RECIPES.contains(&&*config.mel.recipe) && Some(config.mel) == MelConfig::named(name), "{name}");
+    }
+    assert_eq!(MelConfig::named("chatterbox"), MelConfig::named("cosyvoice2"));
+    Ok(())
+}
+
+#[test]
 fn every_file_of_configs_is_built_in_and_survives_a_round_trip() -> Result<()> {
     for entry in Path::new("configs").read_dir()? {
         let path = entry?.path();

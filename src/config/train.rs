@@ -1,5 +1,7 @@
 //! The `[train]` section.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,7 +29,7 @@ pub struct TrainConfig {
     pub mel_blur: f64,
     /// The share of items that are synthetic tones and glides.
     pub tones: f64,
-    /// Each step takes its mel bands from one of these recipes, at random. Without any, from the run's own.
+    /// Each step follows one of these recipes, at random. Without any, the run's own.
     pub recipes: Vec<String>,
     /// The standard deviation, in classes, of noise added to the model's input but not to its targets.
     pub input_noise: f64,
@@ -35,6 +37,14 @@ pub struct TrainConfig {
     pub log_every: u64,
     pub valid_every: u64,
     pub checkpoint_every: u64,
+}
+
+impl TrainConfig {
+    /// A recipe may be listed several times, to be drawn more often.
+    pub fn distinct_recipes(&self) -> Vec<&str> {
+        let mut seen = HashSet::new();
+        self.recipes.iter().map(String::as_str).filter(|&name| seen.insert(name)).collect()
+    }
 }
 
 impl Default for TrainConfig {

@@ -29,6 +29,8 @@ pub struct Clip {
     pub(super) index: usize,
     /// Its place in the corpus as it was opened.
     pub(super) number: usize,
+    /// Its place among the inputs' clips, skipped ones too.
+    pub(super) place: usize,
 }
 
 impl Clip {
@@ -84,11 +86,26 @@ pub(super) fn require_distinct_names(inputs: &Inputs, datasets: &[Dataset]) -> R
     check_names(stored.chain(inputs.files.iter().map(|file| (&*file.name, &*file.path))))
 }
 
+/// Takes the clips of `datasets` and the audio of `inputs` into a temporary file without a name.
+pub(super) fn ingest(
+    datasets: &[Dataset],
+    inputs: &Inputs,
+    recipe: &MelConfig,
+    &Reading { strict, observer, .. }: &Reading,
+    needs_a_clip: bool,
+) -> Result<(Dataset, Report)> {
+    let folder = &std::env::temp_dir();
+    let file = tempfile::tempfile_in(folder).map_err(|error| cannot_write(folder, error))?;
+    let writer = Writer::new(&file, recipe, None, false);
+    let report =
+        Ingest { recipe, strict, needs_a_clip, observer, gpus: &[None], folder, writer }.run(datasets, inputs)?;
+    Ok((Dataset::just_written(file, folder)?, report))
+}
+
 impl Corpus {
     /// Decodes the audio files once, into a temporary file without a name, and tells the observer of their faults. Mel
     /// files among `inputs` are passed over, and only then can the corpus be empty.
     pub fn read(inputs: &Inputs, recipe: &MelConfig, reading: &Reading) -> Result<Self> {
-        let Reading { strict, observer, .. } = *reading;
         let mut datasets = open_datasets(inputs, recipe)?;
         if reading.mels.is_some() {
             require_distinct_names(inputs, &datasets)?;
@@ -97,16 +114,13 @@ impl Corpus {
         let mut report = Report::default();
         let mut loose = None;
         if has_loose_audio || !inputs.skipped.is_empty() {
-            let folder = &std::env::temp_dir();
-            let file = tempfile::tempfile_in(folder).map_err(|error| cannot_write(folder, error))?;
             let needs_a_clip = datasets.is_empty() && inputs.files.iter().all(|file| file.kind == Kind::Audio);
-            let writer = Writer::new(&file, recipe, None, false);
-            let ingest = Ingest { recipe, strict, needs_a_clip, observer, gpus: &[None], folder, writer };
-            report = ingest.run(&[], inputs)?;
-            loose = Some(Dataset::just_written(file, folder)?);
+            let dataset;
+            (dataset, report) = ingest(&[], inputs, recipe, reading, needs_a_clip)?;
+            loose = Some(dataset);
         }
         datasets.iter().for_each(|dataset| dataset.recall(&mut report.warnings));
-        report.tell(inputs, observer);
+        report.tell(inputs, reading.observer);
         let stored: usize = datasets.iter().map(|dataset| dataset.records.len()).sum();
         datasets.extend(loose);
 
@@ -116,8 +130,10 @@ impl Corpus {
                 let name = record.name.clone();
                 let frames = 0..record.samples / recipe.hop;
                 let number = clips.len();
-                let file = number.checked_sub(stored).map(|loose| std::mem::take(&mut report.paths[loose]));
-                clips.push(Clip { name, frames, file, dataset: dataset.clone(), index, number });
+                let loose = number.checked_sub(stored);
+                let file = loose.map(|loose| std::mem::take(&mut report.paths[loose]));
+                let place = loose.map_or(number, |loose| stored + report.places[loose]);
+                clips.push(Clip { name, frames, file, dataset: dataset.clone(), index, number, place });
             }
         }
         verify_first(&clips)?;

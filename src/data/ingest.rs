@@ -11,7 +11,7 @@ use anyhow::Result;
 use super::dataset::{self, Dataset, Origin, Record, Writer};
 use super::inputs::{Inputs, NamedFile, Skipped, ranges};
 use super::spool::Spool;
-use crate::audio::{self, Findings, Unreadable, Warnings};
+use crate::audio::{self, Fault, Findings, Resampler, Unreadable, Warnings};
 use crate::config::MelConfig;
 use crate::error::failure;
 use crate::features::{Analyzer, SharedExtractor, for_each_chunk, limit_range};
@@ -66,6 +66,8 @@ pub struct Report {
     pub warnings: Warnings,
     /// Where each kept clip came from.
     pub paths: Vec<PathBuf>,
+    /// Each kept clip's place among all that were tried, which no recipe changes.
+    pub places: Vec<usize>,
     /// How many clips each device took.
     pub shares: Vec<usize>,
 }
@@ -130,6 +132,7 @@ impl Ingest<'_> {
                         report.warnings.add(&path, &record.findings, record.sound());
                         report.shares[device] += 1;
                         report.paths.push(path.clone());
+                        report.places.push(records.len() + report.skipped.len() - inputs.skipped.len());
                         records.push(record);
                     }
                     Err(reason) => report.skipped.push(Skipped { path: path.clone(), reason }),
@@ -195,7 +198,7 @@ impl Worker<'_> {
     fn take(&mut self, source: &Source, samples: &mut Spool) -> Result<Outcomes> {
         let outcomes = match source {
             Source::Recording(clips) => self.decode(clips, samples)?,
-            Source::Stored(dataset, clip) => return Ok(vec![Ok(self.copy(dataset, *clip, samples)?)]),
+            Source::Stored(dataset, clip) => return Ok(vec![self.copy(dataset, *clip, samples)?]),
         };
         let fault = |outcome: &Result<Record, String>| match outcome {
             Ok(record) => record.findings.salvage.clone(),
@@ -234,13 +237,31 @@ impl Worker<'_> {
         clips.iter().zip(ranges).map(take).collect()
     }
 
-    fn copy(&mut self, dataset: &Dataset, clip: usize, spool: &mut Spool) -> Result<Record> {
+    fn copy(&mut self, dataset: &Dataset, clip: usize, spool: &mut Spool) -> Result<Result<Record, String>> {
         let Record { name, samples, findings, segment_of, .. } = &dataset.records[clip];
+        let recipe = self.ingest.recipe;
+        let stored_rate = dataset.mel.rate;
+        let mut resampler = (stored_rate != recipe.rate).then(|| Resampler::new(stored_rate, recipe.rate));
+        let origin = segment_of.filter(|_| resampler.is_none());
         spool.clear();
         for start in (0..*samples).step_by(COPIED_SAMPLES) {
-            spool.extend(&dataset.samples(clip, start..(start + COPIED_SAMPLES).min(*samples))?)?;
+            let end = (start + COPIED_SAMPLES).min(*samples);
+            let mut block = dataset.samples(clip, start..end)?;
+            if let Some(resampler) = &mut resampler {
+                resampler.push(&std::mem::take(&mut block), &mut block);
+            }
+            if let Some(resampler) = resampler.take_if(|_| end == *samples) {
+                resampler.finish(&mut block);
+            }
+            spool.extend(&block)?;
         }
-        self.analyze(name, spool.finish()?, findings, *segment_of)
+        let mut findings = findings.clone();
+        findings.faults.extend((stored_rate < recipe.rate).then_some(Fault::Upsampled(stored_rate)));
+        let samples = spool.finish()?;
+        match too_short(samples.len(), recipe) {
+            Some(reason) => Ok(Err(reason)),
+            None => self.analyze(name, samples, &findings, origin).map(Ok),
+        }
     }
 
     fn analyze(&mut self, name: &Path, samples: &[f32], findings: &Findings, origin: Option<Origin>) -> Result<Record> {

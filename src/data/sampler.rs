@@ -58,14 +58,6 @@ impl Sampler {
         slots.map(draw).collect()
     }
 
-    /// Which of `Config::training_recipes` all mels of `step` follow.
-    pub fn recipe(&self, step: u64) -> usize {
-        match self.config.recipes.len() {
-            0 => 0,
-            count => 1 + Random::new("recipe", &[self.config.seed, step]).below(count),
-        }
-    }
-
     /// The whole of a clip, altered as the config asks.
     fn altered(&self, step: u64, slot: usize, clip: usize) -> Span {
         let config = &self.config;
@@ -119,6 +111,15 @@ impl Sampler {
         let whole = Span { first: whole.first + skipped, frames: whole.frames - skipped, ..whole };
         Walk { number, first_step, whole }
     }
+}
+
+/// Which of `Config::training_recipes` all mels of `step` follow.
+pub fn recipe_of_step(config: &TrainConfig, step: u64) -> usize {
+    if config.recipes.is_empty() {
+        return 0;
+    }
+    let name = &config.recipes[Random::new("recipe", &[config.seed, step]).below(config.recipes.len())];
+    1 + config.distinct_recipes().into_iter().take_while(|other| other != name).count()
 }
 
 /// A sublist for each device, in slot order. Their counts differ by at most one and their frames by little.

@@ -28,7 +28,7 @@ pub struct Batch {
     pub keys: Vec<u32>,
     pub wave: Vec<f32>,
     pub mel: MelSource,
-    /// Which of `Config::training_recipes` the mel follows. Any but the first is `Stored`.
+    /// Which of `Config::training_recipes` the mel follows. Without the pitch source any but the first is `Stored`.
     pub recipe: usize,
 }
 

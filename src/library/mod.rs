@@ -11,7 +11,7 @@ use self::room::Room;
 use crate::device::Selection;
 use crate::error::{Error, failure, usage};
 use crate::mel_array::{Matrix, MelLayout};
-use crate::model::{Compute, Model, Sampling};
+use crate::model::{Compute, Frames, Model, Sampling};
 use crate::observer::Silent;
 use crate::voice::{Speakers, Voice, keys_overlay, lacks_recipe, recipe_needed, recipe_overlay};
 
@@ -88,7 +88,9 @@ impl Vocoder {
             let _room = Room::for_speaker(&speakers.voice)?;
             speakers.primary(&Silent)
         };
-        let core = melwave_core::Vocoder::with_speakers(voice.recipe().clone(), options.trust_mels, Box::new(open))?;
+        let recipe = voice.recipe().clone();
+        let core =
+            melwave_core::Vocoder::with_speakers(recipe, voice.is_pitched(), options.trust_mels, Box::new(open))?;
         Ok(Self { core, voice })
     }
 
@@ -145,11 +147,22 @@ impl Vocoder {
         self.speak_while(mel, &|| true)
     }
 
+    /// As [`Self::speak`], at the pitch `f0`: hertz for each frame, or 0 where the model is to find it. The model must
+    /// have the pitch source.
+    pub fn speak_with_f0(&self, mel: &[f32], f0: &[f32]) -> Result<Vec<f32>, Error> {
+        self.speak_frames_while(Frames { mel, pitch: Some(f0) }, &|| true)
+    }
+
     /// As [`Self::speak`], but ends with [`ErrorKind::Stopped`](crate::ErrorKind::Stopped) soon after `go_on` has
     /// returned false.
     pub fn speak_while(&self, mel: &[f32], go_on: &(dyn Fn() -> bool + Sync)) -> Result<Vec<f32>, Error> {
-        let _room = Room::for_frames(&self.voice, mel.len() / self.mels())?;
-        self.core.speak_while(mel.into(), go_on)
+        self.speak_frames_while(mel.into(), go_on)
+    }
+
+    /// As [`Self::speak_while`], for a mel that may come with its pitch.
+    pub fn speak_frames_while(&self, frames: Frames, go_on: &(dyn Fn() -> bool + Sync)) -> Result<Vec<f32>, Error> {
+        let _room = Room::for_frames(&self.voice, frames.mel.len() / self.mels())?;
+        self.core.speak_while(frames, go_on)
     }
 
     /// Begins an utterance. Any number may be under way at once.
@@ -183,9 +196,20 @@ impl Stream {
         self.core.push(mel)
     }
 
-    /// As [`push`](Self::push), for a row-major array of `[mels, frames]` or `[1, mels, frames]`. An array the other
-    /// way round is refused, a square one too where its values show that beyond doubt.
+    /// As [`push`](Self::push), with these frames' pitch as [`Vocoder::speak_with_f0`] takes it.
+    pub fn push_with_f0(&mut self, mel: &[f32], f0: &[f32]) -> Result<Vec<f32>, Error> {
+        let _room = self.room(mel.len())?;
+        self.core.push_with_f0(mel, f0)
+    }
+
+    /// As [`push`](Self::push), for an array that [`frames`](Self::frames) takes.
     pub fn push_array(&mut self, values: Vec<f32>, shape: &[usize]) -> Result<Vec<f32>, Error> {
+        self.push(&self.frames(values, shape)?)
+    }
+
+    /// Puts a row-major array of `[mels, frames]` or `[1, mels, frames]` into the order that [`push`](Self::push) takes.
+    /// An array the other way round is refused, a square one too where its values show that beyond doubt.
+    pub fn frames(&self, values: Vec<f32>, shape: &[usize]) -> Result<Vec<f32>, Error> {
         let mels = self.vocoder.mels();
         let wrong = |what: &str| {
             let cause = format!("the mel has the shape {shape:?}{what}, but a stream takes [{mels}, frames]");
@@ -201,7 +225,7 @@ impl Stream {
         if frames == mels && matrix.layout_by_content() == Some(MelLayout::FramesFirst) {
             return Err(wrong(" with its frames first"));
         }
-        self.push(&self.vocoder.frames(matrix.values, shape, Some(MelLayout::BandsFirst))?)
+        self.vocoder.frames(matrix.values, shape, Some(MelLayout::BandsFirst))
     }
 
     /// Ends the utterance, and returns the rest of its samples. A very short one on another scale is refused only here.

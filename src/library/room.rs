@@ -11,7 +11,7 @@ use crate::architecture::Architecture;
 use crate::config::MelConfig;
 use crate::error::{Error, ErrorKind, failure};
 use crate::voice::Voice;
-use melwave_core::spectral::constants::BANDS;
+use melwave_core::spectral::constants::{BANDS, PITCHES};
 
 /// For what does not grow with a call: tables, and each core's stack and scratch.
 static FIXED_BYTES: LazyLock<usize> =
@@ -51,7 +51,9 @@ impl Room {
 
     /// For one more speaker, with its packed weights.
     pub fn for_speaker(voice: &Voice) -> Result<Self, Error> {
-        Self::for_floats(COPIES * voice.model().map_or(0, |model| model.weights.len()))
+        // The pitch source compares each frame with a spectrum for every candidate.
+        let templates = if voice.is_pitched() { PITCHES * voice.recipe().n_fft } else { 0 };
+        Self::for_floats(COPIES * (templates + voice.model().map_or(0, |model| model.weights.len())))
     }
 
     /// For speaking so many frames.

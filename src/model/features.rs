@@ -5,7 +5,7 @@ use melwave_core::spectral::pitched::GivenPitch;
 
 use super::Spec;
 use super::autoregressive::encoder::Encoder;
-use crate::config::TrainConfig;
+use crate::config::{MelConfig, TrainConfig};
 use crate::device::{Buffer, Device};
 use crate::features::{Batch, Item, MelExtractor, MelSource};
 
@@ -43,7 +43,8 @@ impl Features {
 
 /// Makes [`Features`] on one device, with buffers that stay there.
 pub struct Extractor {
-    mel: MelExtractor,
+    /// One for each recipe that a batch may bring audio for.
+    mels: Vec<MelExtractor>,
     pub(super) encoder: Option<Encoder>,
     uploads: usize,
 }
@@ -57,10 +58,17 @@ impl Extractor {
         };
         let mel = MelExtractor::uploading(device, &spec.mel, &mut upload)?;
         let encoder = spec.model.lacks("audio").is_none().then(|| Encoder::new(device, spec, upload)).transpose()?;
-        Ok(Self { mel, encoder, uploads })
+        Ok(Self { mels: vec![mel], encoder, uploads })
     }
 
-    /// How often the mel basis or the identity has been sent to the device.
+    /// As [`Network::add_recipe`](super::Network::add_recipe).
+    pub fn add_recipe(&mut self, device: &Device, recipe: &MelConfig) -> Result<()> {
+        self.mels.push(MelExtractor::uploading(device, recipe, |basis| device.upload(basis))?);
+        self.uploads += 1;
+        Ok(())
+    }
+
+    /// How often a mel basis or the identity has been sent to the device.
     pub fn uploads(&self) -> usize {
         self.uploads
     }
@@ -81,7 +89,7 @@ impl Extractor {
         match &batch.mel {
             MelSource::Stored(columns) => features.mel.assign(columns),
             MelSource::Audio { samples, starts, floors } => {
-                self.mel.columns(samples, starts, floors, &mut features.mel)
+                self.mels[batch.recipe].columns(samples, starts, floors, &mut features.mel)
             }
         }
     }

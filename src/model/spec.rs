@@ -82,7 +82,7 @@ impl From<SpectralModel> for Model {
 
 impl Spec {
     /// This model's config under `overlays`, which may change `[train]`, `[synth]` and the open keys. A model that reads no
-    /// mel bands also takes any mel with its own `n_fft` and `hop`.
+    /// mel bands also takes any mel with its own `n_fft` and `hop`, and with the pitch source any others too.
     pub fn resolve(&self, overlays: &[Overlay]) -> Result<Config> {
         let mut own = self.overlay()?;
         let is_bound = self.model.reads_mel_bands();
@@ -92,7 +92,7 @@ impl Spec {
             own.keys.retain(|key, _| !key.starts_with("mel."));
         }
         let config = Config::resolve(&[&[own], overlays].concat())?;
-        let MelConfig { n_fft, hop, .. } = self.mel;
+        let &MelConfig { n_fft, hop, .. } = if self.model.is_pitched() { &config.mel } else { &self.mel };
         let mel = if is_bound { self.mel.clone() } else { MelConfig { n_fft, hop, ..config.mel.clone() } };
         let fixed = Config { model: self.model, mel, audio: self.audio, ..config.clone() };
         let changes =
@@ -106,11 +106,13 @@ impl Spec {
             "a WaveNet or LSTM keeps its [model], [mel] and [audio] sections: name no recipe, and leave those keys out, \
              or use a model that was trained with them"
                 .to_string()
+        } else if self.model.is_pitched() {
+            "a trained model keeps its [model] section: leave those keys out, or use another model".to_string()
         } else {
             let recipes = self.fitting_recipes().map(|recipe| format!(", {}", recipe.recipe)).collect::<String>();
             format!(
-                "a spectral model keeps its [model] section, mel.n_fft and mel.hop: use another model, or a recipe that \
-                 fits this one (its own{recipes})"
+                "a spectral model without the pitch source keeps its [model] section, mel.n_fft and mel.hop: use another \
+                 model, or a recipe that fits this one (its own{recipes})"
             )
         };
         Err(usage(format!("the model differs from the config: its {}", changes.join("; ")), remedy))
@@ -119,7 +121,7 @@ impl Spec {
     /// The named recipes that a model which reads no mel bands can speak.
     pub fn fitting_recipes(&self) -> impl Iterator<Item = MelConfig> {
         let named = RECIPES.into_iter().filter_map(MelConfig::named);
-        named.filter(|recipe| matches!(self.model, Architecture::Spectral(config) if config.fits(&self.mel, recipe)))
+        named.filter(|recipe| matches!(self.model, Architecture::Spectral(config) if config.require_fit(&self.mel, recipe).is_ok()))
     }
 }
 

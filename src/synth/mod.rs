@@ -1,6 +1,7 @@
 //! `synth`: mel files and recordings in, WAV files out. Every refusal comes before the first is written.
 
 mod destination;
+mod f0_files;
 mod pipe;
 
 use std::collections::HashSet;
@@ -8,14 +9,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use melwave_core::mel::ScaleCheck;
+use melwave_core::mel::{ScaleCheck, f0};
 use rayon::prelude::*;
 
 pub use self::destination::Destination;
 use self::destination::{Clipping, SoundFile};
 use crate::audio::MOST_WAV_SAMPLES;
 use crate::data::inputs::{Inputs, Kind, Skipped, check_names};
-use crate::data::mel_file::MelReader;
+use crate::data::mel_file::{MelReader, read_f0};
 use crate::data::{Corpus, Reading, SpooledMels};
 use crate::error::{failure, usage};
 use crate::model::Frames;
@@ -38,6 +39,8 @@ pub struct Synth<'a> {
     /// It knows the command's inputs other than the clips.
     pub guard: Guard,
     pub trust_mels: bool,
+    /// A file of the pitch, or a folder of them.
+    pub f0: Option<&'a Path>,
 }
 
 impl Synth<'_> {
@@ -60,13 +63,22 @@ impl Synth<'_> {
             return Err(usage("none of the inputs can be used", "see the warnings above"));
         }
         self.guard.protect(inputs.paths());
-        let paths = destination.paths(&sources.iter().map(|(name, _)| *name).collect::<Vec<_>>(), &self.guard)?;
+        let names: Vec<&Path> = sources.iter().map(|(name, _)| *name).collect();
+        let f0_files = self.f0.map_or(Ok(Vec::new()), |given| f0_files::find_all(given, &names))?;
+        self.guard.protect(&f0_files);
+        let paths = destination.paths(&names, &self.guard)?;
         check_names(sources)?;
 
         let given = self.read_mels(&Vec::from_iter(files.iter().map(|file| file.path.as_path())), reading)?;
         let recorded = corpus.spool_mels()?;
         let mels = (0..corpus.clips.len()).map(|clip| recorded.get(clip));
-        let clips: Vec<Frames> = mels.chain((0..files.len()).map(|file| given.get(file))).map(Frames::from).collect();
+        let mut clips: Vec<Frames> =
+            mels.chain((0..files.len()).map(|file| given.get(file))).map(Frames::from).collect();
+        let pitches = f0_files.iter().map(|file| read_f0(file)).collect::<Result<Vec<_>>>()?;
+        for ((clip, pitch), file) in clips.iter_mut().zip(&pitches).zip(&f0_files) {
+            f0::check(pitch, clip.mel.len() / recipe.mels, &f0_files::name(file))?;
+            clip.pitch = Some(pitch);
+        }
 
         let clipping = &Clipping::default();
         let mut writers = Vec::new();

@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
 use anyhow::{Context, Result};
 
 use super::Job;
 use super::plan::Plan;
-use crate::config::Config;
-use crate::data::{Blur, Corpus, Sampler, Span, add_tones};
+use crate::architecture::Geometry;
+use crate::config::{Config, MelConfig};
+use crate::data::{Blur, Corpus, Sampler, Span, add_tones, recipe_of_step};
 use crate::features::{Analyzer, Batch};
 
 pub const STEPS_AHEAD: usize = 6;
@@ -35,14 +37,9 @@ impl Loader {
         // One thread outruns a CPU's steps, but not a GPU's when it waits on a disk or resamples.
         let threads = if job.setup.group.ranks[rank].is_gpu() { STEPS_AHEAD } else { 1 };
         let start_thread = |turn: usize| {
-            let mut sampler = Sampler::new(job.corpus, &job.setup.config.train).cut_to(job.setup.config.geometry());
-            let config = job.setup.config.clone();
-            let corpus = job.corpus.clone();
-            let plan = job.setup.plan.clone();
-            let analyzers = config.training_recipes().iter().map(Analyzer::new).collect();
-            let reader = Reader { corpus, config, analyzers, plan, rank };
+            let mut reader = Reader::new(job, rank);
             let own_steps = steps.clone().skip(turn).step_by(threads);
-            let mut work = own_steps.map(move |step| reader.read(&sampler.draw(step), sampler.recipe(step)));
+            let mut work = own_steps.map(move |step| reader.read(step));
             let (sender, receiver) = sync_channel(STEPS_AHEAD / threads);
             std::thread::spawn(move || work.try_for_each(|work| sender.send(work).ok()));
             Ok(receiver)
@@ -58,28 +55,48 @@ impl Loader {
 }
 
 struct Reader {
-    corpus: Corpus,
     config: Config,
     /// One for each of the training recipes.
-    analyzers: Vec<Analyzer>,
+    supplies: Vec<Supply>,
     plan: Plan,
     rank: usize,
 }
 
+/// What a step under one recipe draws on.
+struct Supply {
+    corpus: Arc<Corpus>,
+    geometry: Geometry,
+    sampler: Sampler,
+    analyzer: Analyzer,
+}
+
 impl Reader {
-    fn read(&self, spans: &[Span], recipe: usize) -> Result<Work> {
-        let shares = self.plan.share(self.rank, spans);
+    fn new(job: &Job, rank: usize) -> Self {
+        let config = job.setup.config;
+        let supply = |(corpus, recipe): (&Arc<Corpus>, MelConfig)| {
+            let geometry = config.geometry(&corpus.recipe);
+            let sampler = Sampler::new(corpus, &config.train).cut_to(geometry);
+            Supply { corpus: corpus.clone(), geometry, sampler, analyzer: Analyzer::new(&recipe) }
+        };
+        let supplies = job.by_recipe.iter().zip(config.training_recipes()).map(supply).collect();
+        Self { config: config.clone(), supplies, plan: job.setup.plan.clone(), rank }
+    }
+
+    fn read(&mut self, step: u64) -> Result<Work> {
+        let recipe = recipe_of_step(&self.config.train, step);
+        let spans = self.supplies[recipe].sampler.draw(step);
+        let shares = self.plan.share(self.rank, &spans);
         let micro_batches = shares.iter().map(|spans| self.micro_batch(spans, recipe)).collect::<Result<_>>()?;
-        Ok(Work { micro_batches, samples: spans.iter().map(|span| span.frames * self.corpus.recipe.hop).sum() })
+        let hop = self.supplies[recipe].corpus.recipe.hop;
+        Ok(Work { micro_batches, samples: spans.iter().map(|span| span.frames * hop).sum() })
     }
 
     fn micro_batch(&self, spans: &[Span], recipe: usize) -> Result<MicroBatch> {
         let train = &self.config.train;
-        let geometry = self.config.geometry();
-        let analyzer = &self.analyzers[recipe];
-        let mut batch = Batch { recipe, ..self.corpus.batch(spans, geometry)? };
+        let Supply { corpus, geometry, analyzer, .. } = &self.supplies[recipe];
+        let mut batch = Batch { recipe, ..corpus.batch(spans, *geometry)? };
         add_tones(&mut batch, train.tones, analyzer.recipe());
-        if recipe > 0 || train.mel_blur > 0.0 {
+        if train.mel_blur > 0.0 || (recipe > 0 && !self.config.model.is_pitched()) {
             let items = spans.iter().map(|span| (geometry.columns(span.frames), span.key));
             Blur { recipe: analyzer.recipe(), share: train.mel_blur }.apply(batch.columns_on_host(analyzer), items);
         }

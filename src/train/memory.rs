@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::loader::STEPS_AHEAD;
 use super::{Setup, carried};
-use crate::config::Config;
+use crate::config::{Config, MelConfig};
 use crate::data::Corpus;
 use crate::device::Device;
 use crate::device::group::Collective;
@@ -62,7 +62,7 @@ impl Need {
         let items = slots.first().map_or(0, |first| first.len());
         let all_items = slots.iter().map(|it| it.len()).sum();
         // This comes first, and in floats, so that an absurd batch cannot overflow the sums below.
-        let loading = (STEPS_AHEAD + 3) as f64 * all_items as f64 * batch_bytes(spec, 1, frames) as f64;
+        let loading = (STEPS_AHEAD + 3) as f64 * all_items as f64 * batch_bytes(setup.config, 1, frames) as f64;
         require("reading a step", loading, (free_host_bytes(), HOST), "lower --batch-size or train.segment_frames")?;
 
         let whole = spec.layout().len();
@@ -70,13 +70,13 @@ impl Need {
         let state = carried::table_len(setup.config);
         let mut need = Self {
             device: network.bytes(items, frames, setup.plan.lanes().min(slots.len()))
-                + 2 * batch_bytes(spec, all_items, frames)
+                + 2 * batch_bytes(setup.config, all_items, frames)
                 + (DEVICE_COPIES * own + state) * size_of::<f32>(),
             host: loading as usize + (2 * own + 4 * state) * size_of::<f32>(),
         };
         if let Some(valid) = workload.valid.filter(|_| rank == setup.group.primary) {
             let (scored_items, scored_frames) = largest_pass(spec, device, valid);
-            let batch = batch_bytes(spec, scored_items, scored_frames);
+            let batch = batch_bytes(setup.config, scored_items, scored_frames);
             need.host += batch;
             need.device += 2 * batch;
             need.device += if setup.plan.is_pipeline() {
@@ -112,11 +112,12 @@ impl Need {
 }
 
 /// Bounds one form of a batch: its audio, and its mel columns or the audio that those are computed from.
-fn batch_bytes(spec: &Spec, items: usize, frames: usize) -> usize {
-    let geometry = spec.geometry();
-    let mel = &spec.mel;
-    let columns = geometry.columns(frames) * (mel.hop + mel.mels + 2) + mel.n_fft;
-    items * (geometry.samples(frames, mel.hop) + columns) * size_of::<f32>()
+fn batch_bytes(config: &Config, items: usize, frames: usize) -> usize {
+    let values = |mel: &MelConfig| {
+        let geometry = config.geometry(mel);
+        geometry.samples(frames, mel.hop) + geometry.columns(frames) * (mel.hop + mel.mels + 2) + mel.n_fft
+    };
+    items * config.training_recipes().iter().map(values).fold(0, usize::max) * size_of::<f32>()
 }
 
 /// What the driver takes for a context, which a card's free memory was read before. Most of it is the threads' stacks.

@@ -61,6 +61,8 @@ pub struct Setup<'a> {
 struct Job<'a> {
     pub setup: Setup<'a>,
     pub corpus: &'a Corpus,
+    /// That audio under each of the training recipes.
+    pub by_recipe: Vec<Arc<Corpus>>,
     pub valid: Option<&'a Corpus>,
     pub command: &'a Command,
     /// Only the process of the primary has it.

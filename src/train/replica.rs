@@ -59,11 +59,15 @@ impl<'a> Replica<'a> {
         let plan = &setup.plan;
         let whole = spec.layout();
         let layout = spec.layout_of(plan.layers(rank));
-        let extractor = Extractor::new(&device, spec)?;
+        let other_recipes = &setup.config.training_recipes()[1..];
+        let mut extractor = Extractor::new(&device, spec)?;
+        if spec.model.is_pitched() {
+            other_recipes.iter().try_for_each(|recipe| extractor.add_recipe(&device, recipe))?;
+        }
         let Compute { kernels, precision } = setup.compute;
         let open = |layout| open_network(spec, layout, &device, &extractor, kernels, precision);
         let mut opened = open(&layout)?;
-        setup.config.training_recipes()[1..].iter().try_for_each(|recipe| opened.value.add_recipe(recipe))?;
+        other_recipes.iter().try_for_each(|recipe| opened.value.add_recipe(recipe))?;
         let mut fallbacks = collective.endpoint.share(&opened.fallback)?;
         fallbacks.dedup();
         if rank == setup.group.primary {

@@ -36,7 +36,8 @@ pub fn train(
     let corpus = &splits.training;
     let valid = splits.valid.as_ref();
     let folder = start.folder.as_ref();
-    let job = &Job { setup, corpus, valid, command: &start.command, folder, deadline, token };
+    let by_recipe = splits.by_recipe(setup.config);
+    let job = &Job { setup, corpus, by_recipe, valid, command: &start.command, folder, deadline, token };
     let trained =
         job.setup.group.run(|device, collective| Trainer::open(job, &checkpoint, device, collective), Trainer::run)?;
     let stop = trained.iter().filter_map(|(stop, _)| *stop).max();

@@ -1,12 +1,14 @@
 //! The audio that a run trains on, and the audio that it validates on and never trains on.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::checkpoint::Sources;
 use super::command::Command;
 use super::{Setup, from_primary};
+use crate::config::Config;
 use crate::data::inputs::{Accept, Inputs};
 use crate::data::{Corpus, Reading};
 use crate::observer::{Observer, Progress, Stopped, Task};
@@ -15,6 +17,8 @@ use crate::wording::counted;
 pub struct Splits {
     pub training: Corpus,
     pub valid: Option<Corpus>,
+    /// With the pitch source, the training audio under each of `train.recipes`.
+    mixed: Vec<Arc<Corpus>>,
     /// The fingerprint of the training inputs with the clips of `--valid` still in, as 0.1.0 stored it.
     with_overlap: Option<String>,
 }
@@ -39,38 +43,53 @@ impl Splits {
         let quiet = Quiet(observer);
         let observer = if group.has_primary() { observer } else { &quiet };
         let reading = Reading { strict, mels: command.mels.as_deref(), layout, trust_mels, observer };
-        let read = |paths: &[PathBuf]| {
-            Corpus::read(&Inputs::find(paths, Accept::Audio, command.audio_dir.as_deref())?, &config.mel, &reading)
-        };
-        let mut training = read(&command.inputs)?;
+        let find = |paths: &[PathBuf]| Inputs::find(paths, Accept::Audio, command.audio_dir.as_deref());
+        let inputs = find(&command.inputs)?;
+        let mut training = Corpus::read(&inputs, &config.mel, &reading)?;
         training.check_augmentation(&config.train)?;
         let clips = training.clips.len();
-        let splits = if command.valid.is_empty() {
-            let mut first = Self { training: training.clone(), valid: None, with_overlap: None };
+        let mut splits = if command.valid.is_empty() {
+            let mut first = Self { training: training.clone(), valid: None, mixed: Vec::new(), with_overlap: None };
             first.valid = first.training.first_hold_out();
             let keeps_first =
                 || Ok(vec![u8::from(began_with.is_some_and(|old| old.difference(&first.sources()).is_none()))]);
             match from_primary(group, keeps_first)?[..] {
                 [1] => first,
-                _ => Self { valid: training.hold_out_speech()?, training, with_overlap: None },
+                _ => Self { valid: training.hold_out_speech()?, training, mixed: Vec::new(), with_overlap: None },
             }
         } else {
-            let valid = read(&command.valid)?;
+            let valid = Corpus::read(&find(&command.valid)?, &config.mel, &reading)?;
             let with_overlap = Some(training.fingerprint());
             let left_out = training.leave_out(&valid)?;
             if left_out > 0 {
                 observer.note(&format!("left out of training: what --valid has of {}", counted(left_out, "clip")));
             }
-            Self { training, valid: Some(valid), with_overlap }
+            Self { training, valid: Some(valid), mixed: Vec::new(), with_overlap }
         };
         let (seconds, held_out) = (splits.training.seconds(), splits.valid.as_ref().map_or(0.0, Corpus::seconds));
         let clips = counted(clips, "clip");
         observer.note(&format!("training on {seconds:.1} s of audio from {clips}, validating on {held_out:.1} s"));
+        if config.model.is_pitched() {
+            for corpus in splits.training.under_recipes(&config.training_recipes()[1..], &inputs, &reading)? {
+                observer.note(&format!("{} draws on {:.1} s of it", corpus.recipe.recipe, corpus.seconds()));
+                splits.mixed.push(corpus.into());
+            }
+        }
         Ok(splits)
     }
 
+    /// What the items are cut from under each of the config's training recipes.
+    pub fn by_recipe(&self, config: &Config) -> Vec<Arc<Corpus>> {
+        let own = Arc::new(self.training.clone());
+        let mut corpora = [std::slice::from_ref(&own), &self.mixed].concat();
+        corpora.resize(config.training_recipes().len(), own);
+        corpora
+    }
+
     pub fn sources(&self) -> Sources {
-        Sources { data: self.training.fingerprint(), valid: self.valid.as_ref().map(Corpus::fingerprint), init: None }
+        let mixed = self.mixed.iter().map(|corpus| corpus.fingerprint());
+        let data = std::iter::once(self.training.fingerprint()).chain(mixed).collect();
+        Sources { data, valid: self.valid.as_ref().map(Corpus::fingerprint), init: None }
     }
 
     pub fn difference_from(&self, saved: &Sources) -> Option<&'static str> {

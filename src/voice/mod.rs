@@ -45,6 +45,10 @@ impl Voice {
         }
     }
 
+    pub fn is_pitched(&self) -> bool {
+        self.model().is_some_and(|model| model.spec.model.is_pitched())
+    }
+
     /// Griffin-Lim takes the processor's cores, whatever was selected.
     pub fn workers(&self, selection: &Selection, compute: Compute) -> Result<Workers> {
         self.model().map_or_else(Workers::cores, |_| Workers::open(selection, compute))

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use toml::Table;
 
-use crate::config::{MelConfig, Overlay, RECIPES, suggestion};
+use crate::config::{MelConfig, Overlay, recipe_names, suggestion};
 use crate::data::load_stats;
 use crate::error::usage;
 use crate::model::Model;
@@ -14,15 +14,15 @@ use crate::wording::shown;
 /// The keys that a recipe's name stands for, or the `[mel]` section of a TOML file.
 pub fn recipe_overlay(recipe: &str) -> Result<Overlay> {
     let path = Path::new(recipe);
-    if RECIPES.contains(&recipe) {
+    if let Some(named) = MelConfig::named(recipe) {
         return Ok(Overlay {
             origin: "the recipe".into(),
-            keys: Table::from_iter([("mel.recipe".into(), recipe.into())]),
+            keys: Table::from_iter([("mel.recipe".into(), named.recipe.into())]),
         });
     }
     if !path.exists() {
         let cause = format!("the recipe {} is unknown, and is no file either", shown(path));
-        return Err(usage(cause, suggestion(recipe, &RECIPES)));
+        return Err(usage(cause, suggestion(recipe, &recipe_names())));
     }
     let mut overlay = Overlay::from_file(path)?;
     // A run's config has other sections too. A key outside any section stays, to be reported.

@@ -8,6 +8,7 @@ mod formats;
 mod inspect;
 mod mels;
 mod memory;
+mod pitched;
 mod preprocess;
 mod ranks;
 mod resume;

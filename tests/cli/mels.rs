@@ -11,7 +11,7 @@ use crate::support::{Melwave, TINY, in_checkout, melwave, python};
 const BANDS: usize = 32;
 const RECIPE: &str = "--set mel.mels=32";
 
-fn write_npy(path: impl AsRef<Path>, columns: usize, values: &[f32]) {
+pub fn write_npy(path: impl AsRef<Path>, columns: usize, values: &[f32]) {
     let header =
         format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {columns})}}", values.len() / columns);
     let header = format!("{header:117}\n");

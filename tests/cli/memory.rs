@@ -35,6 +35,12 @@ fn the_estimate_bounds_the_peak_of_a_step() {
 }
 
 #[test]
+fn the_estimate_follows_the_largest_recipe() {
+    let recipes = r#"--set=train.recipes=["cosyvoice2"]"#;
+    assert_bounds(&format!("{PITCHED} {recipes} --device-ids=cpu --precision=f32"), 12, 0.1, 1.25);
+}
+
+#[test]
 fn the_estimate_covers_validation_beside_a_pipeline() {
     assert_bounds(&format!("{WAVENET} --device-ids=cpu:0,cpu:1 --split=layers --precision=f32"), 1, 2.0, 1.25);
 }

@@ -11,13 +11,13 @@ use serde_json::Value;
 use crate::scene::{ENDLESS, LSTM, Running, Scene, step_of, wait_until};
 use crate::support::{Melwave, in_checkout};
 
-const TORCHRUN: [&str; 4] = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"];
+pub const TORCHRUN: [&str; 4] = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"];
 const SRUN: [&str; 4] = ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST"];
 const MPIRUN: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE", "MASTER_ADDR"];
 const MPICH: [&str; 4] = ["PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE", "MASTER_ADDR"];
 
 /// Starts `ranks` processes with the variables that a launcher would give them.
-fn launch(variables: [&str; 4], ranks: usize, command: impl Fn(usize) -> Melwave) -> Vec<Running> {
+pub fn launch(variables: [&str; 4], ranks: usize, command: impl Fn(usize) -> Melwave) -> Vec<Running> {
     let free_port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let start = |rank: usize| {
         let mut command = command(rank);

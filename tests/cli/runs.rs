@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::scene::{ENDLESS, LSTM, Running, SPECTRAL, Scene, WAVENET, step_of, wait_until};
+use crate::scene::{ENDLESS, LSTM, PITCHED, Running, SPECTRAL, Scene, WAVENET, step_of, wait_until};
 use crate::support::{Melwave, in_checkout, write_tone};
 
 /// The same command, after a shell has run `first`.
@@ -66,12 +66,13 @@ fn a_killed_run_ends_with_the_bits_of_an_unbroken_one() {
     assert_kills_change_nothing(WAVENET, 3);
     assert_kills_change_nothing(LSTM, 3);
     assert_kills_change_nothing(&format!("{SPECTRAL} --init=base"), 4);
+    assert_kills_change_nothing(PITCHED, 3);
 }
 
 #[test]
 #[ignore = "slow"]
 fn fifty_kills_of_each_model_change_nothing() {
-    for model in [WAVENET, LSTM, SPECTRAL] {
+    for model in [WAVENET, LSTM, SPECTRAL, PITCHED] {
         let during_save = assert_kills_change_nothing(model, 50);
         println!("{during_save} of 50 kills came while a file was half written");
         assert!(during_save > 0);

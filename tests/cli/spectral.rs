@@ -20,14 +20,14 @@ fn train(scene: &Scene, input: &str, out: &str, flags: &str) -> Melwave {
     scene.melwave(&format!("train {input} --out {out}")).line(SMALL).args(devices).line(flags)
 }
 
-fn assert_losses_agree(scene: &Scene, runs: [&str; 2], tolerance: f64) {
+pub fn assert_losses_agree(scene: &Scene, runs: [&str; 2], tolerance: f64) {
     let [got, expected] = runs.map(|run| scene.losses(run));
     assert!(!got.is_empty() && got.len() == expected.len());
     assert!(got.iter().zip(&expected).all(|(a, b)| (a - b).abs() < tolerance), "{got:?}, {expected:?}");
 }
 
 /// How far the difference between two files lies under the second, in decibels.
-fn agreement(got: impl AsRef<Path>, expected: impl AsRef<Path>) -> f64 {
+pub fn agreement(got: impl AsRef<Path>, expected: impl AsRef<Path>) -> f64 {
     let got = read_wav(got);
     let expected = read_wav(expected);
     assert_eq!((got.0.len(), got.1), (expected.0.len(), expected.1));

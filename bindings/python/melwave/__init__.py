@@ -32,6 +32,15 @@ def _floats(given: Any, what: str) -> NDArray[np.float32]:
     return array.astype(np.float32, copy=False)
 
 
+def _hertz(f0: ArrayLike | None) -> bytes | None:
+    if f0 is None:
+        return None
+    array = _floats(f0, "f0")
+    if array.squeeze().ndim > 1:
+        raise ValueError(f"f0 has the shape {list(array.shape)}, and must be one value for each frame")
+    return array.tobytes()
+
+
 def _toml(value: Any) -> str:
     """Numbers, words and lists read the same in JSON. Statistics may be a path, arrays or tensors."""
 
@@ -83,14 +92,19 @@ class Vocoder:
         return self._native.mels
 
     def __call__(
-        self, mel: ArrayLike, *, layout: Literal["bands-first", "frames-first"] | None = None
+        self,
+        mel: ArrayLike,
+        f0: ArrayLike | None = None,
+        *,
+        layout: Literal["bands-first", "frames-first"] | None = None,
     ) -> NDArray[np.float32]:
         """The `frames * hop` samples of a `[mels, frames]`, `[frames, mels]` or `[1, mels, frames]` array or tensor.
 
+        A model with the pitch source takes `f0`: hertz for each frame, or 0 where it is to find them.
         A square mel is bands first, unless `layout`, or beyond doubt its values, say otherwise.
         """
         array = _floats(mel, "the mel's values")
-        return np.frombuffer(self._native.speak(array.tobytes(), array.shape, layout), np.float32)
+        return np.frombuffer(self._native.speak(array.tobytes(), array.shape, _hertz(f0), layout), np.float32)
 
     def mel(self, samples: ArrayLike) -> NDArray[np.float32]:
         """The `[mels, frames]` of mono samples from -1 to 1, at `rate`."""
@@ -115,10 +129,13 @@ class Stream:
         """The most frames that `push` waits for before it returns a frame's samples."""
         return self._native.lookahead
 
-    def push(self, mel: ArrayLike) -> NDArray[np.float32]:
-        """Takes the next `[mels, frames]`, and returns the samples that are ready. Refused frames change nothing."""
+    def push(self, mel: ArrayLike, f0: ArrayLike | None = None) -> NDArray[np.float32]:
+        """Takes the next `[mels, frames]`, and returns the samples that are ready. Refused frames change nothing.
+
+        `f0` is the pitch of these frames, as a call of the vocoder takes it.
+        """
         array = _floats(mel, "the mel's values")
-        return np.frombuffer(self._native.push(array.tobytes(), array.shape), np.float32)
+        return np.frombuffer(self._native.push(array.tobytes(), array.shape, _hertz(f0)), np.float32)
 
     def finish(self) -> NDArray[np.float32]:
         """Ends the utterance, and returns the rest of its samples."""

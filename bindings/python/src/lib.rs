@@ -7,7 +7,7 @@ mod process;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use melwave::{ErrorKind, Interface, Options};
+use melwave::{ErrorKind, Frames, Interface, Options};
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
@@ -90,12 +90,21 @@ impl Vocoder {
         Ok(Self { inner: PerProcess::new(inner).into(), options, rate, hop, mels })
     }
 
-    fn speak<'py>(&self, py: Python<'py>, values: &[u8], shape: Vec<usize>, layout: Option<String>) -> Floats<'py> {
+    fn speak<'py>(
+        &self,
+        py: Python<'py>,
+        values: &[u8],
+        shape: Vec<usize>,
+        f0: Option<&[u8]>,
+        layout: Option<String>,
+    ) -> Floats<'py> {
         let vocoder = self.in_this_process()?;
         let values = floats(values)?;
+        let f0 = f0.map(floats).transpose()?;
         let layout = layout.as_deref().map(str::parse).transpose().map_err(PyValueError::new_err)?;
         let speak = move |go_on: &(dyn Fn() -> bool + Sync)| {
-            vocoder.speak_while(&vocoder.frames(values, &shape, layout)?, go_on)
+            let mel = &vocoder.frames(values, &shape, layout)?;
+            vocoder.speak_frames_while(Frames { mel, pitch: f0.as_deref() }, go_on)
         };
         hand_over(py, interruptibly(py, speak)?)
     }
@@ -133,10 +142,15 @@ impl Stream {
 
 #[pymethods]
 impl Stream {
-    fn push<'py>(&self, py: Python<'py>, values: &[u8], shape: Vec<usize>) -> Floats<'py> {
+    fn push<'py>(&self, py: Python<'py>, values: &[u8], shape: Vec<usize>, f0: Option<&[u8]>) -> Floats<'py> {
         let values = floats(values)?;
+        let f0 = f0.map(floats).transpose()?;
+        let push = move |stream: &mut melwave::Stream| match f0 {
+            Some(f0) => stream.push_with_f0(&stream.frames(values, &shape)?, &f0),
+            None => stream.push_array(values, &shape),
+        };
         let mut stream = self.take()?;
-        let (samples, stream) = interruptibly(py, move |_| (stream.push_array(values, &shape), stream))?;
+        let (samples, stream) = interruptibly(py, move |_| (push(&mut stream), stream))?;
         *self.inner.lock().unwrap() = Some(PerProcess::new(stream));
         hand_over(py, samples)
     }

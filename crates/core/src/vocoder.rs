@@ -8,7 +8,7 @@ use melwave_kernels::{Isa, Pool, Precision};
 
 use crate::error::{Error, Stopped, failure};
 use crate::file::ModelFile;
-use crate::mel::{MelConfig, ScaleCheck, Tally, log_mel};
+use crate::mel::{MelConfig, ScaleCheck, Tally, f0, log_mel};
 use crate::speaker::{Frames, Guarded, Sink, Speaker};
 use crate::spectral::{PackedModel, SpectralModel};
 
@@ -38,6 +38,7 @@ type OpenSpeaker = Box<dyn Fn() -> Result<Box<dyn Speaker>> + Send + Sync>;
 
 struct Shared {
     recipe: MelConfig,
+    is_pitched: bool,
     /// `None` trusts every mel.
     check: Option<ScaleCheck>,
     open: OpenSpeaker,
@@ -58,7 +59,7 @@ impl Vocoder {
         let packed = PackedModel::new(model.config, &recipe, &model.weights, operands, &pool);
         let own = recipe.clone();
         let open = move || Ok(Box::new(Guarded::new(packed.speaker(pool.clone(), seed), &own)) as _);
-        Self::with_speakers(recipe, trust_mels, Box::new(open))
+        Self::with_speakers(recipe, model.config.is_pitched(), trust_mels, Box::new(open))
     }
 
     /// The built-in voice. The values of a mel cannot show its rate or its bands' edges, so it needs their `recipe`.
@@ -70,9 +71,14 @@ impl Vocoder {
 
     /// Around other speakers than the core's own, each of which is [`Guarded`]. One is opened at once.
     #[doc(hidden)]
-    pub fn with_speakers(recipe: MelConfig, trust_mels: bool, open: OpenSpeaker) -> Result<Self, Error> {
+    pub fn with_speakers(
+        recipe: MelConfig,
+        is_pitched: bool,
+        trust_mels: bool,
+        open: OpenSpeaker,
+    ) -> Result<Self, Error> {
         let check = (!trust_mels).then(|| ScaleCheck::new(&recipe));
-        Ok(Self(Arc::new(Shared { recipe, check, idle: Mutex::new(vec![open()?]), open })))
+        Ok(Self(Arc::new(Shared { recipe, is_pitched, check, idle: Mutex::new(vec![open()?]), open })))
     }
 
     pub fn recipe(&self) -> &MelConfig {
@@ -108,6 +114,12 @@ impl Vocoder {
         self.speak_while(mel.into(), &|| true)
     }
 
+    /// As [`Self::speak`], at the pitch `f0`: hertz for each frame, or 0 where the model is to find it. The model must
+    /// have the pitch source.
+    pub fn speak_with_f0(&self, mel: &[f32], f0: &[f32]) -> Result<Vec<f32>, Error> {
+        self.speak_while(Frames { mel, pitch: Some(f0) }, &|| true)
+    }
+
     /// As [`Self::speak`], but ends with [`ErrorKind::Stopped`](crate::ErrorKind::Stopped) soon after `go_on` has
     /// returned false.
     pub fn speak_while(&self, frames: Frames, go_on: &dyn Fn() -> bool) -> Result<Vec<f32>, Error> {
@@ -129,6 +141,10 @@ impl Vocoder {
     /// What a mel's scale has shown, once `frames` have followed those of `scale`.
     fn judge(&self, scale: Tally, frames: Frames, is_last: bool) -> Result<Tally, Error> {
         check_values(frames.mel, self.mels()).map_err(Error::input)?;
+        if let Some(pitch) = frames.pitch {
+            f0::require_source(self.0.is_pitched, "f0")?;
+            f0::check(pitch, frames.mel.len() / self.mels(), "f0").map_err(Error::input)?;
+        }
         let Some(check) = &self.0.check else { return Ok(scale) };
         let scale = check.push(scale, frames.mel, "the mel").map_err(Error::input)?;
         if is_last {
@@ -186,8 +202,13 @@ pub struct Stream {
 
 impl Stream {
     /// Takes the next frames, and returns the samples that are ready. Frames that are refused change nothing.
-    pub fn push<'a>(&mut self, frames: impl Into<Frames<'a>>) -> Result<Vec<f32>, Error> {
-        self.speak(frames.into(), false)
+    pub fn push(&mut self, mel: &[f32]) -> Result<Vec<f32>, Error> {
+        self.speak(mel.into(), false)
+    }
+
+    /// As [`push`](Self::push), with these frames' pitch as [`Vocoder::speak_with_f0`] takes it.
+    pub fn push_with_f0(&mut self, mel: &[f32], f0: &[f32]) -> Result<Vec<f32>, Error> {
+        self.speak(Frames { mel, pitch: Some(f0) }, false)
     }
 
     /// Ends the utterance, and returns the rest of its samples. A very short one on another scale is refused only here.

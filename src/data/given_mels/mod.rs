@@ -14,7 +14,7 @@ use super::mel_file::MelReader;
 use super::spool::SpooledMels;
 use crate::config::MelConfig;
 use crate::data::inputs::output_path;
-use crate::data::mel_file::EXTENSIONS;
+use crate::data::mel_file::{EXTENSIONS, find};
 use crate::error::{Problem, failure, usage};
 use crate::features::identify::{FEWEST_FRAMES, Pair, TOLERATED_FRAMES};
 use crate::mel_array::{Matrix, readings};
@@ -149,13 +149,10 @@ fn affixed(name: &Path, (before, after): (&str, &str)) -> PathBuf {
 
 /// Each clip's mel file. One way of naming serves the whole folder, so that no clip takes another's file.
 fn mel_files(folder: &Path, names: &[&Path]) -> Result<Vec<PathBuf>> {
-    let file = |name: &Path| {
-        EXTENSIONS.iter().map(|extension| output_path(folder, name, extension)).find(|path| path.is_file())
-    };
     let mut most = 0;
     let mut likeliest = AFFIXES[0];
     for affixes in AFFIXES {
-        let files: Vec<PathBuf> = names.iter().map_while(|name| file(&affixed(name, affixes))).collect();
+        let files: Vec<PathBuf> = names.iter().map_while(|name| find(folder, &affixed(name, affixes))).collect();
         if files.len() == names.len() {
             return Ok(files);
         }

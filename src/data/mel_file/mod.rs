@@ -10,19 +10,50 @@ mod torch;
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Result, bail, ensure};
 
 use self::archive::Archive;
 use self::plain::{NPY_MAGIC, is_safetensors, parse_npy, parse_safetensors};
+use super::inputs::output_path;
 use crate::error::{Problem, failure, usage};
 use crate::mel_array::{MOST_BYTES, Matrix, MelLayout, reserve};
 use crate::wording::shown;
 
 pub const EXTENSIONS: [&str; 4] = ["npy", "pt", "npz", "safetensors"];
 const HDF5_MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
+
+/// What a file is read for.
+#[derive(Clone, Copy, PartialEq)]
+enum Content {
+    Mel,
+    F0,
+}
+
+impl Content {
+    /// What its array is called in a container of several.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Mel => "mel",
+            Self::F0 => "f0",
+        }
+    }
+
+    /// What toolkits call it otherwise.
+    fn other_names(self) -> &'static [&'static str] {
+        match self {
+            Self::Mel => &OTHER_NAMES,
+            Self::F0 => &["pitch"],
+        }
+    }
+}
+
+/// The file of that `name` in `folder`, with any of the extensions.
+pub fn find(folder: &Path, name: &Path) -> Option<PathBuf> {
+    EXTENSIONS.iter().map(|extension| output_path(folder, name, extension)).find(|path| path.is_file())
+}
 
 fn head(path: &Path) -> Vec<u8> {
     let mut head = Vec::new();
@@ -54,15 +85,7 @@ pub fn holds_weights(path: &Path) -> bool {
 
 impl Matrix {
     pub fn open(path: &Path) -> Result<Self> {
-        let read = || {
-            let mut file = File::open(path)?;
-            let length = file.metadata()?.len();
-            ensure!(length <= MOST_BYTES, "it is larger than the limit of 4 GiB");
-            let mut bytes = reserve(length as usize)?;
-            file.read_to_end(&mut bytes)?;
-            Self::parse(&bytes)
-        };
-        read().map_err(|cause| {
+        contents(path).and_then(|bytes| Self::parse(&bytes)).map_err(|cause| {
             failure(
                 format!("cannot read the mel file {}: {cause}", shown(path)),
                 "save one float array, shaped [mels, frames], with numpy.save (.npy) or torch.save (.pt)",
@@ -71,29 +94,53 @@ impl Matrix {
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let matrix = match bytes {
-            [] => bail!("the file is empty"),
-            [b'P', b'K', ..] => parse_archive(bytes)?,
-            _ if bytes.starts_with(NPY_MAGIC) => parse_npy(bytes)?,
-            _ if bytes.starts_with(HDF5_MAGIC) => bail!("it is HDF5, which melwave does not read; h5py does"),
-            _ if torch::is_bare(bytes) => torch::parse_bare(bytes)?,
-            _ if is_safetensors(bytes) => parse_safetensors(bytes)?,
-            _ => bail!("it is not from numpy.save, numpy.savez, torch.save or safetensors"),
-        };
+        let matrix = parse(bytes, Content::Mel)?;
         let bad = matrix.values.iter().filter(|value| !value.is_finite()).count();
         ensure!(bad == 0, "{bad} of its values are NaN or infinite");
         Ok(matrix)
     }
 }
 
-fn parse_archive(bytes: &[u8]) -> Result<Matrix> {
+/// One row of values, which are not checked yet.
+pub fn read_f0(path: &Path) -> Result<Vec<f32>> {
+    let row = contents(path).and_then(|bytes| parse(&bytes, Content::F0)).map_err(|cause| {
+        failure(
+            format!("cannot read the f0 file {}: {cause}", shown(path)),
+            "save one float array, shaped [frames], with numpy.save (.npy) or torch.save (.pt)",
+        )
+    })?;
+    Ok(row.values)
+}
+
+fn contents(path: &Path) -> Result<Vec<u8>> {
+    let mut file = File::open(path)?;
+    let length = file.metadata()?.len();
+    ensure!(length <= MOST_BYTES, "it is larger than the limit of 4 GiB");
+    let mut bytes = reserve(length as usize)?;
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn parse(bytes: &[u8], content: Content) -> Result<Matrix> {
+    match bytes {
+        [] => bail!("the file is empty"),
+        [b'P', b'K', ..] => parse_archive(bytes, content),
+        _ if bytes.starts_with(NPY_MAGIC) => parse_npy(bytes, content),
+        _ if bytes.starts_with(HDF5_MAGIC) => bail!("it is HDF5, which melwave does not read; h5py does"),
+        _ if torch::is_bare(bytes) => torch::parse_bare(bytes, content),
+        _ if is_safetensors(bytes) => parse_safetensors(bytes, content),
+        _ => bail!("it is not from numpy.save, numpy.savez, torch.save or safetensors"),
+    }
+}
+
+fn parse_archive(bytes: &[u8], content: Content) -> Result<Matrix> {
     let mut archive = Archive::open(bytes)?;
     if let Some(folder) = archive.names.iter().find_map(|name| name.strip_suffix("/data.pkl")).map(str::to_owned) {
-        return torch::parse_archive(&mut archive, &folder);
+        return torch::parse_archive(&mut archive, &folder, content);
     }
     let arrays = archive.names.iter().filter_map(|name| Some((name.strip_suffix(".npy")?.into(), name.clone())));
-    let name = choose(arrays.collect())?;
-    parse_npy(&archive.read(&name)?)
+    let name = choose(arrays.collect(), content)?;
+    parse_npy(&archive.read(&name)?, content)
 }
 
 /// Reads the mel files of one command, which settle between them which way round a square one is.
@@ -153,16 +200,18 @@ const OTHER_NAMES: [&str; 11] = [
 ];
 const MOST_NAMES_SHOWN: usize = 8;
 
-/// The only array, or else the only one that is named as a mel is.
-fn choose<T>(mut arrays: Vec<(String, T)>) -> Result<T> {
+/// The only array, or else the only one that is named as the `content` is.
+fn choose<T>(mut arrays: Vec<(String, T)>, content: Content) -> Result<T> {
     let plain = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
     let only = |names: &[&str]| {
         let mut places = (0..arrays.len()).filter(|&place| names.contains(&plain(&arrays[place].0).as_str()));
         places.next().filter(|_| places.next().is_none())
     };
-    let Some(place) = (arrays.len() == 1).then_some(0).or_else(|| only(&["mel"])).or_else(|| only(&OTHER_NAMES)) else {
+    let name = content.name();
+    let named = || only(&[name]).or_else(|| only(content.other_names()));
+    let Some(place) = (arrays.len() == 1).then_some(0).or_else(named) else {
         let names: Vec<_> = arrays.iter().take(MOST_NAMES_SHOWN).map(|(name, _)| name).collect();
-        bail!("none of its {} arrays is named \"mel\": it has {names:?}", arrays.len());
+        bail!("none of its {} arrays is named {name:?}: it has {names:?}", arrays.len());
     };
     Ok(arrays.swap_remove(place).1)
 }

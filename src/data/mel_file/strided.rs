@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use half::{bf16, f16};
 
+use super::Content;
 use crate::mel_array::{MOST_BYTES, Matrix, reserve};
 
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +31,8 @@ fn from_extended(bits: u128) -> f32 {
 }
 
 impl Strided<'_> {
-    /// Drops axes of length 1, such as a batch of one, until two remain.
-    fn two_axes(&self) -> Result<[(usize, usize); 2]> {
+    /// Drops axes of length 1, such as a batch of one, until two remain. A pitch is one row or column.
+    fn two_axes(&self, content: Content) -> Result<[(usize, usize); 2]> {
         ensure!(self.axes.len() <= 8, "it has {} axes", self.axes.len());
         let mut axes = self.axes.clone();
         while let Some(index) = axes.iter().position(|&(length, _)| length == 1).filter(|_| axes.len() > 2) {
@@ -40,23 +41,31 @@ impl Strided<'_> {
         let shape: Vec<usize> = self.axes.iter().map(|axis| axis.0).collect();
         match axes[..] {
             _ if shape.contains(&0) => bail!("it is empty, with the shape {shape:?}"),
+            [row] | [row, (1, _)] | [(1, _), row] if content == Content::F0 => Ok([(1, 0), row]),
+            _ if content == Content::F0 => bail!("its shape is {shape:?}, not [frames] or [1, frames]"),
             [rows, columns] => Ok([rows, columns]),
             _ => bail!("its shape is {shape:?}, not [mels, frames], [frames, mels] or [1, mels, frames]"),
         }
     }
 
-    pub fn to_matrix(&self) -> Result<Matrix> {
+    pub fn to_matrix(&self, content: Content) -> Result<Matrix> {
+        let axes = self.two_axes(content)?;
         match self.element {
-            Element::F16 => self.gather("float16", |bytes| f16::from_le_bytes(bytes).to_f32()),
-            Element::Bf16 => self.gather("bfloat16", |bytes| bf16::from_le_bytes(bytes).to_f32()),
-            Element::F32 => self.gather("float32", f32::from_le_bytes),
-            Element::F64 => self.gather("float64", |bytes| f64::from_le_bytes(bytes) as f32),
-            Element::Extended => self.gather("longdouble", |bytes| from_extended(u128::from_le_bytes(bytes))),
+            Element::F16 => self.gather(axes, "float16", |bytes| f16::from_le_bytes(bytes).to_f32()),
+            Element::Bf16 => self.gather(axes, "bfloat16", |bytes| bf16::from_le_bytes(bytes).to_f32()),
+            Element::F32 => self.gather(axes, "float32", f32::from_le_bytes),
+            Element::F64 => self.gather(axes, "float64", |bytes| f64::from_le_bytes(bytes) as f32),
+            Element::Extended => self.gather(axes, "longdouble", |bytes| from_extended(u128::from_le_bytes(bytes))),
         }
     }
 
-    fn gather<const N: usize>(&self, element: &'static str, convert: impl Fn([u8; N]) -> f32) -> Result<Matrix> {
-        let [(rows, row_stride), (columns, column_stride)] = self.two_axes()?;
+    fn gather<const N: usize>(
+        &self,
+        axes: [(usize, usize); 2],
+        element: &'static str,
+        convert: impl Fn([u8; N]) -> f32,
+    ) -> Result<Matrix> {
+        let [(rows, row_stride), (columns, column_stride)] = axes;
         let stored = self.bytes.as_chunks::<N>().0;
         let reach = |length: usize, stride: usize| (length - 1).saturating_mul(stride);
         let last = self.offset.saturating_add(reach(rows, row_stride)).saturating_add(reach(columns, column_stride));

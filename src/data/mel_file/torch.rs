@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail};
 
 use super::archive::Archive;
-use super::choose;
 use super::pickle::{Object, Pickle};
 use super::strided::{Element, Strided};
+use super::{Content, choose};
 use crate::mel_array::Matrix;
 
 const BARE_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -64,27 +64,27 @@ fn tensor<'a>(pickle: &Pickle<'a>, index: usize) -> Option<Tensor<'a>> {
     })
 }
 
-fn mel_of<'a>(pickle: &Pickle<'a>) -> Result<Tensor<'a>> {
+fn tensor_of<'a>(pickle: &Pickle<'a>, content: Content) -> Result<Tensor<'a>> {
     let name = |key: usize| String::from_utf8_lossy(pickle.text(key).unwrap_or_default()).into_owned();
     let candidates: Vec<(String, usize)> = match &pickle.objects[pickle.root] {
         Object::Dictionary(items) => items.as_chunks().0.iter().map(|&[key, value]| (name(key), value)).collect(),
         Object::Sequence(items) => items.iter().enumerate().map(|(place, &item)| (place.to_string(), item)).collect(),
         _ => vec![(String::new(), pickle.root)],
     };
-    let is_odd_mel = |(name, index): &(String, usize)| name == "mel" && tensor(pickle, *index).is_none();
-    if candidates.iter().any(is_odd_mel) {
-        bail!("its entry \"mel\" is not a plain tensor, and is never executed");
+    let is_odd = |(name, index): &(String, usize)| name == content.name() && tensor(pickle, *index).is_none();
+    if candidates.iter().any(is_odd) {
+        bail!("its entry {:?} is not a plain tensor, and is never executed", content.name());
     }
     let tensors: Vec<_> =
         candidates.into_iter().filter_map(|(name, index)| Some((name, tensor(pickle, index)?))).collect();
     if tensors.is_empty() {
         bail!("it holds something other than plain tensors, and is never executed");
     }
-    choose(tensors)
+    choose(tensors, content)
 }
 
 impl Tensor<'_> {
-    fn read(self, bytes: &[u8], big_endian: bool) -> Result<Matrix> {
+    fn read(self, bytes: &[u8], big_endian: bool, content: Content) -> Result<Matrix> {
         let element = match self.storage.class {
             b"HalfStorage" => Element::F16,
             b"BFloat16Storage" => Element::Bf16,
@@ -92,19 +92,20 @@ impl Tensor<'_> {
             b"DoubleStorage" => Element::F64,
             class => bail!("its values are in a {}, not of a float type", class.escape_ascii()),
         };
-        let mut matrix = Strided { bytes, element, big_endian, offset: self.offset, axes: self.axes }.to_matrix()?;
+        let mut matrix =
+            Strided { bytes, element, big_endian, offset: self.offset, axes: self.axes }.to_matrix(content)?;
         matrix.values.iter_mut().filter(|_| self.negated).for_each(|value| *value = -*value);
         Ok(matrix)
     }
 }
 
 /// `folder` holds all the entries, and is named after the file.
-pub fn parse_archive(archive: &mut Archive, folder: &str) -> Result<Matrix> {
+pub fn parse_archive(archive: &mut Archive, folder: &str, content: Content) -> Result<Matrix> {
     let description = archive.read(&format!("{folder}/data.pkl"))?;
-    let tensor = mel_of(&Pickle::read(&mut &description[..]).context(DAMAGED)?)?;
+    let tensor = tensor_of(&Pickle::read(&mut &description[..]).context(DAMAGED)?, content)?;
     let big_endian = archive.read(&format!("{folder}/byteorder")).is_ok_and(|order| *order == *b"big");
     let values = archive.read(&format!("{folder}/data/{}", tensor.storage.key.escape_ascii()))?;
-    tensor.read(&values, big_endian)
+    tensor.read(&values, big_endian, content)
 }
 
 pub fn is_bare(head: &[u8]) -> bool {
@@ -113,10 +114,10 @@ pub fn is_bare(head: &[u8]) -> bool {
 
 /// Pickles of a magic number, a version, the machine, the content and its storages' keys; then each storage's count
 /// and values.
-pub fn parse_bare(mut bytes: &[u8]) -> Result<Matrix> {
+pub fn parse_bare(mut bytes: &[u8], wanted: Content) -> Result<Matrix> {
     let [_, _, _, content, keys] = [(); 5].map(|()| Pickle::read(&mut bytes));
     let (content, keys) = content.zip(keys).context(DAMAGED)?;
-    let tensor = mel_of(&content)?;
+    let tensor = tensor_of(&content, wanted)?;
     let storages = (0..content.objects.len()).filter_map(|index| storage(&content, index));
     let classes: HashMap<_, _> = storages.map(|storage| (storage.key, storage.class)).collect();
     let mut find = || {
@@ -137,5 +138,5 @@ pub fn parse_bare(mut bytes: &[u8]) -> Result<Matrix> {
         None
     };
     let values = find().context(DAMAGED)?;
-    tensor.read(values, false)
+    tensor.read(values, false, wanted)
 }

@@ -152,16 +152,15 @@ impl Pair<'_> {
         let standardised = plain.map(|guess| whole.standardised(&Guess { contrast: 1.0, ..guess.clone() }));
         let needs_stats = found.as_ref().is_some_and(|found| !found.mel.stats.is_empty());
         let standardised: Vec<Guess> = standardised.filter(|guess| needs_stats && guess.recipe().is_some()).collect();
-        let best_of = |options: Vec<Guess>| {
-            (!options.is_empty()).then(|| first_near_best(options, |guess| whole.error(guess), 1.01, ROUNDING))
-        };
+        // Unless the mel is reproduced in full, its top bands may be another resampler's.
+        let is_exact = found.as_ref().is_some_and(|found| whole.error(found) < EXACT);
+        let error = |guess: &Guess| if is_exact { whole.error(guess) } else { whole.passband_error(guess, 0.0) };
+        let best_of =
+            |options: Vec<Guess>| (!options.is_empty()).then(|| first_near_best(options, error, 1.01, ROUNDING));
         let options: Vec<Guess> = [best_of(known), best_of(standardised)].into_iter().flatten().collect();
         // No model of smoothing is right, and free settings can take up some of what it leaves.
         let (ratio, slack) =
             if options.first().is_some_and(Guess::is_blurred) { (1.2, 0.01) } else { (1.05, ROUNDING) };
-        // Unless the mel is reproduced in full, its top bands may be another resampler's.
-        let is_exact = found.as_ref().is_some_and(|found| whole.error(found) < EXACT);
-        let error = |guess: &Guess| if is_exact { whole.error(guess) } else { whole.passband_error(guess, 0.0) };
         let options: Vec<Guess> = options.into_iter().chain(found).filter(|guess| error(guess) < UNRELATED).collect();
         (!options.is_empty()).then(|| first_near_best(options, error, ratio, slack))
     }

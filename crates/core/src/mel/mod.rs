@@ -2,6 +2,7 @@
 
 mod analyzer;
 mod basis;
+pub mod f0;
 mod framing;
 mod levels;
 mod precise;
@@ -19,7 +20,7 @@ use crate::error::refusal;
 pub use analyzer::{Analyzer, for_each_chunk, limit_range, log_mel};
 pub use basis::{MelBasis, band_centre, to_mel};
 pub use framing::{copy_reflected, precise_window, silence_padding, window};
-pub use recipes::RECIPES;
+pub use recipes::{RECIPES, recipe_names};
 pub use scale::{ScaleCheck, Tally};
 pub use silence::Silence;
 
@@ -202,7 +203,7 @@ mod tests {
             recipe.validate().unwrap();
             recipe.columns(10 * recipe.hop + 7)
         });
-        assert_eq!(counts, [11, 11, 10, 10, 11, 10, 10, 11, 11, 11, 11, 11, 10]);
+        assert_eq!(counts, [11, 11, 10, 10, 11, 10, 10, 11, 11, 11, 11, 11, 10, 10, 10, 10, 10, 10, 11, 11, 11]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::{LogBase, MelConfig, MelNorm, MelScale, PadMode, Window};
 
-pub const RECIPES: [&str; 13] = [
+pub const RECIPES: [&str; 21] = [
     "tacotron2",
     "nv-wavenet",
     "hifigan",
@@ -19,7 +19,29 @@ pub const RECIPES: [&str; 13] = [
     "coqui-ln",
     "nemo",
     "bigvgan-44k",
+    "bigvgan-22k",
+    "cosyvoice2",
+    "cosyvoice3",
+    "diffsinger",
+    "gpt-sovits-v4",
+    "audioldm",
+    "parallel-wavegan-24k",
+    "f5",
 ];
+
+/// Toolkits that took over another's mel, and that recipe.
+const ALIASES: [(&str, &str); 5] = [
+    ("matcha", "hifigan"),
+    ("cosyvoice", "hifigan"),
+    ("indextts2", "bigvgan-22k"),
+    ("seed-vc", "bigvgan-22k"),
+    ("chatterbox", "cosyvoice2"),
+];
+
+/// Every name that [`MelConfig::named`] knows.
+pub fn recipe_names() -> Vec<&'static str> {
+    RECIPES.into_iter().chain(ALIASES.map(|(alias, _)| alias)).collect()
+}
 
 impl Default for MelConfig {
     fn default() -> Self {
@@ -70,10 +92,15 @@ impl MelConfig {
         recipe.validate().map(|()| recipe)
     }
 
-    /// One of [`RECIPES`].
-    pub fn named(recipe: &str) -> Option<Self> {
+    /// One of [`RECIPES`], by that name or another of its own.
+    pub fn named(name: &str) -> Option<Self> {
+        let recipe = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, recipe)| recipe);
         let base = Self { recipe: recipe.into(), ..Self::default() };
+        let hifigan = Self { pad: 384, epsilon: 1e-9, ..base.clone() };
+        let framed =
+            |rate, n_fft, hop| Self { rate, n_fft, win: n_fft, hop, pad: (n_fft - hop) / 2, ..hifigan.clone() };
         let wide = Self { rate: 24000, mels: 100, fmax: 12000.0, ..base.clone() };
+        let vocos = Self { scale: MelScale::Htk, norm: MelNorm::None, floor: 1e-7, ..wide.clone() };
         let whisper = Self {
             rate: 16000,
             n_fft: 400,
@@ -93,9 +120,9 @@ impl MelConfig {
         Some(match recipe {
             "tacotron2" => base,
             "nv-wavenet" => Self { rate: 16000, n_fft: 800, win: 800, hop: 200, pad: 400, ..base },
-            "hifigan" => Self { pad: 384, epsilon: 1e-9, ..base },
+            "hifigan" => hifigan,
             "bigvgan" => Self { pad: 384, epsilon: 1e-9, ..wide },
-            "vocos" => Self { scale: MelScale::Htk, norm: MelNorm::None, floor: 1e-7, ..wide },
+            "vocos" => vocos,
             "whisper" => whisper,
             "whisper-v3" => Self { mels: 128, ..whisper },
             "parallel-wavegan" => wavegan,
@@ -106,17 +133,15 @@ impl MelConfig {
             }
             "coqui-ln" => Self { floor: 1e-8, ..base },
             "nemo" => Self { window: Window::Symmetric, floor: 0.0, offset: 1e-5, ..base },
-            "bigvgan-44k" => Self {
-                rate: 44100,
-                n_fft: 2048,
-                win: 2048,
-                hop: 512,
-                pad: 768,
-                mels: 128,
-                fmax: 22050.0,
-                epsilon: 1e-9,
-                ..base
-            },
+            "bigvgan-44k" => Self { mels: 128, fmax: 22050.0, ..framed(44100, 2048, 512) },
+            "bigvgan-22k" => Self { fmax: 11025.0, ..hifigan },
+            "cosyvoice2" => framed(24000, 1920, 480),
+            "cosyvoice3" => Self { fmax: 12000.0, ..framed(24000, 1920, 480) },
+            "diffsinger" => Self { mels: 128, fmin: 40.0, fmax: 16000.0, epsilon: 0.0, ..framed(44100, 2048, 512) },
+            "gpt-sovits-v4" => Self { mels: 100, fmax: 16000.0, epsilon: 1e-8, ..framed(32000, 1280, 320) },
+            "audioldm" => Self { rate: 16000, hop: 160, mels: 64, ..base },
+            "parallel-wavegan-24k" => Self { rate: 24000, n_fft: 2048, win: 1200, hop: 300, pad: 1024, ..wavegan },
+            "f5" => Self { floor: 1e-5, ..vocos },
             _ => return None,
         })
     }
