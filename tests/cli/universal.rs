@@ -140,7 +140,7 @@ fn other_programs_mels_need_a_recipe_and_a_dataset_brings_its_own() {
     let scene = Scene::new();
     scene.melwave("preprocess audio/6.wav --out set --npy --recipe vocos --device-ids cpu").ok();
     let error = scene.melwave("synth universal set/mel/6.npy --out a.wav").fails(2);
-    assert!(error.contains("--recipe") && error.contains("(these fit: bigvgan, vocos)"), "{error}");
+    assert!(error.contains("--recipe") && error.contains("(these fit: bigvgan, vocos, f5)"), "{error}");
     for line in ["synth universal - --out a.wav", "export universal --config fine-tune --out a.onnx"] {
         let error = scene.melwave(line).fails(2);
         assert!(error.contains("hifigan, bigvgan") && !error.contains("whisper"), "{error}");
