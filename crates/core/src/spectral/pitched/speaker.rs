@@ -280,7 +280,7 @@ mod tests {
     #[ignore = "slow"]
     fn a_stream_of_an_hour_holds_its_pitch_and_its_memory() -> Result<()> {
         const PERIOD: usize = 32;
-        let recipe = MelConfig { rate: 8000, fmax: 4000.0, ..recipe(256, 128) };
+        let recipe = MelConfig { rate: 8000, fmax: 4000.0, mels: 64, ..recipe(256, 128) };
         let mut speaker = speaker(&recipe, Isa::best(), Precision::F32);
         let angle = |at: usize| std::f32::consts::TAU * (at % PERIOD) as f32 / PERIOD as f32;
         let vowel =
