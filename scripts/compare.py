@@ -66,7 +66,7 @@ STREAMS = {
     "cpu": {"wavenet-base": [1, 64], "lstm-small": [1]},
 }
 SECTION_OF_KEY = {"bits": "audio", "hop": "mel", "mels": "mel"}
-SPECTRAL = ["spectral-small", "spectral-base"]
+SPECTRAL = {"spectral-small": "pitched-small", "spectral-base": "pitched-base"}  # and the peer's shape for each
 TRAINING_HEADER = ["Training step", "melwave, ms", "Peer, ms", "Peer's form", "Ratio", "melwave, MiB", "Peer, MiB"]
 
 
@@ -167,8 +167,8 @@ def compare_spectral_training(args: argparse.Namespace) -> Iterator[Row]:
     forms = {"compiled:bf16": ["--compile", "--bf16"]} if args.device == "cuda" or has_bf16() else {}
     if args.device == "cpu":
         forms |= {"compiled": ["--compile"], "eager": []} | ({"eager:bf16": ["--bf16"]} if has_bf16() else {})
-    for config in SPECTRAL:
-        bench = [sys.executable, PEER / "spectral_train.py", config, "bench"]
+    for config, shape in SPECTRAL.items():
+        bench = [sys.executable, PEER / "spectral_train.py", shape, "bench"]
         theirs = [json_lines(*bench, *flags)[0] | dict(form=form) for form, flags in forms.items()]
         ours = [melwave(args, "bench", "train", "--config", config, "--kernels=fused") for _ in range(args.rounds)]
         yield training_row(f"`{config}`", fastest(ours), fastest(theirs))

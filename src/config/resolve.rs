@@ -7,9 +7,14 @@ use toml::{Table, Value};
 
 use super::suggest::{did_you_mean, nearest, suggestion};
 use super::{Architecture, Config, MelConfig, Overlay, built_in, recipe_names};
+use crate::architecture::SpectralConfig;
 use crate::error::usage;
 
 const SECTIONS: [&str; 5] = ["mel", "audio", "model", "train", "synth"];
+/// Phases that start from noise need more of Griffin-Lim than pulses do.
+const UNPITCHED_ROUNDS: usize = 16;
+/// The built-in configs that have the pitch source, and their stages without it.
+const UNPITCHED_STAGES: [(&str, i64); 2] = [("spectral-small", 3), ("spectral-base", 8)];
 
 impl Config {
     /// Later overlays beat earlier ones. What none of them gives comes from the mel recipe and the model's kind.
@@ -55,7 +60,12 @@ impl Config {
     fn default_for(name: &str) -> Result<Self> {
         let mut sections: Table = built_in(name).unwrap_or_default().parse()?;
         sections.insert("mel".into(), Value::try_from(MelConfig::default())?);
-        Ok(sections.try_into()?)
+        let mut config: Self = sections.try_into()?;
+        // Models, runs and users' files that name no source have none, whatever the built-in config has.
+        if let Architecture::Spectral(shape) = &mut config.model {
+            *shape = SpectralConfig::new(UNPITCHED_ROUNDS, shape.stages, shape.blocks, shape.width);
+        }
+        Ok(config)
     }
 
     /// The full name of every key.
@@ -98,6 +108,16 @@ impl Overlay {
         let mut whole = Self::of_mel(&self.origin, &resolve_mel(&Vec::from_iter(kept.chain([&self]).cloned()))?);
         whole.keys.extend(self.keys);
         Ok(whole)
+    }
+
+    /// A built-in config as it describes the stored models that were trained with it and have no pitch source.
+    pub fn without_pitch_source(mut self) -> Self {
+        if let Some((_, stages)) = UNPITCHED_STAGES.into_iter().find(|(name, _)| *name == self.origin) {
+            self.keys.remove("model.source");
+            self.keys.insert("model.rounds".into(), (UNPITCHED_ROUNDS as i64).into());
+            self.keys.insert("model.stages".into(), stages.into());
+        }
+        self
     }
 
     pub fn of_mel(origin: &str, mel: &MelConfig) -> Self {

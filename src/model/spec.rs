@@ -91,7 +91,8 @@ impl Spec {
         if overlays.iter().any(|overlay| overlay.names_recipe() && built_in(&overlay.origin).is_none()) {
             own.keys.retain(|key, _| !key.starts_with("mel."));
         }
-        let config = Config::resolve(&[&[own], overlays].concat())?;
+        let fitted = |overlay: Overlay| if self.model.is_pitched() { overlay } else { overlay.without_pitch_source() };
+        let config = Config::resolve(&Vec::from_iter([own].into_iter().chain(overlays.iter().cloned().map(fitted))))?;
         let &MelConfig { n_fft, hop, .. } = if self.model.is_pitched() { &config.mel } else { &self.mel };
         let mel = if is_bound { self.mel.clone() } else { MelConfig { n_fft, hop, ..config.mel.clone() } };
         let fixed = Config { model: self.model, mel, audio: self.audio, ..config.clone() };

@@ -8,7 +8,8 @@ use crate::scene::Scene;
 use crate::support::{in_checkout, number, python};
 
 const TINY_SPECTRAL: &str = "--config=spectral-small --steps=1 --batch-size=1 --set=model.rounds=2 --set=model.source=none \
-                             --set=model.stages=2 --set=model.width=8 --set=train.segment_frames=16";
+                             --set=model.source=none --set=model.stages=2 --set=model.width=8 \
+                             --set=train.segment_frames=16";
 
 fn with_tiny_spectral_model(flags: &str) -> Scene {
     let scene = Scene::new();

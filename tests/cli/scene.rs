@@ -13,8 +13,9 @@ use crate::support::{Melwave, TINY, melwave, write_tone};
 pub const WAVENET: &str = "--set=model.layers=5";
 pub const LSTM: &str = "--config=lstm-small --set=model.layers=3 --set=model.embed=32 --set=model.hidden=32 \
                         --set=model.head=32 --set=model.cond=32 --set=model.dropout=0.3 --set=train.carry_state=true";
-pub const SPECTRAL: &str = "--config=spectral-small --set=model.rounds=1 --set=model.width=8 --set=mel.n_fft=256 \
-                            --set=mel.hop=128 --set=mel.mels=20 --set=train.segment_frames=10";
+pub const SPECTRAL: &str = "--config=spectral-small --set=model.source=none --set=model.rounds=1 --set=model.stages=3 \
+                            --set=model.width=8 --set=mel.n_fft=256 --set=mel.hop=128 --set=mel.mels=20 \
+                            --set=train.segment_frames=10";
 pub const PITCHED: &str = "--config=spectral-small --set=model.source=pitch --set=model.rounds=1 --set=model.stages=3 \
                            --set=model.width=8 --set=mel.n_fft=512 --set=mel.mels=40 --set=train.segment_frames=10";
 /// Longer than most clips, so that a batch's items differ in length.

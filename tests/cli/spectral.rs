@@ -11,7 +11,9 @@ use crate::support::{Melwave, in_checkout, number, python, read_wav, write_tone}
 /// Few rounds, since each magnifies the rounding in which kernels differ.
 const SMALL: &str = "--config=spectral-small --set=model.rounds=1 --set=model.width=8 --set=mel.n_fft=256 \
                      --set=mel.hop=128 --set=mel.pad=128 --set=mel.mels=20 --set=train.segment_frames=10 \
-                     --set=train.batch_size=3 --set=train.warmup_steps=2 --set=train.log_every=1 --precision=f32";
+                     --set=train.batch_size=3 --set=train.warmup_steps=2 --set=train.log_every=1 --precision=f32 \
+                     --set=model.source=none --set=model.stages=3";
+const UNPITCHED: &str = "--set=model.source=none --set=model.rounds=16 --set=model.stages=3";
 const UNIVERSAL: &str = "models/universal.safetensors";
 const NO_AUGMENTATION: &str = "--set=train.gain_db=0 --set=train.gain_offset_db=0 --set=train.speed_percent=0";
 
@@ -131,7 +133,7 @@ fn recipes_of_other_sizes_and_scales_train_and_come_back() {
     for recipe in ["whisper", "nv-wavenet", "bigvgan-44k", "nemo"] {
         let command = format!("train tone.wav --out {recipe} --config spectral-small --set mel.recipe={recipe}");
         let sizes = "--steps 1 --batch-size 1 --set model.width=4 --set model.stages=1 --set train.segment_frames=10";
-        scene.melwave(&command).line(sizes).arg("--device-ids=cpu").ok();
+        scene.melwave(&command).line(UNPITCHED).line(sizes).arg("--device-ids=cpu").ok();
         let figures = scene.melwave(&format!("eval {recipe} tone.wav --device-ids cpu")).json();
         assert!(number(&figures["mel_l1"]) < 0.35, "{recipe}: {figures}");
     }
@@ -142,7 +144,7 @@ fn one_model_takes_any_recipe_with_its_fft_and_hop_and_no_sampling() {
     let scene = Scene::new();
     write_tone(scene.path("tone.wav"), 0.2);
     let first = "train tone.wav --out run --config spectral-small --steps 1 --set model.width=4 --set mel.fmax=7000";
-    scene.melwave(first).line("--batch-size 1 --set train.segment_frames=10 --device-ids cpu").ok();
+    scene.melwave(first).line(UNPITCHED).line("--batch-size 1 --set train.segment_frames=10 --device-ids cpu").ok();
     scene.melwave("synth run tone.wav --out vocos.wav --recipe vocos --device-ids cpu").ok();
     let (samples, rate) = read_wav(scene.path("vocos.wav"));
     assert_eq!((samples.len(), rate), ((1 + 4800 / 256) * 256, 24000));
@@ -161,6 +163,28 @@ fn one_model_takes_any_recipe_with_its_fft_and_hop_and_no_sampling() {
     ] {
         assert!(scene.melwave(line).fails(2).contains(expected), "{line}");
     }
+}
+
+#[test]
+fn what_names_no_source_has_none_and_goes_on_with_the_config_that_made_it() {
+    let scene = Scene::new();
+    let model = |path: &str| scene.melwave("inspect").arg(path).json()["model"].clone();
+    fs::write(scene.path("mine.toml"), "[model]\nkind = 'spectral'").unwrap();
+    let mine = model("mine.toml");
+    assert_eq!((mine.get("source"), &mine["rounds"], &mine["stages"]), (None, &16.into(), &8.into()));
+
+    let train = |flags: &str| {
+        let command = "train audio --config spectral-small --set model.width=4 --batch-size 1 --device-ids cpu";
+        scene.melwave(command).line("--set train.segment_frames=10").line(flags).ok()
+    };
+    train("--out new --steps 1");
+    train(&format!("--out old --steps 1 {UNPITCHED}"));
+    let config = String::from_utf8(scene.read("old/config.toml")).unwrap();
+    fs::write(scene.path("old/config.toml"), config.replace("source = \"none\"\n", "")).unwrap();
+    assert!(train("--out old --steps 2").stderr.contains("after step 1"));
+    train("--out tuned --steps 1 --init old");
+    assert_eq!((&model("new")["source"], model("old").get("source")), (&"pitch".into(), None));
+    assert_eq!(model("tuned"), model("old"));
 }
 
 #[test]
@@ -203,7 +227,7 @@ fn the_small_model_learns_clear_speech_in_330_steps() {
     let scene = Scene::new();
     let speech = in_checkout("../shared/speech");
     let command = scene.melwave("train --out run --config spectral-small --steps 330 --device-ids cpu");
-    command.arg(speech.join("voices/train")).ok();
+    command.line(UNPITCHED).arg(speech.join("voices/train")).ok();
     for (clips, least) in [("ljspeech", 3.75), ("voices", 3.5)] {
         let originals = speech.join(clips).join("test");
         scene.melwave("synth run --device-ids cpu --out").arg(clips).arg(&originals).ok();

@@ -145,7 +145,7 @@ fn with_the_pitch_source_the_references_stream_is_the_fused_kernels_whole_clip()
 
 #[test]
 fn initial_weights_have_the_spread_of_the_peers() -> Result<()> {
-    let model = Model::without_statistics(&Config::resolve(&[Overlay::open(Path::new("spectral-base"))?])?);
+    let model = Model::without_statistics(&Config::resolve(&[Overlay::open(Path::new("universal"))?])?);
     let layout = model.spec.layout();
     let uniform = |fan: f32| (3.0 * fan).sqrt().recip();
     for (name, expected) in [
