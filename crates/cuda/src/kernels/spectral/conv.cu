@@ -28,6 +28,10 @@ template <class T> struct Conv {
     int back;  // how many of the filter's frames lie before the token's
 };
 
+// Only the load is conditional. With the unpacking too, each row would get a branch, and wait for the row before.
+DEVICE float2 load_pair_if(bool exists, const bf16 *pair) { return unpack(exists ? *reinterpret_cast<const uint32_t *>(pair) : 0); }
+DEVICE float2 load_pair_if(bool exists, const float *pair) { return exists ? load_pair(pair) : float2{}; }
+
 DEVICE void add_product(float2 &sum, float2 a, float2 b) { sum.x += a.x * b.x, sum.y += a.y * b.y; }
 
 // The backward is the same filter, flipped, over the output's gradient. Its window times the input gives the weights' gradient.
@@ -48,20 +52,17 @@ template <bool BACKWARD, int FIXED_BANDS, int FIXED_WIDTH, class T> DEVICE void 
         const int time = frame % conv.per_item;
         const size_t first = (size_t(frame) * bands + first_band) * width + channel;
         const T *source = conv.source + first - back * bands * width;
-        auto has_band = [&](int band) {
-            return band < 0 ? first_band > 0 : (band < STRIP && FIXED_BANDS) || first_band + band < bands;
-        };
-        float2 sums[STRIP] = {}, inputs[STRIP] = {};
+        auto has_band = [&](int band) { return (FIXED_BANDS && unsigned(band) < STRIP) | (unsigned(first_band + band) < bands); };
+        float2 sums[STRIP] = {}, inputs[STRIP];
 #pragma unroll
-        for (int band = 0; band < STRIP && BACKWARD; band++)
-            if (has_band(band)) inputs[band] = load_pair(conv.input + first + band * width);
+        for (int band = 0; band < STRIP && BACKWARD; band++) inputs[band] = load_pair_if(has_band(band), conv.input + first + band * width);
 #pragma unroll
         for (int row = 0; row < 5; row++) {
             const bool has_row = unsigned(time + row - back) < conv.per_item;
-            float2 window[STRIP + 2] = {};
+            float2 window[STRIP + 2];
 #pragma unroll
             for (int band = -1; band <= STRIP; band++)
-                if (has_row && has_band(band)) window[band + 1] = load_pair(source + row * bands * width + band * width);
+                window[band + 1] = load_pair_if(has_row & has_band(band), source + row * bands * width + band * width);
 #pragma unroll
             for (int i = 0; i < 3 * STRIP; i++) {
                 const int band = i / 3, tap = 3 * row + i % 3;

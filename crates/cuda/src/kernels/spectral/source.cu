@@ -19,7 +19,8 @@ struct Source {
 constexpr int SIEVE_FRAMES = 8, SIEVE_THREADS = (PITCHES + 31) / 32 * 32, TRACK_THREADS = 256;
 
 // A block has SIEVE_FRAMES frames, and a thread one candidate in all of them. Also writes each frame's `peak`.
-extern "C" __global__ __launch_bounds__(SIEVE_THREADS) void sieve(const __grid_constant__ Frames frames, const __grid_constant__ Source source) {
+// It waits for the sieve's rows, so it takes the registers to have many of them in flight.
+extern "C" __global__ __launch_bounds__(SIEVE_THREADS, 1) void sieve(const __grid_constant__ Frames frames, const __grid_constant__ Source source) {
     __shared__ float of_frames[SIEVE_FRAMES][PITCHES];
     float *roots = reinterpret_cast<float *>(dynamic_shared_memory());  // [sieved, SIEVE_FRAMES]
     const int first = blockIdx.x * SIEVE_FRAMES, bins = frames.recipe.fft.size / 2;
@@ -39,7 +40,7 @@ extern "C" __global__ __launch_bounds__(SIEVE_THREADS) void sieve(const __grid_c
     __syncthreads();
     if (candidate < PITCHES) {
         float sums[SIEVE_FRAMES] = {};
-#pragma unroll 16
+#pragma unroll 32
         for (int k = 0; k < source.sieved; k++) {
             const float tooth = source.sieve[k * PITCHES + candidate];
             const Float8 root = load_float8(roots + k * SIEVE_FRAMES);
