@@ -12,7 +12,7 @@ use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
-use self::process::{PerProcess, interruptibly, out_of_memory, require_room_for_thread};
+use self::process::{CallThread, PerProcess, interruptibly, out_of_memory};
 
 type Floats<'py> = PyResult<Bound<'py, PyByteArray>>;
 
@@ -117,23 +117,23 @@ impl Vocoder {
 
     fn stream(&self, py: Python) -> PyResult<Stream> {
         let vocoder = self.in_this_process()?;
-        let stream = interruptibly(py, move |_| vocoder.stream())?.map_err(raise)?;
-        Ok(Stream { lookahead: stream.lookahead(), inner: Some(PerProcess::new(stream)).into() })
+        let thread = CallThread::new()?;
+        let stream = thread.run(py, move |_| vocoder.stream())?.map_err(raise)?;
+        Ok(Stream { lookahead: stream.lookahead(), inner: Some(PerProcess::new((stream, thread))).into() })
     }
 }
 
 #[pyclass(frozen, module = "melwave._native")]
 struct Stream {
-    /// A call takes it out, and only a `push` that returns puts it back.
-    inner: Mutex<Option<PerProcess<melwave::Stream>>>,
+    /// A call takes it out, and only a `push` that returns puts it back. It keeps its thread, since starting one takes
+    /// longer than a frame.
+    inner: Mutex<Option<PerProcess<(melwave::Stream, CallThread)>>>,
     #[pyo3(get)]
     lookahead: usize,
 }
 
 impl Stream {
-    fn take(&self) -> PyResult<melwave::Stream> {
-        // Were this found out later, the stream would be lost.
-        require_room_for_thread()?;
+    fn take(&self) -> PyResult<(melwave::Stream, CallThread)> {
         self.inner.lock().unwrap().take().and_then(PerProcess::into_own).ok_or_else(|| {
             PyRuntimeError::new_err("the stream was finished or interrupted, or belongs to another call or process")
         })
@@ -149,15 +149,15 @@ impl Stream {
             Some(f0) => stream.push_with_f0(&stream.frames(values, &shape)?, &f0),
             None => stream.push_array(values, &shape),
         };
-        let mut stream = self.take()?;
-        let (samples, stream) = interruptibly(py, move |_| (push(&mut stream), stream))?;
-        *self.inner.lock().unwrap() = Some(PerProcess::new(stream));
+        let (mut stream, thread) = self.take()?;
+        let (samples, stream) = thread.run(py, move |_| (push(&mut stream), stream))?;
+        *self.inner.lock().unwrap() = Some(PerProcess::new((stream, thread)));
         hand_over(py, samples)
     }
 
     fn finish<'py>(&self, py: Python<'py>) -> Floats<'py> {
-        let stream = self.take()?;
-        hand_over(py, interruptibly(py, move |_| stream.finish())?)
+        let (stream, thread) = self.take()?;
+        hand_over(py, thread.run(py, move |_| stream.finish())?)
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use memmap2::MmapMut;
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
 use pyo3::prelude::*;
-use rayon::ThreadPoolBuilder;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 const SIGNAL_POLL: Duration = Duration::from_millis(20);
 /// A thread's stack and first allocations, with room to spare.
@@ -19,32 +19,47 @@ pub fn out_of_memory(error: impl Display) -> PyErr {
     PyMemoryError::new_err(format!("out of memory: {error}"))
 }
 
-/// A thread that starts without it would abort the interpreter.
-pub fn require_room_for_thread() -> PyResult<()> {
-    MmapMut::map_anon(THREAD_BYTES).map(drop).map_err(out_of_memory)
+/// Python hears Ctrl-C only on the calling thread, so work gets another. Inside this pool of one, no parallel loop
+/// reaches rayon's global pool, whose threads a fork would lose.
+pub struct CallThread(ThreadPool);
+
+impl CallThread {
+    pub fn new() -> PyResult<Self> {
+        // A thread that starts without this memory would abort the interpreter.
+        MmapMut::map_anon(THREAD_BYTES).map(drop).map_err(out_of_memory)?;
+        let pool = ThreadPoolBuilder::new().num_threads(1).panic_handler(drop).build();
+        pool.map(Self).map_err(|error| PyRuntimeError::new_err(error.to_string()))
+    }
+
+    /// Runs `work` without the GIL. It is told through its argument when nobody waits for it any more.
+    pub fn run<T: Send + 'static>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> T + Send + 'static,
+    ) -> PyResult<T> {
+        let (sender, receiver) = channel();
+        let is_wanted = Arc::new(AtomicBool::new(true));
+        let go_on = is_wanted.clone();
+        self.0.spawn(move || drop(sender.send(work(&|| go_on.load(Ordering::Relaxed)))));
+        let wait = move || loop {
+            match receiver.recv_timeout(SIGNAL_POLL) {
+                Ok(result) => return Ok(result),
+                Err(RecvTimeoutError::Timeout) => Python::with_gil(|py| py.check_signals())?,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(PyRuntimeError::new_err("internal error in melwave"));
+                }
+            }
+        };
+        py.allow_threads(wait).inspect_err(|_| is_wanted.store(false, Ordering::Relaxed))
+    }
 }
 
-/// Runs `work` without the GIL. Python hears Ctrl-C only on the calling thread, so `work` gets another, and is told
-/// through its argument when nobody waits for it any more.
+/// [`CallThread::run`] on a thread for this one call.
 pub fn interruptibly<T: Send + 'static>(
     py: Python,
     work: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> T + Send + 'static,
 ) -> PyResult<T> {
-    require_room_for_thread()?;
-    let ((sender, receiver), is_wanted) = (channel(), Arc::new(AtomicBool::new(true)));
-    let go_on = is_wanted.clone();
-    // Inside a pool, no parallel loop reaches rayon's global one, whose threads a fork would lose.
-    let pool = ThreadPoolBuilder::new().num_threads(1).panic_handler(drop).build();
-    let pool = pool.map_err(|error| PyRuntimeError::new_err(error.to_string()))?;
-    pool.spawn(move || drop(sender.send(work(&|| go_on.load(Ordering::Relaxed)))));
-    let wait = move || loop {
-        match receiver.recv_timeout(SIGNAL_POLL) {
-            Ok(result) => return Ok(result),
-            Err(RecvTimeoutError::Timeout) => Python::with_gil(|py| py.check_signals())?,
-            Err(RecvTimeoutError::Disconnected) => return Err(PyRuntimeError::new_err("internal error in melwave")),
-        }
-    };
-    py.allow_threads(wait).inspect_err(|_| is_wanted.store(false, Ordering::Relaxed))
+    CallThread::new()?.run(py, work)
 }
 
 /// A value with threads of its own, which the child of a fork does not inherit.
