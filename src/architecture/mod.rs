@@ -10,7 +10,7 @@ use anyhow::Result;
 pub use melwave_core::layout::{Layout, Parameter};
 use melwave_core::mel::MelConfig;
 pub use melwave_core::spectral::SpectralConfig;
-use melwave_core::spectral::constants::{LOUDNESS_HOP, MARGIN, PULSE_SIZE};
+use melwave_core::spectral::constants::{MARGIN, PULSE_SIZE};
 use serde::{Deserialize, Serialize};
 
 pub use self::autoregressive::{AudioConfig, CONTEXT, SynthConfig, WINDOW};
@@ -142,7 +142,7 @@ impl Architecture {
             Self::Wavenet(_) | Self::Lstm(_) => 1,
             Self::Spectral(shape) => {
                 // The loss needs two frames of its longest STFT, and one window of its pulse term.
-                let pulses = (PULSE_SIZE - 1) * LOUDNESS_HOP + PULSE_SIZE;
+                let pulses = (PULSE_SIZE - 1) * (PULSE_SIZE / 4) + PULSE_SIZE;
                 (5 * shape.loss_window(dimensions.n_fft, dimensions.rate) / 2).max(pulses).div_ceil(dimensions.hop)
             }
         }

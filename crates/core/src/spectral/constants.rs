@@ -71,10 +71,9 @@ constants! {
 
     /// The power to which the loss raises magnitudes.
     pub const COMPRESSION: f32 = 0.3;
-    /// The loss's pulse term takes a spectrum of the signal every `LOUDNESS_HOP` samples, and then one of each bin's
-    /// compressed magnitude every `PULSE_HOP` frames, both of this size.
+    /// The loss's pulse term takes a spectrum of the signal every quarter of a window, and then one of each bin's
+    /// compressed magnitude every `PULSE_HOP` frames. Both have this size, the first times the loss's scale.
     pub const PULSE_SIZE: usize = 64;
-    pub const LOUDNESS_HOP: usize = 16;
     pub const PULSE_HOP: usize = 32;
     /// The texture term compares means over patches of so many frames and bins: of the compressed magnitude, and of its
     /// distance from the mean of those `ROUGHNESS_REACH` bins below and above.
