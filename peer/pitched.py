@@ -19,7 +19,6 @@ import pitched_loss
 import spectral
 from spectral import MARGIN, first_phases, low_precision, modulus, normalized, polar, times, times_conjugate
 
-PER_BIN = 8  # numbers that a stage reads for one bin, besides the slopes
 OCTAVES = ((16, 4), (8, 8), (8, 16), (8, 32), (8, 64))  # (bands, bins in each): up to an FFT of 2,048
 TRAITS = 7  # numbers that tell the network what the recipe shows of a band
 LOWEST_PITCH, PITCHES, PER_OCTAVE = 50.0, 456, 96  # candidates, up to 1,335 Hz
@@ -31,9 +30,9 @@ SHAPES: dict[str, dict[str, Any]] = {
     "pitched-base": dict(kind="spectral", source="pitch", rounds=2, stages=8, blocks=2, width=96),
 }
 # The further keys, at the values that paid. Rounds that see no frame ahead gain nothing.
-TUNED = dict(rounds=0, slopes=True, unvoiced=0.04, refine=0.005, band_weight=1.5, top_weight=10, steady_weight=1.5)
-SHAPES["pitched-small-tuned"] = SHAPES["pitched-small"] | TUNED  # with `neighbours` it would pass 2 MB
-SHAPES["pitched-base-tuned"] = SHAPES["pitched-base"] | TUNED | dict(neighbours=True)
+TUNED = dict(rounds=0, neighbours=True, unvoiced=0.04, refine=0.005, band_weight=1.5, top_weight=10, steady_weight=1.5)
+SHAPES["universal"] = SHAPES["pitched-base"] | TUNED | dict(stages=12, blocks=1)
+SHAPES["universal-small"] = SHAPES["pitched-small"] | TUNED | dict(width=44)
 
 
 @dataclass(frozen=True)
@@ -44,14 +43,12 @@ class Shape:
     stages: int
     blocks: int
     width: int
-    # Each stage also reads the log envelope's slopes in time and in frequency, which set the phase's own slopes.
-    # The next frame of the mel is already there, since the pulses wait for it.
-    slopes: bool = False
-    # A stage writes multiples of the bins below and above, which move energy within a frame, and none of the frame
-    # two back: ten numbers for a bin in place of eight.
+    # A stage also reads the envelope's slopes in time and in frequency, which set the phase's own slopes. It writes
+    # multiples of the bins below and above, which move energy within a frame, and none of the frame two back. So it has
+    # ten numbers for a bin in place of eight.
     neighbours: bool = False
-    # The salience, over a flat envelope's, under which the stages get noise in place of pulses. On a held frame of
-    # noise, steady pulses make a chord.
+    # The salience, over a flat envelope's, under which noise takes the place of the pulses. On a held frame of noise,
+    # steady pulses make a chord.
     unvoiced: float = 0
     # The sieve is biased on a lone partial, and where the mel barely resolves harmonics. Its pitch gives way to one
     # nearby whose harmonics leave less than this share of the mel unexplained. A looser fit does harm in speech.
@@ -126,7 +123,7 @@ class Transform(spectral.Transform):
         for name, value in buffers.items():
             self.register_buffer(name, value.float().contiguous(), persistent=False)
         # The salience of a flat envelope, which is well above 0 where the mel leaves out the lowest bins.
-        self.register_buffer("flat", self.pitch(torch.ones(1, 1, self.bins))[1][0, 0], persistent=False)
+        self.register_buffer("flat", self.salience(torch.ones(self.bins))[1:-1].max(), persistent=False)
 
     def describe(self, hertz: Tensor) -> Tensor:
         """[bands, TRAITS]: each band's frequency, whether the mel covers it and how finely, and the frames' shape."""
@@ -150,12 +147,15 @@ class Transform(spectral.Transform):
         ridge = 1e-3 * mels.square().sum(-1).amax(-1)[:, None, None] + 1e-12
         return mels.mT @ torch.linalg.solve(mels @ mels.mT + ridge * torch.eye(FIT_HARMONICS), mels)
 
+    def salience(self, envelope: Tensor) -> Tensor:
+        root = envelope.sqrt()
+        return root / (root * self.low).norm(dim=-1, keepdim=True).clamp(min=1e-12) @ self.sieve
+
     def pitch(self, envelope: Tensor) -> tuple[Tensor, Tensor]:
         """Hertz and salience, [B, frames]. Three frames before and one after help to choose among the peaks."""
-        root = envelope.sqrt()
-        salience = root / (root * self.low).norm(dim=-1, keepdim=True).clamp(min=1e-12) @ self.sieve
+        salience = self.salience(envelope)
         nearby = F.avg_pool1d(F.pad(F.max_pool1d(salience, 9, 1, 4).mT, (3, 1), mode="replicate"), 5, 1).mT
-        around = (salience + nearby).argmax(-1, keepdim=True) + torch.arange(-4, 5, device=root.device)
+        around = (salience + nearby).argmax(-1, keepdim=True) + torch.arange(-4, 5, device=envelope.device)
         around = around.clamp(1, PITCHES - 2)
         return summit(salience, around.gather(-1, salience.gather(-1, around).argmax(-1, keepdim=True)))
 
@@ -227,8 +227,8 @@ class Stage(nn.Module):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.neighbours, self.taps, seen = shape.neighbours, 4 + shape.neighbours, PER_BIN + 2 * shape.slopes
-        self.read = nn.ModuleList(nn.Linear(bins * seen, shape.width) for _, bins in OCTAVES)
+        self.neighbours, self.taps = shape.neighbours, 4 + shape.neighbours
+        self.read = nn.ModuleList(nn.Linear(bins * 2 * self.taps, shape.width) for _, bins in OCTAVES)
         self.blocks = nn.ModuleList(Block(shape.width) for _ in range(shape.blocks))
         self.write = nn.ModuleList(nn.Linear(shape.width, bins * 2 * self.taps) for _, bins in OCTAVES)
         for layer in cast(list[nn.Linear], self.write):
@@ -301,14 +301,14 @@ class Pitched(nn.Module):
         pulses = transform.pulses(hertz if given is None else torch.where(given > 0, given, hertz), envelope, keys)
         share = (torch.sigmoid((salience - VOICED) / 0.03)[..., None] * transform.pulsed)[..., None]
         noise = polar(first_phases(keys, *envelope.shape[1:]).to(mel.dtype))
-        spectrum = (pulses * share + noise * (1 - share)) * envelope[..., None]
-        last = torch.zeros_like(spectrum)
-        for _ in range(self.shape.rounds):
-            spectrum, last = transform.round(spectrum, last, mel)
         if self.shape.unvoiced:
             voiced = torch.sigmoid(4 * ((salience - transform.flat) / self.shape.unvoiced - 1))
             voiced = voiced if given is None else torch.where(given > 0, 1, voiced)
             pulses = torch.lerp(noise, pulses, voiced[..., None, None])
+        spectrum = (pulses * share + noise * (1 - share)) * envelope[..., None]
+        last = torch.zeros_like(spectrum)
+        for _ in range(self.shape.rounds):
+            spectrum, last = transform.round(spectrum, last, mel)
         return transform.project(spectrum, mel), envelope, pulses
 
     def forward(self, transform: Transform, mel: Tensor, keys: Tensor, pitch: Tensor | None = None) -> Tensor:
@@ -316,7 +316,7 @@ class Pitched(nn.Module):
         spectrum, envelope, pulses = self.start(transform, mel, keys, pitch)
         bands = self.band[: len(transform.traits)] + self.traits(transform.traits)
         hidden = bands.to(torch.bfloat16 if Block.bf16 else mel.dtype).expand(*mel.shape[:2], -1, -1).contiguous()
-        slopes = [envelope_slopes(envelope)] if self.shape.slopes else []
+        slopes = [envelope_slopes(envelope)] if self.shape.neighbours else []
         for stage in cast(list[Stage], self.stages):
             hidden, relative = stage.enter(transform, hidden, spectrum, mel, envelope, pulses, *slopes)
             for block in stage.blocks:

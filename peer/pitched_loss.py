@@ -54,7 +54,8 @@ def band_error(
     centres = torch.arange(1, BANDS + 1, device=made.device, dtype=made.dtype)
     spacing = math.log1p(knees) / (BANDS + 1)
     bank = (1 - (place[:, None] / spacing - centres).abs()).clamp(min=0)
-    powers = (unit_stft(signal, size, size // 4).square().sum(-1) @ (bank / bank.sum(0)) for signal in (made, real))
+    bank = bank / bank.sum(0).clamp(min=1e-12)
+    powers = (unit_stft(signal, size, size // 4).square().sum(-1) @ bank for signal in (made, real))
     a, b = ((power + 1e-7) ** (COMPRESSION / 2) for power in powers)
     return ((a - b).abs() * (weight + top_weight * (centres * spacing > math.log1p(top * knees)))).mean()
 

@@ -22,6 +22,19 @@ SHAPE = dict(kind="spectral", rounds=2, stages=2, blocks=2, width=5)
 SEED = 7
 
 
+def found_pitch(model: pitched.Pitched, transform: Any) -> dict[str, torch.Tensor]:
+    """A low tone, whose pitch is refined, and then noise, which takes the place of the pulses."""
+    recipe = transform.recipe
+    time = torch.arange(13 * recipe.hop + recipe.n_fft)
+    sound = 0.2 * torch.sin(2 * torch.pi * 131 / recipe.rate * time) * (time < 9 * recipe.hop)
+    mel = transform.mel(sound[None] + 1e-3 * torch.randn(len(time)))
+    envelope = transform.envelope(mel)
+    hertz, salience = transform.pitch(envelope)
+    assert (transform.refined(hertz, mel, model.shape.refine) != hertz).any()
+    assert (salience - transform.flat < model.shape.unvoiced).any()
+    return dict(found_mel=mel[0].log(), found_spoken=model.speak(transform, mel[0].log().T, SEED))
+
+
 def write(name: str, section: dict[str, Any], frames: int, shape: dict[str, Any], **loss_keys: Any) -> None:
     recipe = features.recipe_of(section)
     is_pitched = shape.get("source") == "pitch"
@@ -43,8 +56,8 @@ def write(name: str, section: dict[str, Any], frames: int, shape: dict[str, Any]
     given = [(pitch * recipe.rate / (2 * torch.pi) + 9 * torch.sin(torch.arange(frames) / 4))] if is_pitched else []
     made = model(transform, transform.linear(mel), keys, *given)
     pairs = zip(made[:, None], real[:, None])
-    loss: Any = partial(pitched_loss.loss, rate=recipe.rate) if is_pitched else partial(spectral_loss.loss, **loss_keys)
-    losses = torch.stack([loss(a, b, recipe.n_fft, recipe.hop) for a, b in pairs])
+    loss: Any = partial(pitched_loss.loss, rate=recipe.rate, fmax=recipe.fmax) if is_pitched else spectral_loss.loss
+    losses = torch.stack([loss(a, b, recipe.n_fft, recipe.hop, **loss_keys) for a, b in pairs])
     losses.mean().backward()
 
     header = dict(format=3 if is_pitched else 2, model=shape | loss_keys, mel=section)
@@ -53,6 +66,8 @@ def write(name: str, section: dict[str, Any], frames: int, shape: dict[str, Any]
     spoken = model.speak(transform, mel[0].T, SEED, *(hertz[0] for hertz in given))
     values.update(keys=keys, mel=mel, real=real, made=made, losses=losses, spoken=spoken)
     values.update(zip(["pitch"], given))
+    if shape.get("refine"):
+        values.update(found_pitch(model, transform))
     save_file({key: value.detach().clone() for key, value in values.items()}, FOLDER / f"{name}-pytorch.safetensors")
 
 
@@ -63,3 +78,6 @@ if __name__ == "__main__":
     write("spectral-whisper", dict(recipe="whisper", mels=20), 17, damped, pulse_weight=2.0, pulse_coupling=3.0)
     odd = dict(recipe="tacotron2", rate=16000, n_fft=400, win=360, hop=150, pad=100, mels=20)
     write("pitched", odd, 26, SHAPE | dict(source="pitch", width=3))
+    further = SHAPE | dict(source="pitch", rounds=0, blocks=1, width=3, neighbours=True, unvoiced=0.1, refine=0.005)
+    weights = dict(band_weight=1.5, top_weight=10.0, steady_weight=1.5, roughness_weight=2.0)
+    write("pitched-further", odd | dict(mels=40, fmax=6000.0), 26, further, **weights)

@@ -68,8 +68,19 @@ impl Architecture {
         [("wavenet", "wavenet-base"), ("lstm", "lstm-small"), ("spectral", "spectral-base")];
 
     /// The keys that shape no tensor, which a trained model may therefore be given anew.
-    pub const OPEN_KEYS: [&str; 5] =
-        ["model.dropout", "model.treble_db", "model.rumble_gain", "model.pulse_weight", "model.pulse_coupling"];
+    pub const OPEN_KEYS: [&str; 11] = [
+        "model.dropout",
+        "model.treble_db",
+        "model.rumble_gain",
+        "model.pulse_weight",
+        "model.pulse_coupling",
+        "model.unvoiced",
+        "model.refine",
+        "model.band_weight",
+        "model.top_weight",
+        "model.steady_weight",
+        "model.roughness_weight",
+    ];
 
     pub fn kind(&self) -> &'static str {
         match self {

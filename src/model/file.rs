@@ -30,7 +30,7 @@ impl Spec {
     pub fn sections(&self) -> Value {
         // Without them the header has just the keys that every reader of format 2 knows.
         let usual = json!(SpectralConfig::new(0, 0, 0, 0));
-        let is_unused = |key: &str, value: &Value| SpectralConfig::FURTHER_KEYS.contains(&key) && *value == usual[key];
+        let is_unused = |key: &str, value: &Value| !SpectralConfig::FIRST_KEYS.contains(&key) && *value == usual[key];
         let mut model = json!(self.model);
         model.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, value| !is_unused(key, value)));
         let all =

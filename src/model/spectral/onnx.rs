@@ -25,9 +25,9 @@ pub fn speak_in_onnx<'a>(plan: &Plan, weights: &[f32], mel: Value<'a>) -> Value<
     let track = |hertz: Tensor<Value<'a>>| {
         hertz.0.name("pitch");
         let steps = steps(recipe, hertz.previous_with(3, Fill::Edge).0, hertz.0);
-        Track { turn: Tensor(turns(steps, zero) / TURN_STEPS as f32), hertz }
+        Track { turn: Tensor(turns(steps, zero) / TURN_STEPS as f32), hertz, is_given: None }
     };
-    let end = run(plan, weights, spectra, &mel, &noise, track);
+    let end = run(plan, weights, spectra, &mel, noise, track);
 
     let mut samples = spectra.finish(&end).0.reshape(&[0, 1, -1]);
     if let Some(Treble(taps)) = Treble::new(plan.config.treble_db, recipe) {
@@ -63,9 +63,9 @@ pub fn stream_in_onnx<'a>(
             let turns = turns(graph.begun(steps, graph.times(&hertz.0), zero), last.cast::<i64>());
             [turns, turns.slice(3, -1..i64::MAX)]
         });
-        Track { turn: graph.wrap(turns / TURN_STEPS as f32, 1, hertz.0.lag.unwrap_or(0)), hertz }
+        Track { turn: graph.wrap(turns / TURN_STEPS as f32, 1, hertz.0.lag.unwrap_or(0)), hertz, is_given: None }
     };
-    let end = run(plan, weights, spectra, &mel, &noise, track);
+    let end = run(plan, weights, spectra, &mel, noise, track);
 
     let coverage = &spectra.source.as_ref().expect("only the pitch source streams").coverage;
     let hops = spectra.analysis.framing.sums_so_far(&end).swap_remove(0) * coverage;
@@ -86,12 +86,12 @@ fn run<B: Backend>(
     weights: &[f32],
     spectra: &Spectra<B>,
     mel: &Tensor<B>,
-    noise: &Complex<B>,
+    noise: Complex<B>,
     track: impl FnOnce(Tensor<B>) -> Track<B>,
 ) -> Tensor<B> {
     let weight = &|offset: usize, shape: &[usize]| mel.constant(shape, &weights[offset..][..shape.iter().product()]);
-    let forward = Forward { plan, spectra, given: &spectra.condition(mel, track), weight };
-    plan.stages.iter().fold(forward.start(noise), |input, stage| forward.stage(stage, &input)).signal
+    let forward = Forward { plan, spectra, given: &spectra.condition(mel, noise, track), weight };
+    plan.stages.iter().fold(forward.start(), |input, stage| forward.stage(stage, &input)).signal
 }
 
 /// As `Silence` does: frames of zeros become frames at the floor.

@@ -70,11 +70,13 @@ impl ReferenceNetwork {
     /// The turns are whole numbers, summed on the host.
     fn track(&self, pass: Pass, found: Tensor<Candle>) -> Track<Candle> {
         let given = pass.features.pitch.as_ref();
-        let on_host = found.result().and_then(|found| Ok(found.flatten_all()?.to_vec1::<f32>()?));
         // An error lives on in the tensor.
-        let Ok(hertz) = given.map_or(on_host, |given| Ok(given.hertz.clone())) else {
-            return Track { hertz: found.clone(), turn: found };
+        let Ok(mut hertz) = found.result().and_then(|found| Ok(found.flatten_all()?.to_vec1::<f32>()?)) else {
+            return Track { hertz: found.clone(), turn: found, is_given: None };
         };
+        for others in given.into_iter().flat_map(|given| [&given.found, &given.hertz]) {
+            hertz.iter_mut().zip(others).filter(|(_, other)| **other > 0.0).for_each(|(own, other)| *own = *other);
+        }
         let spectra = &self.spectra[pass.features.recipe];
         let per_hertz = steps_per_hertz(spectra.transform.hop, spectra.rate);
         let mut turns = Vec::new();
@@ -86,7 +88,11 @@ impl ReferenceNetwork {
             }
         }
         let shape = [pass.features.keys.len(), 1, 1, frames_of(pass)];
-        Track { hertz: found.constant(&shape, &hertz), turn: found.constant(&shape, &turns) }
+        Track {
+            hertz: found.constant(&shape, &hertz),
+            turn: found.constant(&shape, &turns),
+            is_given: given.map(|given| found.constant(&shape, &given.hertz).is_positive()),
+        }
     }
 
     /// From a buffer between two groups.
@@ -146,14 +152,16 @@ impl Network for ReferenceNetwork {
         let keys = &pass.features.keys;
         let spectra = &self.spectra[pass.features.recipe];
         let mel = pass.features.mel.to_tensor()?.reshape((keys.len(), 1, frames_of(pass), ()))?;
-        let given = spectra.condition(&Tensor::from(mel).permute(&[0, 1, 3, 2]), |found| self.track(pass, found));
+        let given = spectra.condition(&Tensor::from(mel).permute(&[0, 1, 3, 2]), self.first_phases(pass), |found| {
+            self.track(pass, found)
+        });
         let mut inputs = Vec::new();
         {
             let weight = &weight_in(&self.weights, 0..self.plan.layout.len());
             let forward = Forward { plan: &self.plan, spectra, given: &given, weight };
             let mut activations = match input {
                 Some(input) => self.unpack(pass, input)?,
-                None => forward.start(&self.first_phases(pass)),
+                None => forward.start(),
             };
             for stage in &self.plan.stages {
                 inputs.extend(pass.training.map(|_| activations.clone()));

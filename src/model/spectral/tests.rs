@@ -18,7 +18,7 @@ use crate::model::testing::relative_error;
 use crate::model::{Compute, Kernels, Model, Sampling, open_speaker};
 
 /// `scripts/make_spectral_fixtures.py` wrote them. The models are also the fixtures of formats 2 and 3.
-const FIXTURES: [&str; 3] = ["spectral", "spectral-whisper", "pitched"];
+const FIXTURES: [&str; 4] = ["spectral", "spectral-whisper", "pitched", "pitched-further"];
 
 /// A model, and what PyTorch computes with it.
 struct Fixture {
@@ -40,6 +40,14 @@ impl Fixture {
         self.pytorch[name].flatten_all().and_then(|tensor| tensor.to_vec1()).unwrap()
     }
 
+    fn speak(&self, device: &Device, kernels: Kernels, clip: Frames) -> Result<Vec<f32>> {
+        let compute = Compute { kernels, precision: Some(Precision::F32) };
+        let sampling = Sampling { seed: 7, streams: None };
+        let mut clips = vec![Vec::new()];
+        open_speaker(&self.model, device, compute, sampling, &Default::default())?.value.speak(&[clip], &mut clips)?;
+        Ok(clips.remove(0))
+    }
+
     fn example(&self) -> Result<Example> {
         let keys: Vec<u32> = self.pytorch["keys"].to_dtype(DType::U32)?.to_vec1()?;
         let turns = keys.iter().map(|&key| first_turn(key)).collect();
@@ -48,11 +56,20 @@ impl Fixture {
             frames: self.pytorch["mel"].dim(1)?,
             mel: self.floats("mel"),
             real: self.floats("real"),
-            pitch: self.pytorch.contains_key("pitch").then(|| GivenPitch { hertz: self.floats("pitch"), turns }),
+            pitch: self.pytorch.contains_key("pitch").then(|| GivenPitch {
+                hertz: self.floats("pitch"),
+                found: Vec::new(),
+                turns,
+            }),
             input: None,
             recipe: 0,
         })
     }
+}
+
+fn forms() -> Result<Vec<(Device, Kernels)>> {
+    let fused = test_devices().into_iter().map(|device| (device, Kernels::Fused));
+    Ok([(Device::cpu(1)?, Kernels::Reference)].into_iter().chain(fused).collect())
 }
 
 #[test]
@@ -62,18 +79,23 @@ fn a_file_from_pytorch_speaks_as_it_does_there_and_is_saved_unchanged() -> Resul
         let fixture = Fixture::load(name)?;
         let Example { mel, frames, pitch, .. } = fixture.example()?;
         let clip = Frames { mel: &mel[..mel.len() / 2], pitch: pitch.as_ref().map(|pitch| &pitch.hertz[..frames]) };
-        let fused = test_devices().into_iter().map(|device| (device, Kernels::Fused));
-        for (device, kernels) in fused.chain([(Device::cpu(1)?, Kernels::Reference)]) {
-            let compute = Compute { kernels, precision: Some(Precision::F32) };
-            let sampling = Sampling { seed: 7, streams: None };
-            let mut clips = vec![Vec::new()];
-            open_speaker(&fixture.model, &device, compute, sampling, &Default::default())?
-                .value
-                .speak(&[clip], &mut clips)?;
-            assert!(relative_error(&clips[0], &fixture.floats("spoken")) < 1e-4, "{name}, {kernels:?}");
+        for (device, kernels) in forms()? {
+            let samples = fixture.speak(&device, kernels, clip)?;
+            assert!(relative_error(&samples, &fixture.floats("spoken")) < 1e-4, "{name}, {kernels:?}");
         }
         fixture.model.save(&scratch.path().join(name))?;
         assert_eq!(Model::load(&scratch.path().join(name))?, fixture.model);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_refined_pitch_and_noise_in_the_place_of_pulses_are_those_of_pytorch() -> Result<()> {
+    let fixture = Fixture::load("pitched-further")?;
+    for (device, kernels) in forms()? {
+        let samples = fixture.speak(&device, kernels, fixture.floats("found_mel")[..].into())?;
+        // 45 dB, since each form finds the pitch itself.
+        assert!(relative_error(&samples, &fixture.floats("found_spoken")) < 5.6e-3, "{kernels:?}");
     }
     Ok(())
 }

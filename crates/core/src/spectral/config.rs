@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Octave;
-use super::constants::{FILTER_BANDS, FILTER_FRAMES, PER_BIN, PITCHED_PER_BIN, TRAITS};
+use super::constants::{FILTER_BANDS, FILTER_FRAMES, NEIGHBOURS_PER_BIN, PER_BIN, PITCHED_PER_BIN, TRAITS};
 use crate::error::{refusal, usage, within};
 use crate::layout::Layout;
 use crate::mel::MelConfig;
@@ -48,6 +48,31 @@ pub struct SpectralConfig {
     /// How much that term asks that the pulses of all bands fall together.
     #[serde(default)]
     pub pulse_coupling: f64,
+    /// A stage also reads the envelope's slopes, and its taps take the bins below and above in the place of the frame
+    /// two back. Only the pitch source has this key and those below, and only it lacks the four above.
+    #[serde(default)]
+    pub neighbours: bool,
+    /// The salience, over a flat envelope's, under which noise takes the place of the pulses. 0 turns it off.
+    #[serde(default)]
+    pub unvoiced: f64,
+    /// The pitch gives way to one nearby whose harmonics leave less than this share of the low bands unexplained.
+    #[serde(default)]
+    pub refine: f64,
+    /// Of the loss's band term, and what is added to that for the bands above the mel's top.
+    #[serde(default)]
+    pub band_weight: f64,
+    #[serde(default)]
+    pub top_weight: f64,
+    /// Of the loss's term for each bin's mean level.
+    #[serde(default)]
+    pub steady_weight: f64,
+    /// Of the roughness in the loss's texture term.
+    #[serde(default = "usual_roughness_weight")]
+    pub roughness_weight: f64,
+}
+
+const fn usual_roughness_weight() -> f64 {
+    1.5
 }
 
 const fn usual_rumble_gain() -> f64 {
@@ -59,14 +84,29 @@ const fn usual_pulse_weight() -> f64 {
 }
 
 impl SpectralConfig {
-    pub const FURTHER_KEYS: [&str; 5] = ["source", "treble_db", "rumble_gain", "pulse_weight", "pulse_coupling"];
+    /// The keys that every model's file has. It has the further ones only where they are not as usual.
+    pub const FIRST_KEYS: [&str; 4] = ["rounds", "stages", "blocks", "width"];
 
     /// With the usual values of the further keys.
     pub const fn new(rounds: usize, stages: usize, blocks: usize, width: usize) -> Self {
-        let rumble_gain = usual_rumble_gain();
-        let pulse_weight = usual_pulse_weight();
-        let source = Source::None;
-        Self { source, rounds, stages, blocks, width, treble_db: 0.0, rumble_gain, pulse_weight, pulse_coupling: 0.0 }
+        Self {
+            source: Source::None,
+            rounds,
+            stages,
+            blocks,
+            width,
+            treble_db: 0.0,
+            rumble_gain: usual_rumble_gain(),
+            pulse_weight: usual_pulse_weight(),
+            pulse_coupling: 0.0,
+            neighbours: false,
+            unvoiced: 0.0,
+            refine: 0.0,
+            band_weight: 0.0,
+            top_weight: 0.0,
+            steady_weight: 0.0,
+            roughness_weight: usual_roughness_weight(),
+        }
     }
 
     pub const fn pitched(rounds: usize, stages: usize, blocks: usize, width: usize) -> Self {
@@ -79,7 +119,11 @@ impl SpectralConfig {
 
     /// The numbers that a stage reads, and writes, for one bin.
     pub fn per_bin(&self) -> usize {
-        if self.is_pitched() { PITCHED_PER_BIN } else { PER_BIN }
+        match self.source {
+            Source::None => PER_BIN,
+            Source::Pitch if self.neighbours => NEIGHBOURS_PER_BIN,
+            Source::Pitch => PITCHED_PER_BIN,
+        }
     }
 
     /// With the pitch source the loss's windows follow the rate, and are so many times their usual size.
@@ -108,22 +152,42 @@ impl SpectralConfig {
         within("model.rumble_gain", self.rumble_gain, 0.1..=1.0)?;
         within("model.pulse_weight", self.pulse_weight, 0.0..=100.0)?;
         within("model.pulse_coupling", self.pulse_coupling, 0.0..=100.0)?;
+        within("model.unvoiced", self.unvoiced, 0.0..=1.0)?;
+        within("model.refine", self.refine, 0.0..=1.0)?;
+        within("model.band_weight", self.band_weight, 0.0..=100.0)?;
+        within("model.top_weight", self.top_weight, 0.0..=100.0)?;
+        within("model.steady_weight", self.steady_weight, 0.0..=100.0)?;
+        within("model.roughness_weight", self.roughness_weight, 0.0..=100.0)?;
+        self.refuse_keys_of_the_other_source()?;
         let require = |holds: bool, key: &str, value: usize, rule: &str| {
             if holds { Ok(()) } else { Err(refusal(key, value, &format!("{rule} for a spectral model"))) }
         };
         require(n_fft.is_multiple_of(16), "mel.n_fft", n_fft, "a multiple of 16")?;
         if self.is_pitched() {
-            if *self != Self::pitched(self.rounds, self.stages, self.blocks, self.width) {
-                let cause =
-                    "model.treble_db, rumble_gain, pulse_weight and pulse_coupling mean nothing to the pitch source";
-                return Err(usage(cause, "leave them out, or set model.source to \"none\""));
-            }
             require(n_fft <= LARGEST_PITCHED_FFT, "mel.n_fft", n_fft, &format!("at most {LARGEST_PITCHED_FFT}"))?;
         }
         // Windows must overlap to be added up again, but fade within the margins.
         require(2 * hop <= win, "mel.hop", hop, &format!("at most {}, half of mel.win,", win / 2))?;
         require(hop >= 32 && 8 * hop >= n_fft, "mel.hop", hop, "at least 32 and an eighth of mel.n_fft")?;
         require(pad <= n_fft, "mel.pad", pad, &format!("at most {n_fft} (mel.n_fft)"))
+    }
+
+    fn refuse_keys_of_the_other_source(&self) -> Result<()> {
+        let Self { treble_db, rumble_gain, pulse_weight, pulse_coupling, .. } = *self;
+        let usual = Self { source: self.source, ..Self::new(self.rounds, self.stages, self.blocks, self.width) };
+        let without_pitched_keys = Self { treble_db, rumble_gain, pulse_weight, pulse_coupling, ..usual };
+        match self.source {
+            Source::Pitch if without_pitched_keys != usual => Err(usage(
+                "model.treble_db, rumble_gain, pulse_weight and pulse_coupling mean nothing to the pitch source",
+                "leave them out, or set model.source to \"none\"",
+            )),
+            Source::None if without_pitched_keys != *self => Err(usage(
+                "model.neighbours, unvoiced, refine, band_weight, top_weight, steady_weight and roughness_weight need \
+                 the pitch source",
+                "leave them out, or set model.source to \"pitch\"",
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Refuses a `recipe` that weights trained under `own` cannot speak.

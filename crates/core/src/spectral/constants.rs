@@ -41,9 +41,10 @@ constants! {
     pub const READ_EPSILON: f32 = 1e-3;
     pub const WRITE_EPSILON: f32 = 0.1;
 
-    /// With the pitch source: the numbers for one bin, those that tell what a recipe shows of a band, and how much of
-    /// the pulses each stage adds beside its taps.
+    /// With the pitch source: the numbers for one bin, without and with `neighbours`, those that tell what a recipe
+    /// shows of a band, and how much of the pulses each stage adds beside its taps.
     pub const PITCHED_PER_BIN: usize = 8;
+    pub const NEIGHBOURS_PER_BIN: usize = 10;
     pub const TRAITS: usize = 7;
     pub const PULSE_SHARE: f32 = 0.1;
     /// The candidates for the pitch, up to 1,335 Hz.
@@ -59,6 +60,12 @@ constants! {
     /// The salience at which the start is half pulses and half noise, and the scale of that sigmoid.
     pub const VOICED: f32 = 0.12;
     pub const VOICING_WIDTH: f32 = 0.03;
+    /// With `unvoiced`, the slope of the sigmoid from noise to pulses, for each multiple of that salience.
+    pub const UNVOICED_SLOPE: f32 = 4.0;
+    /// With `refine`, a pitch moves by at most `FIT_REACH` candidates over its hertz, which is 17 Hz, or by
+    /// `LEAST_FIT_REACH` candidates.
+    pub const FIT_REACH: f32 = 2400.0;
+    pub const LEAST_FIT_REACH: f32 = 3.0;
     /// The pulse train's turn is counted in so many parts, and starts at a multiple of the key.
     pub const TURN_STEPS: u32 = 1 << 24;
     pub const TURN_MULTIPLIER: u32 = 10_368_889;
@@ -80,8 +87,9 @@ constants! {
     pub const PATCH_FRAMES: usize = 8;
     pub const PATCH_BINS: usize = 12;
     pub const ROUGHNESS_REACH: usize = 2;
-    pub const ROUGHNESS_WEIGHT: f32 = 1.5;
     pub const PATCH_LEVEL_WEIGHT: f32 = 0.5;
+    /// The band term compares the power in so many triangles on the mel scale.
+    pub const POWER_BANDS: usize = 40;
     /// Added under the square root in the loss: of an item's mean square, a bin's power, a phase step's squared error,
     /// and a power in the pulse term's second spectrum.
     pub const LEVEL_EPSILON: f32 = 1e-6;

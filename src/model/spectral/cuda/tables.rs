@@ -38,7 +38,7 @@ fn slices(plan: &Plan) -> Vec<Slice> {
 impl Tables {
     pub fn new(plan: &Plan, recipe: &MelConfig, on: &Launcher) -> Result<Self> {
         let transform = plan.transform_of(recipe);
-        let source = plan.config.is_pitched().then(|| PitchedTransform::new(recipe));
+        let source = plan.config.is_pitched().then(|| PitchedTransform::new(&plan.config, recipe));
         let octaves = plan.octaves_of(recipe.n_fft);
         let shape = TokenShape {
             width: plan.config.width,

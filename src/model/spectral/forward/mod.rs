@@ -6,6 +6,7 @@
 mod fourier;
 mod source;
 mod spectra;
+mod tracker;
 
 use melwave_core::spectral::constants::{
     FILTER_BANDS, FILTER_FRAMES, NORM_EPSILON, PULSE_SHARE, READ_EPSILON, TRAITS, WRITE_EPSILON,
@@ -44,8 +45,9 @@ impl<B: Backend> Forward<'_, B> {
         own + source.traits.pointwise(&(self.weight)(traits, &[width, TRAITS, 1, 1]), None)
     }
 
-    /// What the model's first stage reads. `noise` is unit vectors.
-    pub fn start(&self, noise: &Complex<B>) -> Activations<B> {
+    /// What the model's first stage reads.
+    pub fn start(&self) -> Activations<B> {
+        let noise = &self.given.noise;
         let mixed = |pulses: &Pulses<B>| pulses.spectrum.minus(noise).scaled(&pulses.share).plus(noise);
         let phases = self.given.pulses.as_ref().map_or_else(|| noise.clone(), mixed);
         let signal = self.spectra.griffin_lim(self.given, &phases, self.plan.config.rounds);
@@ -68,7 +70,10 @@ impl<B: Backend> Forward<'_, B> {
             None => (relative, vec![spectra.later(&unit)]),
             Some(Pulses { spectrum, .. }) => (
                 relative.plus(&spectrum.map(|part| part * PULSE_SHARE)),
-                vec![spectra.earlier(&earlier), spectrum.clone()],
+                match self.plan.config.neighbours {
+                    false => vec![spectra.earlier(&earlier), spectrum.clone()],
+                    true => vec![spectrum.clone(), unit.map(|part| part.previous(2)), unit.map(|part| part.next(2))],
+                },
             ),
         };
         let sources = [unit, earlier].into_iter().chain(others);
@@ -85,7 +90,7 @@ impl<B: Backend> Forward<'_, B> {
         let in_frequency = root.times_conjugate(&root.map(|part| part.previous(2)));
         let to_pulses = self.given.pulses.as_ref().map(|pulses| pulses.root.times_conjugate(&root));
         let steps = [in_time, in_frequency].into_iter().chain(to_pulses).flat_map(|step| [step.re, step.im]);
-        [self.given.level.clone(), size.log()].into_iter().chain(steps).collect()
+        [self.given.level.clone(), size.log()].into_iter().chain(steps).chain(self.given.slopes.clone()).collect()
     }
 
     /// Each band's token, from the features of its bins.

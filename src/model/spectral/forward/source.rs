@@ -1,17 +1,16 @@
-//! The pitch source: each frame's pitch, the pulses at that pitch, and an analysis that looks at most a frame ahead.
+//! The pitch source: the pulses at each frame's pitch, and an analysis that looks at most a frame ahead.
 
-use std::f32::consts::{LN_2, PI};
+use std::f32::consts::PI;
 use std::f64::consts::TAU;
 
+use melwave_core::spectral::SpectralConfig;
 use melwave_core::spectral::constants::*;
-use melwave_core::spectral::pitched::PitchedTransform;
+use melwave_core::spectral::pitched::{PitchedTransform, Voicing};
 
 use super::fourier::Analysis;
+use super::tracker::Tracker;
 use crate::config::MelConfig;
 use crate::model::tensor::{Backend, Complex, Fill, Tensor};
-
-/// More than any two saliences differ by.
-const EXCLUDED: f32 = 1e4;
 
 /// A recipe's [`PitchedTransform`] as tensors.
 pub struct PitchSource<B> {
@@ -21,17 +20,14 @@ pub struct PitchSource<B> {
     /// A value for each sample of a hop.
     pub coverage: Tensor<B>,
     rate: f32,
-    /// `[PITCHES, sieved bins]`, and the bins above those.
-    sieve: Tensor<B>,
-    unsieved: usize,
-    /// `[1, bins]`.
-    low: Tensor<B>,
+    tracker: Tracker<B>,
     pulsed: Tensor<B>,
     /// From the envelope's logarithm to the first lags of its cepstrum, and from those to its minimum phase.
     cepstrum: Tensor<B>,
     minimum_phase: Tensor<B>,
     of_pulses: Analysis<B>,
     reanalyses: [Analysis<B>; 2],
+    voicing: Option<Voicing>,
 }
 
 /// A value for each frame, `[batch, 1, 1, frames]`.
@@ -39,6 +35,8 @@ pub struct Track<B> {
     pub hertz: Tensor<B>,
     /// Where in its period the pulse train is at the frame's centre, from 0 to 1.
     pub turn: Tensor<B>,
+    /// 1 where the pitch was given, and else 0.
+    pub is_given: Option<Tensor<B>>,
 }
 
 pub struct Pulses<B> {
@@ -50,11 +48,10 @@ pub struct Pulses<B> {
 }
 
 impl<B: Backend> PitchSource<B> {
-    pub fn new(like: &Tensor<B>, recipe: &MelConfig, analysis: &Analysis<B>) -> Self {
-        let tables = PitchedTransform::new(recipe);
+    pub fn new(like: &Tensor<B>, config: &SpectralConfig, recipe: &MelConfig, analysis: &Analysis<B>) -> Self {
+        let tables = PitchedTransform::new(config, recipe);
         let bins = recipe.n_fft / 2;
         let lags = tables.lifter.len();
-        let sieved = tables.sieve.len() / PITCHES;
         let angle = |bin: usize, lag: usize| TAU * (bin * lag) as f64 / recipe.n_fft as f64;
         let matrix = |rows: usize, columns: usize, value: &dyn Fn(usize, usize) -> f64| {
             let values = (0..rows * columns).map(|at| value(at / columns, at % columns) as f32);
@@ -75,56 +72,39 @@ impl<B: Backend> PitchSource<B> {
             ]),
             coverage: like.column(tables.coverage.clone()),
             rate: recipe.rate as f32,
-            sieve: matrix(PITCHES, sieved, &|pitch, bin| tables.sieve[bin * PITCHES + pitch].into()),
-            unsieved: bins - sieved,
-            low: like.constant(&[1, bins], &tables.low),
+            tracker: Tracker::new(like, &tables),
             pulsed: like.column(tables.pulsed.clone()),
             cepstrum: matrix(lags, bins, &to_lag),
             minimum_phase: matrix(bins, lags, &|bin, lag| -f64::from(tables.lifter[lag]) * angle(bin, lag).sin()),
             of_pulses: analysis.with_window(&tables.pulse_window),
             reanalyses: tables.reanalysis.each_ref().map(|window| analysis.with_window(window)),
+            voicing: tables.voicing,
         }
     }
 
     /// The spectra of a pulse train of unit power, each pulse ringing with the envelope's minimum phase.
-    pub fn pulses(&self, envelope: &Tensor<B>, track: impl FnOnce(Tensor<B>) -> Track<B>) -> Pulses<B> {
-        let [hertz, salience] = self.pitch(envelope);
-        let flat = self.of_pulses.of_frames(&self.pulse_train(&track(hertz)));
+    /// `magnitudes` are each band's mean, and `noise` the first phases.
+    pub fn pulses(
+        &self,
+        [envelope, magnitudes]: [&Tensor<B>; 2],
+        noise: &Complex<B>,
+        track: impl FnOnce(Tensor<B>) -> Track<B>,
+    ) -> Pulses<B> {
+        let [hertz, salience] = self.tracker.pitch(envelope, magnitudes);
+        let track = track(hertz);
+        let flat = self.of_pulses.of_frames(&self.pulse_train(&track));
         let level = (envelope + envelope.max(2) * RINGING_FLOOR).log();
-        let spectrum = flat.times(&Complex::polar(&self.minimum_phase.matmul(&self.cepstrum.matmul(&level))));
+        let mut spectrum = flat.times(&Complex::polar(&self.minimum_phase.matmul(&self.cepstrum.matmul(&level))));
+        if let Some(Voicing { middle, slope }) = self.voicing {
+            let voiced = ((&salience - middle) * slope).sigmoid();
+            let voiced = track.is_given.map_or(voiced.clone(), |is_given| voiced.maximum(&is_given));
+            spectrum = spectrum.minus(noise).scaled(&voiced).plus(noise);
+        }
         Pulses {
             root: spectrum.over(&spectrum.modulus(READ_EPSILON).sqrt()),
             share: ((salience - VOICED) / VOICING_WIDTH).sigmoid() * &self.pulsed,
             spectrum,
         }
-    }
-
-    /// Each frame's hertz and salience. The frames before it and the one after help to choose among the peaks.
-    fn pitch(&self, envelope: &Tensor<B>) -> [Tensor<B>; 2] {
-        let level = self.low.matmul(envelope).sqrt().clamp(SALIENCE_EPSILON, f32::MAX);
-        let salience = self.sieve.matmul(&(envelope.trim(2, [0, self.unsieved]).sqrt() / level));
-
-        let edged = salience.pad_with(2, [PEAK_REACH; 2], Fill::Edge);
-        let shifted = (0..=2 * PEAK_REACH).map(|shift| edged.trim(2, [shift, 2 * PEAK_REACH - shift]));
-        let mut pooled = shifted.reduce(|most, other| most.maximum(&other)).expect("a shift");
-        let next = pooled.next_with(3, Fill::Edge);
-        let mut nearby = pooled.clone();
-        for _ in 2..NEARBY_FRAMES {
-            pooled = pooled.previous_with(3, Fill::Edge);
-            nearby = nearby + &pooled;
-        }
-        let rough = ((nearby + next) / NEARBY_FRAMES as f32 + &salience).arg_max(2);
-
-        // The first and the last candidate have no two neighbours to fit a parabola to.
-        let candidates = salience.column((1..PITCHES - 1).map(|index| index as f32));
-        let [left, own, right] = [0, 1, 2].map(|shift| salience.trim(2, [shift, 2 - shift]));
-        let too_far = ((&candidates - rough).abs() - PEAK_REACH as f32).is_positive();
-        let best = (&own - too_far * EXCLUDED).arg_max(2) + 1.0;
-        let others = (candidates - &best).abs().is_positive() * EXCLUDED;
-        let [left, peak, right] = [left, own, right].map(|values| (values - &others).max(2));
-        let curvature = (&left - &peak * 2.0 + &right).clamp(f32::MIN, -CURVATURE_EPSILON);
-        let offset = ((left - right) * 0.5 / curvature).clamp(-0.5, 0.5);
-        [((best + offset) * (LN_2 / PITCHES_PER_OCTAVE as f32)).exp() * LOWEST_PITCH, peak]
     }
 
     /// Each frame's band-limited pulses without their mean, at a pitch that glides as its neighbours' does.

@@ -6,7 +6,7 @@ use melwave_core::spectral::{Bin, MelBand, Octave, Plan, Transform};
 use super::fourier::{Analysis, Synthesis};
 use super::source::{PitchSource, Pulses, Track};
 use crate::config::MelConfig;
-use crate::model::tensor::{Backend, Complex, Tensor};
+use crate::model::tensor::{Backend, Complex, Fill, Tensor};
 
 /// A recipe's [`Transform`] as tensors, which stay where they are made.
 pub struct Spectra<B> {
@@ -25,6 +25,7 @@ pub struct Spectra<B> {
     scale: Tensor<B>,
     shift: Tensor<B>,
     advance: Complex<B>,
+    has_slopes: bool,
 }
 
 /// What every stage reads of the mel.
@@ -37,6 +38,11 @@ pub struct Conditioning<B> {
     pub level: Tensor<B>,
     /// With the pitch source.
     pub pulses: Option<Pulses<B>>,
+    /// The first phases, as unit vectors.
+    pub noise: Complex<B>,
+    /// With `neighbours`, the tanh of the log envelope's rise from the frame before to the next, and from the bin below
+    /// to that above. Else empty.
+    pub slopes: Vec<Tensor<B>>,
 }
 
 impl<B: Backend> Spectra<B> {
@@ -53,7 +59,7 @@ impl<B: Backend> Spectra<B> {
         let per_band = |value: fn(&MelBand) -> f32| like.column(mel_bands.iter().map(value));
         let advance = |part: usize| like.column(bins.iter().map(|bin| bin.advance[part]));
         let analysis = Analysis::new(like, &transform.window, *hop);
-        let source = plan.config.is_pitched().then(|| PitchSource::new(like, recipe, &analysis));
+        let source = plan.config.is_pitched().then(|| PitchSource::new(like, &plan.config, recipe, &analysis));
         Self {
             rate: recipe.rate,
             octaves: plan.octaves_of(recipe.n_fft),
@@ -71,6 +77,7 @@ impl<B: Backend> Spectra<B> {
             scale: per_band(|band| band.scale),
             shift: per_band(|band| band.shift),
             advance: Complex { re: advance(0), im: advance(1) },
+            has_slopes: plan.config.neighbours,
             transform,
         }
     }
@@ -81,18 +88,31 @@ impl<B: Backend> Spectra<B> {
     }
 
     /// From a mel as the recipe gives it. With the pitch source, `track` makes a [`Track`] of the hertz that it finds.
-    pub fn condition(&self, log_mel: &Tensor<B>, track: impl FnOnce(Tensor<B>) -> Track<B>) -> Conditioning<B> {
+    pub fn condition(
+        &self,
+        log_mel: &Tensor<B>,
+        noise: Complex<B>,
+        track: impl FnOnce(Tensor<B>) -> Track<B>,
+    ) -> Conditioning<B> {
         let Transform { offset, least, most, .. } = self.transform;
         let mel = ((log_mel * &self.scale + &self.shift).exp() - offset).clamp(least, most);
-        let mut magnitude = self.spread(&(&mel * &self.inverse_sum));
+        let means = &mel * &self.inverse_sum;
+        let mut magnitude = self.spread(&means);
         for _ in 0..ENVELOPE_ROUNDS {
             magnitude = &magnitude * self.gain(&magnitude, &mel);
         }
         let envelope = magnitude + ENVELOPE_FLOOR;
         let level_scale = self.source.as_ref().map_or(1.0, |source| source.level_scale);
         let level = envelope.log() / LEVEL_NATS + (1.0 + level_scale.ln() / LEVEL_NATS);
-        let pulses = self.source.as_ref().map(|source| source.pulses(&envelope, track));
-        Conditioning { mel, envelope, level, pulses }
+        let magnitudes = || if self.transform.squared { means.sqrt() } else { means.clone() };
+        let pulses = self.source.as_ref().map(|source| source.pulses([&envelope, &magnitudes()], &noise, track));
+        let slope = |axis: usize| {
+            let power = &envelope * &envelope;
+            let [before, after] = [power.previous_with(axis, Fill::Edge), power.next_with(axis, Fill::Edge)];
+            (&after - &before) / (after + before)
+        };
+        let slopes = if self.has_slopes { vec![slope(3), slope(2)] } else { Vec::new() };
+        Conditioning { mel, envelope, level, pulses, noise, slopes }
     }
 
     fn spread(&self, mel: &Tensor<B>) -> Tensor<B> {

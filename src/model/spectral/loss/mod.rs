@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use melwave_core::spectral::SpectralConfig;
-use melwave_core::spectral::constants::{MARGIN, PULSE_SIZE};
+use melwave_core::spectral::constants::{MARGIN, POWER_BANDS, PULSE_SIZE};
 
 pub use self::cpu::CpuLoss;
 #[cfg(feature = "cuda")]
@@ -65,9 +65,8 @@ pub struct Terms {
     pub pulse_coupling: f32,
     /// The loudness is that of an STFT of this size, whose hop is a quarter of it, like that of every term.
     pub loudness_size: usize,
-    /// Of the STFT whose roughness and level the texture term compares in patches. Bin by bin, smooth and quiet noise
-    /// would be the safest guess.
-    pub texture_size: Option<usize>,
+    /// With the pitch source.
+    pub texture: Option<Texture>,
     /// Samples left out at each end of an item.
     pub cut: usize,
 }
@@ -78,7 +77,9 @@ impl Terms {
         let is_pitched = config.is_pitched();
         let scale = config.loss_scale(recipe.rate);
         let size = config.loss_window(n_fft, recipe.rate);
-        let resolution = |size, weight, phase| Resolution::new(size, weight, phase, KNEE / scale as f64);
+        // Against phases that the mel does not show, silence would be the best guess.
+        let top = if config.top_weight > 0.0 { (2.0 * recipe.fmax / f64::from(recipe.rate)).min(1.0) } else { 1.0 };
+        let resolution = |size, weight, phase| Resolution::new(size, weight, phase, KNEE / scale as f64, top);
         Self {
             resolutions: [
                 resolution(size / 8, 1.0 / 3.0, 0.0),
@@ -89,7 +90,7 @@ impl Terms {
             pulse_weight: if is_pitched { 2.0 } else { config.pulse_weight as f32 },
             pulse_coupling: if is_pitched { 3.0 } else { config.pulse_coupling as f32 },
             loudness_size: PULSE_SIZE * scale,
-            texture_size: is_pitched.then_some(size / 2),
+            texture: is_pitched.then(|| Texture::new(config, recipe.rate, size / 2, top)),
             cut: MARGIN * hop + (n_fft - hop) / 2,
         }
     }
@@ -109,6 +110,8 @@ pub struct Resolution {
     pub weight: f32,
     /// The share of the phase steps; 0 leaves them out.
     pub phase: f32,
+    /// Only the steps of so many bins count: those in time, and those from the bin below.
+    pub phase_bins: usize,
     /// [`unit_window`] of `size`.
     pub window: Vec<f32>,
     /// Their mean is 1.
@@ -116,11 +119,72 @@ pub struct Resolution {
 }
 
 impl Resolution {
-    fn new(size: usize, weight: f32, phase: f32, knee: f64) -> Self {
+    fn new(size: usize, weight: f32, phase: f32, knee: f64, top: f64) -> Self {
         let falling: Vec<f64> = (0..size / 2).map(|bin| (knee + bin as f64 / (size / 2) as f64).recip()).collect();
         let mean = falling.iter().sum::<f64>() / falling.len() as f64;
         let bin_weights = falling.iter().map(|weight| (weight / mean) as f32).collect();
-        Self { size, hop: size / 4, weight, phase, window: unit_window(size), bin_weights }
+        let phase_bins = (top * (size / 2) as f64).ceil() as usize;
+        Self { size, hop: size / 4, weight, phase, phase_bins, window: unit_window(size), bin_weights }
+    }
+}
+
+/// The terms that compare sums of one resolution's magnitudes. Bin by bin, smooth and quiet noise would be the safest
+/// guess.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Texture {
+    /// That resolution's.
+    pub size: usize,
+    /// Roughness and level are compared in patches.
+    pub roughness_weight: f32,
+    /// Of each bin's mean compressed magnitude. Without it, fixed lines would pass for roughness.
+    pub steady_weight: f32,
+    /// `POWER_BANDS`, or none. A mel nearly settles their power, even where it leaves the bins open.
+    pub bands: Vec<PowerBand>,
+}
+
+/// A triangle on the mel scale, whose compressed mean power is compared in each frame. Only neighbours overlap.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PowerBand {
+    pub first_bin: usize,
+    /// Their sum is 1, unless there are none.
+    pub shares: Vec<f32>,
+    pub weight: f32,
+}
+
+impl Texture {
+    /// The mel covers the share `top` of the spectrum.
+    fn new(config: &SpectralConfig, rate: u32, size: usize, top: f64) -> Self {
+        let place = |share: f64| (share * f64::from(rate) / 2.0 / 700.0).ln_1p();
+        let spacing = place(1.0) / (POWER_BANDS + 1) as f64;
+        let places: Vec<f64> = (0..size / 2).map(|bin| place(bin as f64 / (size / 2) as f64) / spacing).collect();
+        let band = |centre: f64| {
+            let first_bin = places.partition_point(|&place| place <= centre - 1.0);
+            let heights = places[first_bin..].iter().map(|place| 1.0 - (place - centre).abs());
+            let heights: Vec<f64> = heights.take_while(|&height| height > 0.0).collect();
+            let sum: f64 = heights.iter().sum();
+            let weight = config.band_weight + if centre * spacing > place(top) { config.top_weight } else { 0.0 };
+            PowerBand {
+                first_bin,
+                shares: heights.iter().map(|own| (own / sum) as f32).collect(),
+                weight: weight as f32,
+            }
+        };
+        let count = if config.band_weight + config.top_weight > 0.0 { POWER_BANDS } else { 0 };
+        Self {
+            size,
+            roughness_weight: config.roughness_weight as f32,
+            steady_weight: config.steady_weight as f32,
+            bands: (1..=count).map(|centre| band(centre as f64)).collect(),
+        }
+    }
+
+    /// The bands' shares as `[bands, bins]`.
+    pub fn bank(&self) -> Vec<f32> {
+        let mut bank = vec![0.0; self.bands.len() * self.size / 2];
+        for (band, row) in self.bands.iter().zip(bank.chunks_mut(self.size / 2)) {
+            row[band.first_bin..][..band.shares.len()].copy_from_slice(&band.shares);
+        }
+        bank
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use melwave_core::spectral::constants::*;
 
-use super::{Loss, Resolution, Signals, Terms, WantedGradient, unit_window};
+use super::{Loss, Resolution, Signals, Terms, Texture, WantedGradient, unit_window};
 use crate::device::{Buffer, Device};
 use crate::model::autograd::gradients;
 use crate::model::spectral::forward::Analysis;
@@ -19,7 +19,6 @@ pub struct ReferenceLoss {
     stfts: Vec<Analysis<Candle>>,
     /// Of the signal, and of a bin's loudness.
     pulse_stfts: [Analysis<Candle>; 2],
-    texture_stft: Option<Analysis<Candle>>,
 }
 
 /// Of `[items, 1, 1, samples]`.
@@ -32,7 +31,6 @@ impl ReferenceLoss {
         let like = device.zeros::<f32>(1)?.to_tensor()?.into();
         let stft = |size: usize, hop: usize| Analysis::new(&like, &unit_window(size), hop);
         Ok(Self {
-            texture_stft: terms.texture_size.map(|size| stft(size, size / 4)),
             stfts: terms.resolutions.iter().map(|term| Analysis::new(&like, &term.window, term.hop)).collect(),
             pulse_stfts: [stft(terms.loudness_size, terms.loudness_size / 4), stft(PULSE_SIZE, PULSE_HOP)],
             device: device.clone(),
@@ -49,10 +47,11 @@ impl ReferenceLoss {
         let mut error =
             (self.pulses(&made, scored) - self.pulses(&real, scored)).abs().mean(3) * self.terms.pulse_weight;
         for (term, stft) in self.terms.resolutions.iter().zip(&self.stfts) {
-            error = error + spectrum_error(term, &spectrum(stft, &made, scored), &spectrum(stft, &real, scored));
-        }
-        if let Some(stft) = &self.texture_stft {
-            error = error + texture_error(stft, &made, &real, scored);
+            let [made, real] = [&made, &real].map(|signal| spectrum(stft, signal, scored));
+            error = error + spectrum_error(term, &made, &real);
+            if let Some(texture) = self.terms.texture.as_ref().filter(|texture| texture.size == term.size) {
+                error = error + texture_error(texture, [&made, &real], stft.framing.frames(scored));
+            }
         }
         error * scored as f32
     }
@@ -69,15 +68,25 @@ impl ReferenceLoss {
     }
 }
 
-fn texture_error(stft: &Analysis<Candle>, made: &Tensor, real: &Tensor, samples: usize) -> Tensor {
-    let bins = stft.framing.size / 2 - 2 * ROUGHNESS_REACH;
-    let frames = stft.framing.frames(samples);
-    let [made, real] = [made, real].map(|signal| {
-        let level = spectrum(stft, signal, samples).modulus(BIN_EPSILON).powf(COMPRESSION);
+fn texture_error(texture: &Texture, spectra: [&Complex; 2], frames: usize) -> Tensor {
+    let levels = spectra.map(|spectrum| spectrum.modulus(BIN_EPSILON).powf(COMPRESSION));
+    let steady = (&levels[0] - &levels[1]).mean(3).abs().mean(2) * texture.steady_weight;
+    let error = patch_error(texture, levels, frames) + steady;
+    if texture.bands.is_empty() {
+        return error;
+    }
+    let bank = error.constant(&[texture.bands.len(), texture.size / 2], &texture.bank());
+    let [made, real] = spectra.map(|spectrum| (bank.matmul(&spectrum.power()) + BIN_EPSILON).powf(COMPRESSION / 2.0));
+    ((made - real).abs() * error.column(texture.bands.iter().map(|band| band.weight))).mean(3).mean(2) + error
+}
+
+fn patch_error(texture: &Texture, levels: [Tensor; 2], frames: usize) -> Tensor {
+    let bins = texture.size / 2 - 2 * ROUGHNESS_REACH;
+    let [made, real] = levels.map(|level| {
         let [below, own, above] =
             [0, 1, 2].map(|step| level.trim(2, [step, 2 - step].map(|steps| steps * ROUGHNESS_REACH)));
         let roughness = (&own - (below + above) * 0.5).abs();
-        Tensor::concat(&[roughness * ROUGHNESS_WEIGHT, own * PATCH_LEVEL_WEIGHT], 1)
+        Tensor::concat(&[roughness * texture.roughness_weight, own * PATCH_LEVEL_WEIGHT], 1)
     });
     let whole = (made - real).trim(2, [0, bins % PATCH_BINS]).trim(3, [0, frames % PATCH_FRAMES]);
     let over_bins = whole.reshape(&[0, -1, PATCH_BINS as i64, (frames - frames % PATCH_FRAMES) as i64]).mean(2);
@@ -91,7 +100,9 @@ fn spectrum_error(term: &Resolution, made: &Complex, real: &Complex) -> Tensor {
     if term.phase > 0.0 {
         let made = made.scaled(&made_size.powf(COMPRESSION / 2.0 - 1.0));
         let real = real.scaled(&real_size.powf(COMPRESSION / 2.0 - 1.0));
-        for (axis, weights) in [(3, &term.bin_weights[..]), (2, &term.bin_weights[1..])] {
+        let mut weights = term.bin_weights.clone();
+        weights[term.phase_bins..].fill(0.0);
+        for (axis, weights) in [(3, &weights[..]), (2, &weights[1..])] {
             let steps = |spectrum: &Complex| {
                 let later = spectrum.map(|part| part.trim(axis, [1, 0]));
                 later.times_conjugate(&spectrum.map(|part| part.trim(axis, [0, 1])))

@@ -28,11 +28,23 @@ impl Case {
         Self { terms: Terms::new(&config, &recipe(n_fft, hop)), items, scored }
     }
 
-    /// The shortest items at both scales, and one with frames left over from its patches.
-    fn pitched() -> [Self; 3] {
-        [(22_050, 2, 2560), (16_000, 1, 3999), (44_100, 1, 5120)].map(|(rate, items, scored)| {
-            let terms = Terms::new(&SpectralConfig::pitched(0, 1, 1, 1), &MelConfig { rate, ..recipe(400, 100) });
-            Self { terms, items, scored }
+    /// The shortest items at both scales, and one with frames left over from its patches. At the last rate the lowest
+    /// power band has no bin.
+    fn pitched() -> [Self; 5] {
+        let plain = SpectralConfig::pitched(0, 1, 1, 1);
+        let further =
+            SpectralConfig { band_weight: 1.5, top_weight: 10.0, steady_weight: 2.0, roughness_weight: 3.0, ..plain };
+        [
+            (plain, 22_050, 2, 2560),
+            (further, 22_050, 2, 2560),
+            (further, 16_000, 1, 3999),
+            (plain, 44_100, 1, 5120),
+            (further, 384_000, 1, 5120),
+        ]
+        .map(|(config, rate, items, scored)| Self {
+            terms: Terms::new(&config, &MelConfig { rate, ..recipe(400, 100) }),
+            items,
+            scored,
         })
     }
 }

@@ -86,7 +86,7 @@ impl CpuNetwork {
     pub fn new(plan: &Plan, pool: Pool, operands: Operands) -> Self {
         Self {
             plan: plan.clone(),
-            tables: vec![Tables::new(PitchedTransform::new(&plan.recipe), plan.config.width, operands)],
+            tables: vec![Tables::new(PitchedTransform::new(&plan.config, &plan.recipe), plan.config.width, operands)],
             layers: Layers::new(plan, operands),
             first_tokens: Floats::default(),
             lanes: Vec::new(),
@@ -112,7 +112,11 @@ impl Network for CpuNetwork {
     }
 
     fn add_recipe(&mut self, recipe: &MelConfig) -> Result<()> {
-        self.tables.push(Tables::new(PitchedTransform::new(recipe), self.plan.config.width, self.tables[0].operands));
+        self.tables.push(Tables::new(
+            PitchedTransform::new(&self.plan.config, recipe),
+            self.plan.config.width,
+            self.tables[0].operands,
+        ));
         Ok(())
     }
 

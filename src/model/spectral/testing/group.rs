@@ -44,7 +44,7 @@ impl Example {
         let hertz = |at: usize| (180.0 + 40.0 * (at as f32 / 5.0).sin()) * if at % self.frames < 6 { 1.0 } else { 0.6 };
         let hertz = (0..self.keys.len() * self.frames).map(hertz).collect();
         let turns = self.keys.iter().map(|key| key % TURN_STEPS).collect();
-        Self { pitch: Some(GivenPitch { hertz, turns }), ..self }
+        Self { pitch: Some(GivenPitch { hertz, found: Vec::new(), turns }), ..self }
     }
 
     pub fn loss_scale(&self) -> f32 {

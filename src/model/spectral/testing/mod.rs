@@ -121,8 +121,13 @@ impl Check {
         if self.config.is_pitched() && !self.finds_pitch { example.with_pitch() } else { example }
     }
 
+    /// Those of the source that has been chosen.
     pub fn with_further_keys(self) -> Self {
-        Self { config: SpectralConfig { rumble_gain: 0.6, ..self.config }, ..self }
+        let config = match self.config.source {
+            Source::None => SpectralConfig { rumble_gain: 0.6, ..self.config },
+            Source::Pitch => SpectralConfig { neighbours: true, unvoiced: 0.3, refine: 0.1, ..self.config },
+        };
+        Self { config, ..self }
     }
 
     /// Compares each micro-batch's output, speaking and training, and every gradient. Then the first and last run again,

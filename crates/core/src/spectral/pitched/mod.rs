@@ -4,17 +4,23 @@
 //! Each stage looks one frame ahead and no further, and no weight's shape depends on the recipe, so one model streams
 //! exactly and speaks any FFT size, hop and rate.
 
+mod combs;
 pub mod cpu;
 mod speaker;
 mod transform;
 mod windows;
 
+pub use self::combs::Combs;
 pub use self::speaker::{PitchedSpeaker, PitchedWeights};
-pub use self::transform::PitchedTransform;
+pub use self::transform::{PitchedTransform, Refinement, Voicing};
 pub use self::windows::WindowSpeaker;
 use super::SpectralConfig;
-use super::constants::{FILTER_FRAMES, NEARBY_FRAMES, TURN_MULTIPLIER, TURN_STEPS};
+use super::constants::{FILTER_FRAMES, LOWEST_PITCH, NEARBY_FRAMES, PITCHES_PER_OCTAVE, TURN_MULTIPLIER, TURN_STEPS};
 use crate::mel::MelConfig;
+
+fn candidate_hertz(candidate: usize) -> f64 {
+    f64::from(LOWEST_PITCH) * (candidate as f64 / PITCHES_PER_OCTAVE as f64).exp2()
+}
 
 /// Where in its period the pulse train is before a sequence's first frame, in `TURN_STEPS` parts of a turn.
 pub fn first_turn(key: u32) -> u32 {
@@ -24,8 +30,10 @@ pub fn first_turn(key: u32) -> u32 {
 /// The pitch of equally long items, in the place of what a pass would find.
 #[derive(Clone, Debug, Default)]
 pub struct GivenPitch {
-    /// `[items, frames]`, all above 0.
+    /// `[items, frames]`, and 0 where the pass is to find it. A frame with a given pitch is voiced.
     pub hertz: Vec<f32>,
+    /// Empty, or what the reference takes itself to have found, since its own bits depend on the count of frames.
+    pub found: Vec<f32>,
     /// For each item, in the place of [`first_turn`].
     pub turns: Vec<u32>,
 }

@@ -35,7 +35,7 @@ pub struct PitchedWeights {
 
 impl PitchedWeights {
     pub fn new(plan: &Plan, recipe: &MelConfig, flat: &[f32], operands: Operands, pool: &Pool) -> Self {
-        let tables = Tables::new(PitchedTransform::new(recipe), plan.config.width, operands);
+        let tables = Tables::new(PitchedTransform::new(&plan.config, recipe), plan.config.width, operands);
         let mut layers = Layers::new(plan, operands);
         let octaves = tables.recipe.octaves.len();
         pool.run(&mut Scratch::for_pool(pool, operands), |threads| {

@@ -2,9 +2,10 @@
 
 use std::f64::consts::{PI, TAU};
 
+use super::{Combs, candidate_hertz};
 use crate::mel::MelConfig;
-use crate::spectral::constants::{LOWEST_PITCH, PITCHES, PITCHES_PER_OCTAVE, TRAITS};
-use crate::spectral::{Octave, Transform};
+use crate::spectral::constants::{PITCHES, SALIENCE_EPSILON, TRAITS, UNVOICED_SLOPE};
+use crate::spectral::{Octave, SpectralConfig, Transform};
 
 /// The harmonics at which the sieve has peaks. With only the first and the primes, a pitch's subharmonics score low.
 const SIEVED: [usize; 10] = [1, 2, 3, 5, 7, 11, 13, 17, 19, 23];
@@ -39,10 +40,39 @@ pub struct PitchedTransform {
     pub coverage: Vec<f32>,
     /// Multiplies the envelope before a stage reads its level.
     pub level_scale: f32,
+    /// With `refine`.
+    pub refinement: Option<Refinement>,
+    /// With `unvoiced`.
+    pub voicing: Option<Voicing>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Refinement {
+    pub combs: Combs,
+    /// Above this, the pitch that fits best is taken.
+    pub least_fit: f32,
+}
+
+/// A frame's pulses are `sigmoid((salience - middle) × slope)` of themselves, and for the rest its first phases.
+#[derive(Clone, Copy, Debug)]
+pub struct Voicing {
+    pub middle: f32,
+    pub slope: f32,
+}
+
+impl Voicing {
+    fn new(unvoiced: f32, sieve: &[f32], low: &[f32]) -> Self {
+        // The salience of a flat envelope is well above 0 where the mel leaves out the lowest bins.
+        let mut sums = [0.0; PITCHES];
+        sieve.chunks(PITCHES).for_each(|row| sums.iter_mut().zip(row).for_each(|(sum, tooth)| *sum += tooth));
+        let most = sums[1..PITCHES - 1].iter().copied().fold(f32::MIN, f32::max);
+        let flat = most / low.iter().sum::<f32>().sqrt().max(SALIENCE_EPSILON);
+        Self { middle: flat + unvoiced, slope: UNVOICED_SLOPE / unvoiced }
+    }
 }
 
 impl PitchedTransform {
-    pub fn new(recipe: &MelConfig) -> Self {
+    pub fn new(config: &SpectralConfig, recipe: &MelConfig) -> Self {
         let transform = Transform::new(recipe);
         let MelConfig { n_fft, hop, rate, .. } = *recipe;
         let hertz: Vec<f64> = (0..n_fft / 2).map(|bin| bin as f64 * f64::from(rate) / n_fft as f64).collect();
@@ -55,10 +85,16 @@ impl PitchedTransform {
         };
         let norm = window.iter().map(|weight| weight * weight).sum::<f32>().sqrt();
         let lags = (0..n_fft).map(|lag| lag as f64 / (LIFTER_SECONDS * f64::from(rate)));
+        let sieve = sieve(&hertz, &covered);
+        let is_low = |(&hertz, &covered): (&f64, &bool)| f32::from(covered && hertz < LOW_HERTZ);
+        let low: Vec<f32> = hertz.iter().zip(&covered).map(is_low).collect();
+        let refinement = || Refinement { combs: Combs::new(recipe, &transform), least_fit: 1.0 - config.refine as f32 };
         Self {
             rate,
-            sieve: sieve(&hertz, &covered),
-            low: hertz.iter().zip(&covered).map(|(&hertz, &covered)| f32::from(covered && hertz < LOW_HERTZ)).collect(),
+            refinement: (config.refine > 0.0).then(refinement),
+            voicing: (config.unvoiced > 0.0).then(|| Voicing::new(config.unvoiced as f32, &sieve, &low)),
+            sieve,
+            low,
             pulsed: hertz.iter().map(|hertz| (0.95 / (1.0 + (hertz / 4000.0).powi(4))) as f32).collect(),
             lifter: lags.take_while(|&lag| lag < 1.0).map(|lag| (1.0 + (PI * lag).cos()) as f32).collect(),
             traits: traits(recipe, &transform, &octaves, &hertz),
@@ -88,7 +124,7 @@ fn sieve(hertz: &[f64], covered: &[bool]) -> Vec<f32> {
     let tilts: Vec<f64> = hertz.iter().map(|hertz| hertz.max(40.0).sqrt().recip()).collect();
     let mut sieve = vec![0.0; rows * PITCHES];
     for candidate in 0..PITCHES {
-        let pitch = f64::from(LOWEST_PITCH) * (candidate as f64 / PITCHES_PER_OCTAVE as f64).exp2();
+        let pitch = candidate_hertz(candidate);
         let tooth = |(hertz, tilt): (&f64, &f64)| {
             let harmonic = hertz / pitch;
             let below = harmonic as usize;

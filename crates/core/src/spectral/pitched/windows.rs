@@ -33,6 +33,8 @@ pub struct WindowSpeaker<E> {
 struct Window {
     first: usize,
     mel: Vec<f32>,
+    /// Hertz, or 0.
+    given: Vec<f32>,
     /// Until the stream is complete, the last frame has none.
     pitches: Vec<Pitch>,
     tables: Tables,
@@ -42,8 +44,11 @@ struct Window {
 
 impl Window {
     fn take(&mut self, frames: Frames) {
+        let mels = self.tables.recipe.transform.mel_bands.len();
         self.mel.extend_from_slice(frames.mel);
-        for piece in frames.pieces(TRACKED_FRAMES, self.tables.recipe.transform.mel_bands.len()) {
+        self.given.extend(frames.pitch.unwrap_or_default());
+        self.given.resize(self.mel.len() / mels, 0.0);
+        for piece in frames.pieces(TRACKED_FRAMES, mels) {
             self.tracker.receive(&self.tables, piece);
             self.track();
         }
@@ -66,8 +71,9 @@ impl<E: Engine> WindowSpeaker<E> {
         let window = Window {
             first: 0,
             mel: Vec::new(),
+            given: Vec::new(),
             pitches: Vec::new(),
-            tables: Tables::new(PitchedTransform::new(recipe), config.width, operands),
+            tables: Tables::new(PitchedTransform::new(config, recipe), config.width, operands),
             scratch: Scratch::for_pool(&Pool::default(), operands),
             tracker: Sequence::default(),
         };
@@ -86,7 +92,7 @@ impl<E: Engine> WindowSpeaker<E> {
     /// Adds the samples of the frames before `end` to `samples`.
     fn advance(&mut self, end: usize, samples: &mut Vec<f32>) -> Result<()> {
         let MelConfig { mels, hop, pad, rate, .. } = self.recipe;
-        let Window { first, mel, pitches, .. } = &mut self.window;
+        let Window { first, mel, given, pitches, .. } = &mut self.window;
         if end <= self.spoken {
             return Ok(());
         }
@@ -94,7 +100,8 @@ impl<E: Engine> WindowSpeaker<E> {
         let Pitch { hertz, turn, .. } = pitches[0];
         let first_step = next_turn(0, hertz, hertz, steps_per_hertz(hop, rate));
         let pitch = GivenPitch {
-            hertz: (0..frames).map(|frame| pitches[frame.min(pitches.len() - 1)].hertz).collect(),
+            hertz: given.clone(),
+            found: (0..frames).map(|frame| pitches[frame.min(pitches.len() - 1)].hertz).collect(),
             turns: vec![(turn + TURN_STEPS - first_step) % TURN_STEPS],
         };
         let keys = [self.key.wrapping_add(*first as u32)];
@@ -103,6 +110,7 @@ impl<E: Engine> WindowSpeaker<E> {
         self.spoken = end;
         let forgotten = (MARGIN + end).saturating_sub(self.memory) - *first;
         mel.drain(..forgotten * mels);
+        given.drain(..forgotten);
         pitches.drain(..forgotten);
         *first += forgotten;
         Ok(())
@@ -121,6 +129,7 @@ impl<E: Engine> Speaker for WindowSpeaker<E> {
         if self.margins.received == 0 {
             self.window.tracker.restart_pitch(&self.window.tables, self.key);
             self.window.mel.clear();
+            self.window.given.clear();
             self.window.pitches.clear();
             self.window.first = 0;
             self.spoken = 0;

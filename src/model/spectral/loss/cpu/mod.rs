@@ -71,7 +71,9 @@ impl CpuLoss {
     pub fn new(definition: Terms, pool: Pool, isa: Isa) -> Self {
         let mut terms: Vec<Box<dyn Term>> = vec![Box::new(Pulses::new(isa, &definition))];
         terms.extend(definition.resolutions.iter().rev().map(|own| Box::new(SpectrumError::new(isa, own)) as _));
-        terms.extend(definition.texture_size.map(|size| Box::new(Texture::new(isa, size)) as _));
+        terms.extend(
+            definition.texture.as_ref().map(|own| Box::new(Texture::new(isa, own.size, own.roughness_weight)) as _),
+        );
         let grads = terms.iter().map(|_| Strips::default()).collect();
         Self {
             scratch: (0..pool.threads()).map(|_| Scratch::default()).collect(),

@@ -1,8 +1,6 @@
 //! The texture term of the loss, with its gradient. A tile is whole patches, since those have at most a vector's frames.
 
-use melwave_core::spectral::constants::{
-    COMPRESSION, PATCH_BINS, PATCH_FRAMES, PATCH_LEVEL_WEIGHT, ROUGHNESS_REACH, ROUGHNESS_WEIGHT,
-};
+use melwave_core::spectral::constants::{COMPRESSION, PATCH_BINS, PATCH_FRAMES, PATCH_LEVEL_WEIGHT, ROUGHNESS_REACH};
 use melwave_core::spectral::cpu::strips::Cut;
 use melwave_kernels::complex::complexes_mut;
 use melwave_kernels::simd::{MOST_LANES, Simd, Vector, dispatch_f32};
@@ -18,12 +16,13 @@ pub struct Texture {
     hop: usize,
     /// Along the bins.
     patches: usize,
+    roughness_weight: f32,
 }
 
 impl Texture {
-    pub fn new(isa: Isa, size: usize) -> Self {
+    pub fn new(isa: Isa, size: usize, roughness_weight: f32) -> Self {
         let patches = (size / 2 - 2 * ROUGHNESS_REACH) / PATCH_BINS;
-        Self { isa, stft: Stft::new(isa, &unit_window(size), size / 4), hop: size / 4, patches }
+        Self { isa, stft: Stft::new(isa, &unit_window(size), size / 4), hop: size / 4, patches, roughness_weight }
     }
 
     /// Those of whole patches.
@@ -50,7 +49,8 @@ impl Texture {
                 roughness = roughness + simd.with_sign(own, own) - simd.with_sign(theirs, theirs);
                 level = level + (made[bin] - real[bin]);
             }
-            let roughness_grad = simd.with_sign(weights * simd.splat(ROUGHNESS_WEIGHT), patch_sums(simd, roughness));
+            let roughness_grad =
+                simd.with_sign(weights * simd.splat(self.roughness_weight), patch_sums(simd, roughness));
             let level_grad = simd.with_sign(weights * simd.splat(PATCH_LEVEL_WEIGHT), patch_sums(simd, level));
             total = roughness_grad.mul_add(roughness, level_grad.mul_add(level, total));
             for bin in bins {
