@@ -41,9 +41,20 @@ impl Config {
     /// The run's own recipe, and then each of `train.recipes` once. Without the pitch source they give only their bands.
     pub fn training_recipes(&self) -> Vec<MelConfig> {
         let others = self.train.distinct_recipes().into_iter().filter_map(MelConfig::named);
-        let with_bands = |MelConfig { rate, mels, fmin, fmax, scale, norm, .. }| {
+        let with_bands = |MelConfig { rate, mels, fmin, fmax, bank_rate, scale, norm, .. }| {
             // A ceiling and statistics fit only their own bands.
-            MelConfig { rate, mels, fmin, fmax, scale, norm, ceiling: 0.0, stats: Vec::new(), ..self.mel.clone() }
+            MelConfig {
+                rate,
+                mels,
+                fmin,
+                fmax,
+                bank_rate,
+                scale,
+                norm,
+                ceiling: 0.0,
+                stats: Vec::new(),
+                ..self.mel.clone()
+            }
         };
         let others = others.map(|named| if self.model.is_pitched() { named } else { with_bands(named) });
         std::iter::once(self.mel.clone()).chain(others).collect()

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Corpus, Span};
 use crate::architecture::Geometry;
-use crate::features::MelSource;
+use crate::features::{MelSource, emphasise};
 
 impl Corpus {
     /// Fills `wave`. Unless mels were given, an item's are those of its own wave, silence included.
@@ -40,7 +40,12 @@ impl Corpus {
         }
         Ok(match self.given {
             Some(_) => MelSource::Stored(columns),
-            None => MelSource::Audio { samples: wave.clone(), starts, floors },
+            None => {
+                let mut samples = wave.clone();
+                // An item's first sample, which follows another item's last, lies under a window's zero.
+                emphasise(recipe, &mut samples);
+                MelSource::Audio { samples, starts, floors }
+            }
         })
     }
 }

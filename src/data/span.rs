@@ -10,7 +10,7 @@ use super::speed::Speed;
 use crate::architecture::Geometry;
 use crate::config::{MelConfig, TrainConfig};
 use crate::error::usage;
-use crate::features::{Batch, Item, MelSource, silence_padding};
+use crate::features::{Batch, Item, MelSource, emphasise_and_pad};
 
 /// An item before its samples are fetched.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -147,7 +147,7 @@ impl Corpus {
             self.append(span, needed, &mut samples)?;
             wave.extend_from_slice(&samples[(origin + own.start) as usize..][..own.len()]);
             self.silence_before_start(span, geometry, wave);
-            silence_padding(&self.recipe, first, length, &mut samples[appended..]);
+            emphasise_and_pad(&self.recipe, first, length, &mut samples[appended..]);
             starts.extend((0..count).map(|index| (origin + frame(index)) as u32));
             floors.resize(starts.len(), span.floor(clip, &self.recipe));
         }

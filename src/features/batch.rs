@@ -16,7 +16,7 @@ pub struct Item {
 pub enum MelSource {
     /// Finished columns, `[columns, mels]`.
     Stored(Vec<f32>),
-    /// Column `c` is computed from the `n_fft` samples at `starts[c]`, which are already padded.
+    /// Column `c` is computed from the `n_fft` samples at `starts[c]`, which are already pre-emphasised and padded.
     /// Its logarithms are raised to at least `floors[c]`, before the recipe's affine map.
     Audio { samples: Vec<f32>, starts: Vec<u32>, floors: Vec<f32> },
 }

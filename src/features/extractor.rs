@@ -34,7 +34,7 @@ impl MelExtractor {
         mel: &MelConfig,
         upload: impl FnOnce(&[f32]) -> Result<Buffer<f32>>,
     ) -> Result<Self> {
-        let basis = MelBasis::new(mel);
+        let basis = MelBasis::after_emphasis(mel);
         let weights = upload(&basis.weights)?;
         let backend = match device {
             Device::Cpu(pool) => {

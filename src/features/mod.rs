@@ -11,7 +11,8 @@ mod tests;
 pub use batch::{Batch, Item, MelSource};
 pub use extractor::{MelExtractor, SharedExtractor};
 pub use melwave_core::mel::{
-    Analyzer, MelBasis, band_centre, copy_reflected, for_each_chunk, limit_range, log_mel, silence_padding, window,
+    Analyzer, MelBasis, band_centre, copy_reflected, emphasise, emphasise_and_pad, for_each_chunk, limit_range,
+    log_mel, window,
 };
 pub use mu_law::MuLaw;
 pub use quantizer::Quantizer;

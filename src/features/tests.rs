@@ -110,7 +110,7 @@ fn plain_column(frame: &[f32], floor: f32, config: &MelConfig) -> Vec<f32> {
             * config.log.per_nat();
         (logarithm.max(floor) + config.shift as f32) * config.factor as f32
     };
-    MelBasis::new(config).dense().chunks(config.bins()).map(band).collect()
+    MelBasis::after_emphasis(config).dense().chunks(config.bins()).map(band).collect()
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn every_instruction_set_is_accurate_in_each_column_whatever_its_neighbours() {
         let sample = |i: usize| (i as f64 * 0.31).sin() as f32 + random.within(0.65f32.powi((i / n_fft) as i32));
         let samples: Vec<f32> = (0..starts.len() * n_fft).map(sample).collect();
         for isa in Isa::available() {
-            let analyzer = Analyzer::with_basis(&config, MelBasis::new(&config), isa);
+            let analyzer = Analyzer::with_basis(&config, MelBasis::after_emphasis(&config), isa);
             let columns = |starts: &[u32]| {
                 let mut mel = vec![0.0; starts.len() * config.mels];
                 analyzer.columns(&samples, starts, &vec![f32::NEG_INFINITY; starts.len()], &mut mel);

@@ -8,9 +8,7 @@ use super::guess::Guess;
 use crate::audio::resample;
 use crate::config::MelConfig;
 use crate::mel_array::{blurred_rows, mean_and_deviation, transposed};
-use melwave_core::mel::band_centre;
-use melwave_core::mel::{Analyzer, log_mel};
-use melwave_core::mel::{copy_reflected, silence_padding};
+use melwave_core::mel::{Analyzer, band_centre, copy_reflected, emphasise_and_pad, log_mel};
 
 /// A clip at each rate that has been asked for.
 pub struct Audio<'a> {
@@ -141,7 +139,7 @@ impl<'a> Evidence<'a> {
             let starts: Vec<u32> = run.clone().map(|frame| (guess.start(frame) - first) as u32).collect();
             let mut samples = vec![0.0; starts[run.len() - 1] as usize + mel.n_fft];
             copy_reflected(&clip, first, &mut samples);
-            silence_padding(mel, first, clip.len(), &mut samples);
+            emphasise_and_pad(mel, first, clip.len(), &mut samples);
             let mut columns = vec![0.0; run.len() * mel.mels];
             analyzer.columns(&samples, &starts, &vec![lowest; run.len()], &mut columns);
             if guess.blur[0] > 0.0 {

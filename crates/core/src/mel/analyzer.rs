@@ -5,7 +5,7 @@ use melwave_kernels::simd::{MOST_LANES, Simd, Vector, dispatch_f32, ln};
 use melwave_kernels::{Floats, Isa, Stft};
 
 use super::precise::PreciseSpectrum;
-use super::{MelBasis, MelConfig, copy_reflected, silence_padding, window};
+use super::{MelBasis, MelConfig, copy_reflected, emphasise_and_pad, window};
 
 /// Frames of a whole clip are transformed this many at a time, so that memory does not grow with the clip.
 const CHUNK_COLUMNS: usize = 2048;
@@ -40,7 +40,7 @@ fn suits_the_lane_fft(n_fft: usize) -> bool {
 
 impl Analyzer {
     pub fn new(config: &MelConfig) -> Self {
-        Self::with_basis(config, MelBasis::new(config), Isa::best())
+        Self::with_basis(config, MelBasis::after_emphasis(config), Isa::best())
     }
 
     pub fn with_basis(config: &MelConfig, basis: MelBasis, isa: Isa) -> Self {
@@ -64,7 +64,7 @@ impl Analyzer {
     }
 
     /// Writes `[columns, mels]`. Column `c` is computed from the `n_fft` samples at `starts[c]`, which are already
-    /// padded. Its logarithms are raised to at least `floors[c]`, before the recipe's affine map.
+    /// pre-emphasised and padded. Its logarithms are raised to at least `floors[c]`, before the recipe's affine map.
     pub fn columns(&self, samples: &[f32], starts: &[u32], floors: &[f32], out: &mut [f32]) {
         dispatch_f32!(self.isa, |simd| self.columns_in_lanes(simd, samples, starts, floors, out));
     }
@@ -192,7 +192,7 @@ pub fn for_each_chunk<E>(
         chunk.resize((count - 1) * config.hop + config.n_fft, 0.0);
         let start = (first * config.hop) as isize - config.pad as isize;
         copy_reflected(samples, start, &mut chunk);
-        silence_padding(config, start, samples.len(), &mut chunk);
+        emphasise_and_pad(config, start, samples.len(), &mut chunk);
         each(&chunk, &starts[..count], &floors[..count])?;
     }
     Ok(())

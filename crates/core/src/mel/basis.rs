@@ -1,5 +1,6 @@
 //! The mel filter bank: overlapping triangles over the bins of a spectrum.
 
+use std::f64::consts::TAU;
 use std::ops::Range;
 
 use super::{MelConfig, MelNorm, MelScale};
@@ -17,9 +18,24 @@ pub struct MelBasis {
 }
 
 impl MelBasis {
+    /// For the spectrum of the plain sound, with `preemphasis` as a gain on each bin. So whatever turns a mel back into
+    /// a spectrum undoes the pre-emphasis too, with no filter afterwards whose state a stream would have to keep.
     pub fn new(config: &MelConfig) -> Self {
-        let corner = |index: usize| band_centre(config, index as f64 - 1.0);
-        let hz = |bin: usize| bin as f64 * f64::from(config.rate) / config.n_fft as f64;
+        let mut basis = Self::after_emphasis(config);
+        let gain = |bin: usize| {
+            let cosine = (TAU * bin as f64 / config.n_fft as f64).cos();
+            (1.0 + config.preemphasis * (config.preemphasis - 2.0 * cosine)).sqrt().powi(config.power as i32)
+        };
+        for (weight, bin) in basis.weights.iter_mut().zip(basis.bands.iter().cloned().flatten()) {
+            *weight *= gain(bin) as f32;
+        }
+        basis
+    }
+
+    /// The bare triangles, for the spectrum of samples that have had their pre-emphasis.
+    pub fn after_emphasis(config: &MelConfig) -> Self {
+        let corner = |index: usize| centre_in_bank(config, index as f64 - 1.0);
+        let hz = |bin: usize| bin as f64 * config.rate_of_bank() / config.n_fft as f64;
         let frequencies: Vec<f64> = (0..config.bins()).map(hz).collect();
         let first_above = |limit: f64| frequencies.partition_point(|&hz| hz <= limit);
         let mut basis = Self { bands: Vec::new(), weights: Vec::new(), bins: config.bins() };
@@ -61,8 +77,12 @@ impl MelBasis {
     }
 }
 
-/// In hertz. `fmin` is at band -1, and `fmax` one past the last.
+/// In the sound's hertz. `fmin` is at band -1, and `fmax` one past the last.
 pub fn band_centre(config: &MelConfig, band: f64) -> f64 {
+    config.heard_hertz(centre_in_bank(config, band))
+}
+
+fn centre_in_bank(config: &MelConfig, band: f64) -> f64 {
     let low = to_mel(config.fmin, config.scale);
     let high = to_mel(config.fmax, config.scale);
     to_hz(low + (high - low) * (band + 1.0) / (config.mels + 1) as f64, config.scale)
@@ -91,7 +111,32 @@ fn to_hz(mel: f64, scale: MelScale) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mel::RECIPES;
+    use crate::mel::{RECIPES, log_mel};
+
+    #[test]
+    fn a_bank_for_another_rate_has_that_rates_weights_at_other_frequencies() {
+        let stretched = MelConfig::named("styletts2").unwrap();
+        let plain = MelConfig { rate: 16000, bank_rate: 0, ..stretched.clone() };
+        assert_eq!(MelBasis::new(&stretched).dense(), MelBasis::new(&plain).dense());
+        assert_eq!(band_centre(&stretched, 30.0), 1.5 * band_centre(&plain, 30.0));
+    }
+
+    #[test]
+    fn pre_emphasis_as_a_gain_on_the_bins_gives_a_tone_the_energy_that_the_filter_does() {
+        for power in [1, 2] {
+            let emphasised = MelConfig { preemphasis: 0.97, power, floor: 1e-10, ..MelConfig::default() };
+            let plain = MelConfig { preemphasis: 0.0, ..emphasised.clone() };
+            for bin in [20, 90, 300] {
+                let tone: Vec<f32> = (0..4096).map(|n| (TAU * (bin * n) as f64 / 1024.0).sin() as f32).collect();
+                let measured = |recipe: &MelConfig| -> f32 {
+                    log_mel(&tone, recipe)[8 * 80..][..80].iter().map(|nats| nats.exp()).sum()
+                };
+                let weight = |recipe| -> f32 { MelBasis::new(recipe).dense()[bin..].iter().step_by(513).sum() };
+                let ratio = measured(&emphasised) / measured(&plain) / (weight(&emphasised) / weight(&plain));
+                assert!((ratio - 1.0).abs() < 1e-3, "power {power}, bin {bin}: {ratio}");
+            }
+        }
+    }
 
     #[test]
     fn only_too_many_bands_leave_some_empty() {

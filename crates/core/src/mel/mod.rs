@@ -19,8 +19,8 @@ use crate::error::refusal;
 
 pub use analyzer::{Analyzer, for_each_chunk, limit_range, log_mel};
 pub use basis::{MelBasis, band_centre, to_mel};
-pub use framing::{copy_reflected, precise_window, silence_padding, window};
-pub use recipes::{RECIPES, recipe_names};
+pub use framing::{copy_reflected, emphasise, emphasise_and_pad, precise_window, window};
+pub use recipes::{RECIPES, other_names, recipe_names};
 pub use scale::{ScaleCheck, Tally};
 pub use silence::Silence;
 
@@ -69,6 +69,9 @@ pub enum PadMode {
 pub struct MelConfig {
     pub recipe: String,
     pub rate: u32,
+    /// The STFT is of `x[n] - preemphasis × x[n - 1]`. What is spoken is `x`.
+    #[serde(default)]
+    pub preemphasis: f64,
     pub n_fft: usize,
     /// Length of the Hann window, centred in `n_fft`.
     pub win: usize,
@@ -78,6 +81,9 @@ pub struct MelConfig {
     pub mels: usize,
     pub fmin: f64,
     pub fmax: f64,
+    /// The rate that the filter bank was made for, and in whose hertz `fmin` and `fmax` are. 0 stands for `rate`.
+    #[serde(default)]
+    pub bank_rate: u32,
     /// Samples added at each end of a clip.
     pub pad: usize,
     #[serde(default)]
@@ -116,6 +122,16 @@ impl MelConfig {
         self.n_fft / 2 + 1
     }
 
+    /// The rate at which the filter bank takes the bins to lie.
+    pub fn rate_of_bank(&self) -> f64 {
+        f64::from(if self.bank_rate == 0 { self.rate } else { self.bank_rate })
+    }
+
+    /// Where a frequency of the filter bank lies in the sound.
+    pub fn heard_hertz(&self, of_bank: f64) -> f64 {
+        of_bank * (f64::from(self.rate) / self.rate_of_bank())
+    }
+
     /// Samples from the window's first zero to its second.
     pub fn window_period(&self) -> usize {
         self.win - usize::from(self.window == Window::Symmetric)
@@ -148,8 +164,13 @@ impl MelConfig {
         count("pad", self.pad, 0, LARGEST_FFT, "")?;
         count("mels", self.mels, 1, MOST_MELS, "")?;
         count("power", self.power as usize, 1, 2, "")?;
-        let nyquist = f64::from(self.rate) / 2.0;
-        let rule = format!("above 0 and at most {nyquist}, the Nyquist frequency of mel.rate");
+        require((0.0..=1.0).contains(&self.preemphasis), "preemphasis", &self.preemphasis, "from 0 to 1".into())?;
+        if self.bank_rate != 0 {
+            count("bank_rate", self.bank_rate as usize, 1000, 384_000, ", or 0 for mel.rate")?;
+        }
+        let nyquist = self.rate_of_bank() / 2.0;
+        let rate_key = if self.bank_rate == 0 { "rate" } else { "bank_rate" };
+        let rule = format!("above 0 and at most {nyquist}, the Nyquist frequency of mel.{rate_key}");
         require(self.fmax > 0.0 && self.fmax <= nyquist, "fmax", &self.fmax, rule)?;
         let rule = format!("at least 0 and below {} (mel.fmax)", self.fmax);
         require(self.fmin >= 0.0 && self.fmin < self.fmax, "fmin", &self.fmin, rule)?;
@@ -203,7 +224,10 @@ mod tests {
             recipe.validate().unwrap();
             recipe.columns(10 * recipe.hop + 7)
         });
-        assert_eq!(counts, [11, 11, 10, 10, 11, 10, 10, 11, 11, 11, 11, 11, 10, 10, 10, 10, 10, 10, 11, 11, 11]);
+        assert_eq!(
+            counts,
+            [11, 11, 10, 10, 11, 10, 10, 11, 11, 11, 11, 11, 10, 10, 10, 10, 10, 10, 11, 11, 11, 11, 11]
+        );
     }
 
     #[test]
@@ -214,6 +238,9 @@ mod tests {
             ("mel.hop", MelConfig { hop: 0, ..base() }),
             ("mel.mels", MelConfig { mels: 0, ..base() }),
             ("mel.fmax", MelConfig { fmax: 11026.0, ..base() }),
+            ("mel.fmax", MelConfig { bank_rate: 15000, ..base() }),
+            ("mel.bank_rate", MelConfig { bank_rate: 16, ..base() }),
+            ("mel.preemphasis", MelConfig { preemphasis: -0.97, ..base() }),
             ("mel.fmin", MelConfig { fmin: f64::NAN, ..base() }),
             ("mel.floor", MelConfig { floor: 0.0, ..base() }),
             ("mel.offset", MelConfig { offset: -1.0, ..base() }),
@@ -229,8 +256,10 @@ mod tests {
     #[test]
     fn differences_name_values_and_not_recipes() {
         let hifigan = MelConfig::named("hifigan").unwrap();
-        let differences = hifigan.differences(&MelConfig::default());
-        assert_eq!(differences, ["mel.pad is 384, not 512", "mel.epsilon is 1e-9, not 0.0"]);
+        let mut differences = hifigan.differences(&MelConfig::default());
+        // Their order depends on a feature of serde_json.
+        differences.sort();
+        assert_eq!(differences, ["mel.epsilon is 1e-9, not 0.0", "mel.pad is 384, not 512"]);
         assert!(MelConfig { pad: 512, epsilon: 0.0, ..hifigan }.differences(&MelConfig::default()).is_empty());
     }
 }

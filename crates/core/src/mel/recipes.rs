@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::{LogBase, MelConfig, MelNorm, MelScale, PadMode, Window};
 
-pub const RECIPES: [&str; 21] = [
+pub const RECIPES: [&str; 23] = [
     "tacotron2",
     "nv-wavenet",
     "hifigan",
@@ -27,6 +27,8 @@ pub const RECIPES: [&str; 21] = [
     "audioldm",
     "parallel-wavegan-24k",
     "f5",
+    "sv2tts",
+    "styletts2",
 ];
 
 /// Toolkits that took over another's mel, and that recipe.
@@ -38,9 +40,19 @@ const ALIASES: [(&str, &str); 5] = [
     ("chatterbox", "cosyvoice2"),
 ];
 
+/// The other systems that have the mel of one of [`RECIPES`].
+pub fn other_names(recipe: &str) -> impl Iterator<Item = &'static str> {
+    ALIASES.into_iter().filter(move |(_, own)| *own == recipe).map(|(alias, _)| alias)
+}
+
 /// Every name that [`MelConfig::named`] knows.
 pub fn recipe_names() -> Vec<&'static str> {
     RECIPES.into_iter().chain(ALIASES.map(|(alias, _)| alias)).collect()
+}
+
+/// What is left of a name however its authors write it: `F5-TTS` is `f5`, and `HiFi-GAN` is `hifigan`.
+fn bare(name: &str) -> String {
+    name.to_ascii_lowercase().replace(['-', '_', ' '], "").trim_end_matches("tts").into()
 }
 
 impl Default for MelConfig {
@@ -48,6 +60,7 @@ impl Default for MelConfig {
         Self {
             recipe: "tacotron2".into(),
             rate: 22050,
+            preemphasis: 0.0,
             n_fft: 1024,
             win: 1024,
             window: Window::Periodic,
@@ -55,6 +68,7 @@ impl Default for MelConfig {
             mels: 80,
             fmin: 0.0,
             fmax: 8000.0,
+            bank_rate: 0,
             pad: 512,
             pad_mode: PadMode::Reflect,
             scale: MelScale::Slaney,
@@ -92,8 +106,10 @@ impl MelConfig {
         recipe.validate().map(|()| recipe)
     }
 
-    /// One of [`RECIPES`], by that name or another of its own.
+    /// One of [`RECIPES`], by that name or another of its own. Case, hyphens and a final `TTS` do not matter.
     pub fn named(name: &str) -> Option<Self> {
+        let typed = bare(name);
+        let name = recipe_names().into_iter().find(|known| bare(known) == typed)?;
         let recipe = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, recipe)| recipe);
         let base = Self { recipe: recipe.into(), ..Self::default() };
         let hifigan = Self { pad: 384, epsilon: 1e-9, ..base.clone() };
@@ -117,6 +133,8 @@ impl MelConfig {
             ..base.clone()
         };
         let wavegan = Self { fmin: 80.0, fmax: 7600.0, log: LogBase::Log10, floor: 1e-10, ..base.clone() };
+        // Decibels less 20, with -100 to 0 mapped to ±4 and clipped there.
+        let clipped = Self { log: LogBase::Log10, floor: 1e-4, ceiling: 10.0, shift: 1.5, factor: 1.6, ..base.clone() };
         Some(match recipe {
             "tacotron2" => base,
             "nv-wavenet" => Self { rate: 16000, n_fft: 800, win: 800, hop: 200, pad: 400, ..base },
@@ -127,10 +145,7 @@ impl MelConfig {
             "whisper-v3" => Self { mels: 128, ..whisper },
             "parallel-wavegan" => wavegan,
             "speecht5" => Self { rate: 16000, ..wavegan },
-            // Decibels less 20, with -100 to 0 mapped to ±4 and clipped there.
-            "coqui" => {
-                Self { fmax: 11025.0, log: LogBase::Log10, floor: 1e-4, ceiling: 10.0, shift: 1.5, factor: 1.6, ..base }
-            }
+            "coqui" => Self { fmax: 11025.0, ..clipped },
             "coqui-ln" => Self { floor: 1e-8, ..base },
             "nemo" => Self { window: Window::Symmetric, floor: 0.0, offset: 1e-5, ..base },
             "bigvgan-44k" => Self { mels: 128, fmax: 22050.0, ..framed(44100, 2048, 512) },
@@ -142,7 +157,51 @@ impl MelConfig {
             "audioldm" => Self { rate: 16000, hop: 160, mels: 64, ..base },
             "parallel-wavegan-24k" => Self { rate: 24000, n_fft: 2048, win: 1200, hop: 300, pad: 1024, ..wavegan },
             "f5" => Self { floor: 1e-5, ..vocos },
+            "sv2tts" => Self {
+                rate: 16000,
+                preemphasis: 0.97,
+                n_fft: 800,
+                win: 800,
+                hop: 200,
+                pad: 400,
+                fmin: 55.0,
+                fmax: 7600.0,
+                ..clipped
+            },
+            // It leaves torchaudio's `sample_rate` at the default.
+            "styletts2" => Self {
+                n_fft: 2048,
+                win: 1200,
+                hop: 300,
+                pad: 1024,
+                mels: 80,
+                fmax: 8000.0,
+                bank_rate: 16000,
+                power: 2,
+                floor: 0.0,
+                offset: 1e-5,
+                shift: 4.0,
+                factor: 0.25,
+                ..vocos
+            },
             _ => return None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_system_is_found_as_its_authors_write_it() {
+        let recipe = |name| MelConfig::named(name).map(|named| named.recipe);
+        for name in RECIPES {
+            assert!(other_names(name).chain([name]).all(|own| recipe(own).as_deref() == Some(name)), "{name}");
+        }
+        for (written, name) in [("F5-TTS", "f5"), ("Matcha-TTS", "hifigan"), ("StyleTTS 2", "styletts2")] {
+            assert_eq!(recipe(written).as_deref(), Some(name));
+        }
+        assert_eq!(["", "tts", "./vocos", "f5.toml"].map(recipe), [const { None }; 4]);
     }
 }

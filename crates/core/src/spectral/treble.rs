@@ -21,7 +21,7 @@ impl Treble {
     /// `None` if it would change nothing.
     pub fn new(decibels: f64, mel: &MelConfig) -> Option<Self> {
         let gain = 10_f64.powf(decibels / 20.0);
-        let cutoff = 2.0 * mel.fmax / f64::from(mel.rate);
+        let cutoff = 2.0 * mel.fmax / mel.rate_of_bank();
         let tap = |index: usize| {
             let angle = PI * (index as f64 - REACH as f64);
             let (hann, (sin, cos)) = ((angle / (2 * REACH + 2) as f64).cos().powi(2), (cutoff * angle).sin_cos());
