@@ -92,7 +92,7 @@ impl Model {
         output::write_synced(path, &self.to_bytes()?)
     }
 
-    fn to_bytes(&self) -> Result<Vec<u8>> {
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let layout = self.spec.layout();
         let spec = &self.spec;
         let trained =
@@ -106,7 +106,7 @@ impl Model {
         Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata))?)
     }
 
-    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         if ModelFile::metadata(bytes, checkpoint::HEADER_KEY)?.is_some() {
             return Ok(CheckpointFile::from_bytes(bytes)?.model);
         }
