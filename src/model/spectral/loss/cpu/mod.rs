@@ -11,7 +11,7 @@ use melwave_kernels::{Floats, Isa, Pool, Threads};
 
 use self::pulses::Pulses;
 use self::spectrum_error::SpectrumError;
-use self::texture::Texture;
+use self::texture::TexturedError;
 use super::{Loss, Signals, Terms, WantedGradient};
 use crate::device::Buffer;
 
@@ -69,11 +69,16 @@ struct Job<'a> {
 
 impl CpuLoss {
     pub fn new(definition: Terms, pool: Pool, isa: Isa) -> Self {
+        let (textured, plain): (Vec<_>, Vec<_>) = definition
+            .resolutions
+            .iter()
+            .rev()
+            .partition(|own| definition.texture.as_ref().is_some_and(|texture| texture.size == own.size));
         let mut terms: Vec<Box<dyn Term>> = vec![Box::new(Pulses::new(isa, &definition))];
-        terms.extend(definition.resolutions.iter().rev().map(|own| Box::new(SpectrumError::new(isa, own)) as _));
-        terms.extend(
-            definition.texture.as_ref().map(|own| Box::new(Texture::new(isa, own.size, own.roughness_weight)) as _),
-        );
+        for (own, texture) in textured.into_iter().zip(definition.texture.clone()) {
+            terms.push(Box::new(TexturedError { isa, error: SpectrumError::new(isa, own), texture }));
+        }
+        terms.extend(plain.into_iter().map(|own| Box::new(SpectrumError::new(isa, own)) as _));
         let grads = terms.iter().map(|_| Strips::default()).collect();
         Self {
             scratch: (0..pool.threads()).map(|_| Scratch::default()).collect(),
@@ -174,9 +179,10 @@ impl Loss for CpuLoss {
     fn bytes(&self, items: usize, scored: usize, _trains: bool) -> usize {
         // Two signals, and gradients whose strips overlap by less than half.
         let signals = 2 * self.kernels.terms.len() * items * self.kernels.padded(scored);
-        // The pulses of one item, and the spectra of one tile.
+        // The pulses or the texture of one item, and the spectra of one tile.
         let longest = self.kernels.definition.resolutions.iter().map(|term| term.size).fold(0, usize::max);
-        let scratch = 11 * scored + 5 * longest * self.kernels.isa.lanes();
+        let per_sample = if self.kernels.definition.texture.is_some() { 28 } else { 11 };
+        let scratch = per_sample * scored + 5 * longest * self.kernels.isa.lanes();
         size_of::<f32>() * (signals + self.scratch.len() * scratch)
     }
 }

@@ -1,63 +1,120 @@
-//! The texture term of the loss, with its gradient. A tile is whole patches, since those have at most a vector's frames.
+//! The terms that compare sums of one resolution's compressed magnitudes, with their gradients: patches, each bin's mean,
+//! and the power in bands. They share that resolution's spectra, so all of an item is one job.
 
 use melwave_core::spectral::constants::{COMPRESSION, PATCH_BINS, PATCH_FRAMES, PATCH_LEVEL_WEIGHT, ROUGHNESS_REACH};
 use melwave_core::spectral::cpu::strips::Cut;
-use melwave_kernels::complex::complexes_mut;
+use melwave_kernels::Isa;
 use melwave_kernels::simd::{MOST_LANES, Simd, Vector, dispatch_f32};
-use melwave_kernels::{Isa, Stft};
 
-use super::spectrum_error::compress;
+use super::spectrum_error::SpectrumError;
 use super::{Item, Scratch, Term};
-use crate::model::spectral::loss::unit_window;
+use crate::model::spectral::loss::{PowerBand, Texture};
 
-pub struct Texture {
-    isa: Isa,
-    stft: Stft,
-    hop: usize,
-    /// Along the bins.
-    patches: usize,
-    roughness_weight: f32,
+/// A compressed magnitude is a power raised to this.
+const OF_POWER: f32 = COMPRESSION / 2.0;
+
+/// A resolution's own term, and those of the [`Texture`].
+pub struct TexturedError {
+    pub isa: Isa,
+    pub error: SpectrumError,
+    pub texture: Texture,
 }
 
-impl Texture {
-    pub fn new(isa: Isa, size: usize, roughness_weight: f32) -> Self {
-        let patches = (size / 2 - 2 * ROUGHNESS_REACH) / PATCH_BINS;
-        Self { isa, stft: Stft::new(isa, &unit_window(size), size / 4), hop: size / 4, patches, roughness_weight }
-    }
+/// An item's compressed magnitudes, and the made ones' gradient. Each is `[bins, columns]`, with frames in the lanes.
+struct Levels<'a, S: Simd> {
+    simd: S,
+    made: &'a [S::Vector],
+    real: &'a [S::Vector],
+    grads: &'a mut [S::Vector],
+    bins: usize,
+    columns: usize,
+    frames: usize,
+}
 
-    /// Those of whole patches.
-    fn frames(&self, samples: usize) -> usize {
-        self.stft.frames(samples) / PATCH_FRAMES * PATCH_FRAMES
-    }
-
-    /// Adds to `grads` the gradient of the compressed magnitudes `made`. `weights` is 0 in the lanes of no patch.
+impl<S: Simd> Levels<'_, S> {
+    /// A vector is whole patches, since those have at most its frames.
     #[inline(always)]
-    fn compare<S: Simd>(
-        &self,
-        simd: S,
-        [made, real]: [&[S::Vector]; 2],
-        weights: S::Vector,
-        grads: &mut [S::Vector],
-    ) -> f32 {
+    fn patch_error(&mut self, roughness_weight: f32) -> f32 {
+        let Self { simd, made, real, columns, .. } = *self;
+        let patches = (self.bins - 2 * ROUGHNESS_REACH) / PATCH_BINS;
+        let frames = self.frames / PATCH_FRAMES * PATCH_FRAMES;
+        let reach = ROUGHNESS_REACH * columns;
         let mut total = simd.splat(0.0);
-        for patch in 0..self.patches {
-            let bins = ROUGHNESS_REACH + patch * PATCH_BINS..ROUGHNESS_REACH + (patch + 1) * PATCH_BINS;
-            let mut roughness = simd.splat(0.0);
-            let mut level = simd.splat(0.0);
-            for bin in bins.clone() {
-                let [own, theirs] = [bump(simd, made, bin), bump(simd, real, bin)];
-                roughness = roughness + simd.with_sign(own, own) - simd.with_sign(theirs, theirs);
-                level = level + (made[bin] - real[bin]);
+        for column in 0..frames.div_ceil(S::LANES) {
+            let weights =
+                simd.first_lanes(frames - column * S::LANES) / simd.splat((frames * patches * PATCH_BINS) as f32);
+            for patch in 0..patches {
+                let places = (patch * PATCH_BINS..(patch + 1) * PATCH_BINS).map(|bin| bin * columns + reach + column);
+                let mut roughness = simd.splat(0.0);
+                let mut level = simd.splat(0.0);
+                for at in places.clone() {
+                    let [own, theirs] = [bump(simd, made, at, reach), bump(simd, real, at, reach)];
+                    roughness = roughness + simd.with_sign(own, own) - simd.with_sign(theirs, theirs);
+                    level = level + (made[at] - real[at]);
+                }
+                let roughness_grad =
+                    simd.with_sign(weights * simd.splat(roughness_weight), patch_sums(simd, roughness));
+                let level_grad = simd.with_sign(weights * simd.splat(PATCH_LEVEL_WEIGHT), patch_sums(simd, level));
+                total = roughness_grad.mul_add(roughness, level_grad.mul_add(level, total));
+                for at in places {
+                    let bump_grad = simd.with_sign(roughness_grad, bump(simd, made, at, reach));
+                    self.grads[at] = self.grads[at] + bump_grad + level_grad;
+                    for other in [at - reach, at + reach] {
+                        self.grads[other] = bump_grad.mul_add(simd.splat(-0.5), self.grads[other]);
+                    }
+                }
             }
-            let roughness_grad =
-                simd.with_sign(weights * simd.splat(self.roughness_weight), patch_sums(simd, roughness));
-            let level_grad = simd.with_sign(weights * simd.splat(PATCH_LEVEL_WEIGHT), patch_sums(simd, level));
-            total = roughness_grad.mul_add(roughness, level_grad.mul_add(level, total));
-            for bin in bins {
-                let bump_grad = simd.with_sign(roughness_grad, bump(simd, made, bin));
-                grads[bin] = grads[bin] + bump_grad + level_grad;
-                for other in [bin - ROUGHNESS_REACH, bin + ROUGHNESS_REACH] {
-                    grads[other] = bump_grad.mul_add(simd.splat(-0.5), grads[other]);
+        }
+        total.sum_lanes()
+    }
+
+    #[inline(always)]
+    fn steady_error(&mut self, weight: f32) -> f32 {
+        let Self { simd, made, real, bins, columns, frames, .. } = *self;
+        let weight = simd.splat(weight / (frames * bins) as f32);
+        let mut total = simd.splat(0.0);
+        for bin in 0..bins {
+            let row = bin * columns..bin * columns + frames.div_ceil(S::LANES);
+            let mut sum = simd.splat(0.0);
+            for (column, at) in row.clone().enumerate() {
+                sum = (made[at] - real[at]).mul_add(simd.first_lanes(frames - column * S::LANES), sum);
+            }
+            let grad = simd.with_sign(weight, simd.splat(sum.sum_lanes()));
+            total = grad.mul_add(sum, total);
+            for at in row {
+                self.grads[at] = self.grads[at] + grad;
+            }
+        }
+        total.sum_lanes()
+    }
+
+    /// A band's shares add up to 1, so its mean of the bins' powers has their epsilon too. `powers` is scratch.
+    #[inline(always)]
+    fn band_error(&mut self, bands: &[PowerBand], powers: &mut [[S::Vector; 2]]) -> f32 {
+        let Self { simd, made, real, columns, frames, .. } = *self;
+        let mut total = simd.splat(0.0);
+        for column in 0..frames.div_ceil(S::LANES) {
+            for (bin, powers) in powers.iter_mut().enumerate() {
+                let at = bin * columns + column;
+                *powers = [raised(simd, made[at], OF_POWER.recip()), raised(simd, real[at], OF_POWER.recip())];
+            }
+            let weights = simd.first_lanes(frames - column * S::LANES) / simd.splat((frames * bands.len()) as f32);
+            for band in bands.iter().filter(|band| !band.shares.is_empty()) {
+                let bins = (band.first_bin..).zip(&band.shares);
+                let [mut own, mut theirs] = [simd.splat(0.0); 2];
+                for (bin, &share) in bins.clone() {
+                    own = powers[bin][0].mul_add(simd.splat(share), own);
+                    theirs = powers[bin][1].mul_add(simd.splat(share), theirs);
+                }
+                let level = raised(simd, own, OF_POWER);
+                let error = level - raised(simd, theirs, OF_POWER);
+                let grad = simd.with_sign(weights * simd.splat(band.weight), error);
+                total = grad.mul_add(error, total);
+                // The two exponents cancel.
+                let grad = grad * level / own;
+                for (bin, &share) in bins {
+                    let at = bin * columns + column;
+                    self.grads[at] = (grad * simd.splat(share)).mul_add(powers[bin][0] / made[at], self.grads[at]);
                 }
             }
         }
@@ -65,10 +122,15 @@ impl Texture {
     }
 }
 
-/// How far a bin lies above the mean of two others.
 #[inline(always)]
-fn bump<S: Simd>(simd: S, levels: &[S::Vector], bin: usize) -> S::Vector {
-    (levels[bin - ROUGHNESS_REACH] + levels[bin + ROUGHNESS_REACH]).mul_add(simd.splat(-0.5), levels[bin])
+fn raised<S: Simd>(simd: S, base: S::Vector, exponent: f32) -> S::Vector {
+    simd.exp2(simd.log2(base) * simd.splat(exponent))
+}
+
+/// How far a level lies above the mean of those within `reach` below and above.
+#[inline(always)]
+fn bump<S: Simd>(simd: S, levels: &[S::Vector], at: usize, reach: usize) -> S::Vector {
+    (levels[at - reach] + levels[at + reach]).mul_add(simd.splat(-0.5), levels[at])
 }
 
 /// In each lane, the sum over the frames of its patch.
@@ -82,45 +144,54 @@ fn patch_sums<S: Simd>(simd: S, frames: S::Vector) -> S::Vector {
     simd.load(&values)
 }
 
-impl Term for Texture {
+impl Term for TexturedError {
     fn padding(&self) -> usize {
-        self.stft.span()
+        self.error.padding()
     }
 
     fn strips(&self, samples: usize) -> Cut {
-        let lanes = self.isa.lanes();
-        Cut { per_item: self.frames(samples).div_ceil(lanes), advance: lanes * self.hop, len: self.stft.span() }
+        Cut::whole(samples + self.padding())
     }
 
-    fn run(&self, scratch: &mut Scratch, item: Item, tile: usize, strip: Option<&mut [f32]>) -> f32 {
-        let Scratch { fft, buffers: [made_bins, real_bins, made, real, grads, ..] } = scratch;
-        let len = self.stft.spectrum_len();
-        let [made_bins, real_bins] = [made_bins, real_bins].map(|bins| bins.resize(len));
-        let [made, real, grads] = [made, real, grads].map(|levels| levels.zeroed(len / 2));
-        let frames = self.frames(item.samples);
-        let first = tile * self.isa.lanes();
-        self.stft.forward(&item.made[first * self.hop..], fft, made_bins);
-        self.stft.forward(&item.real[first * self.hop..], fft, real_bins);
-        let error = dispatch_f32!(self.isa, |simd| {
-            let [made, real, grads] = [simd.vectors_mut(made), simd.vectors_mut(real), simd.vectors_mut(grads)];
-            let derivatives = complexes_mut(simd, made_bins);
-            for (bin, (own, theirs)) in derivatives.iter_mut().zip(complexes_mut(simd, real_bins)).enumerate() {
-                let (scale, size) = compress(simd, own);
-                *own = own.scaled(scale * simd.splat(COMPRESSION));
-                made[bin] = size;
-                real[bin] = compress(simd, theirs).1;
-            }
-            let weights = simd.first_lanes(frames - first) / simd.splat((frames * self.patches * PATCH_BINS) as f32);
-            let error = self.compare(simd, [made, real], weights, grads);
-            for (derivative, &grad) in derivatives.iter_mut().zip(&*grads) {
-                *derivative = derivative.scaled(grad);
-            }
-            error
-        });
-        if let Some(strip) = strip {
-            strip.fill(0.0);
-            self.stft.add_adjoint(made_bins, frames - first, fft, strip);
+    fn run(&self, scratch: &mut Scratch, item: Item, _tile: usize, mut strip: Option<&mut [f32]>) -> f32 {
+        let Scratch { fft, buffers: [tiles, made, real, grads, powers, ..] } = scratch;
+        let Self { isa, error, texture } = self;
+        let bins = texture.size / 2;
+        let frames = error.stft.frames(item.samples);
+        let stride = frames.next_multiple_of(MOST_LANES) + MOST_LANES;
+        let tiles = tiles.resize(error.strips(item.samples).per_item * error.tile_len());
+        let [made, real, grads] = [made, real, grads].map(|rows| rows.resize(bins * stride));
+        // Lanes past the last frame have no weight, but must be finite.
+        made.fill(1.0);
+        real.fill(1.0);
+        grads.fill(0.0);
+        for (index, values) in tiles.chunks_exact_mut(error.tile_len()).enumerate() {
+            let mut tile = error.tile(index, values);
+            error.analyse(item, &mut tile, fft);
+            dispatch_f32!(isa, |simd| for (bin, &[own, theirs, _]) in
+                simd.vectors(tile.sizes).as_chunks().0.iter().enumerate()
+            {
+                simd.store(&mut made[bin * stride + tile.first..], own);
+                simd.store(&mut real[bin * stride + tile.first..], theirs);
+            });
         }
-        error
+        let powers = powers.resize(2 * bins * isa.lanes());
+        let mut total = f64::from(dispatch_f32!(isa, |simd| {
+            let [made, real] = [simd.vectors(made), simd.vectors(real)];
+            let columns = stride / simd.lanes();
+            let mut levels = Levels { simd, made, real, grads: simd.vectors_mut(grads), bins, columns, frames };
+            let mut total = levels.patch_error(texture.roughness_weight) + levels.steady_error(texture.steady_weight);
+            if !texture.bands.is_empty() {
+                total += levels.band_error(&texture.bands, simd.vectors_mut(powers).as_chunks_mut().0);
+            }
+            total
+        }));
+        strip.iter_mut().for_each(|strip| strip.fill(0.0));
+        for (index, values) in tiles.chunks_exact_mut(error.tile_len()).enumerate() {
+            let tile = error.tile(index, values);
+            let strip = strip.as_deref_mut().map(|strip| &mut strip[tile.first * error.resolution.hop..]);
+            total += f64::from(error.finish(item, tile, Some(grads), fft, strip));
+        }
+        total as f32
     }
 }
