@@ -4,6 +4,7 @@
 mod amx;
 mod block;
 pub mod channel_major;
+mod integer;
 mod operands;
 pub mod row_major;
 

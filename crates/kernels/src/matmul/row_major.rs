@@ -4,10 +4,12 @@
 use half::bf16;
 
 use super::channel_major::Operands;
+use super::integer::Rounded;
+pub use super::integer::integers_are_fastest;
 use super::{Multiplier, Packed, Start, WIDEST_PANEL};
 use crate::elementwise::as_operand;
 use crate::simd::MOST_LANES;
-use crate::{GRAIN, Matrix, Precision, View, ViewMut};
+use crate::{GRAIN, Isa, Matrix, Precision, View, ViewMut};
 
 impl Operands {
     /// The channels that the kernels use for so many. The extra ones hold zeros.
@@ -23,9 +25,18 @@ impl Operands {
 pub struct Weights {
     inputs: usize,
     outputs: usize,
-    is_bf16: bool,
+    kind: Kind,
     exact: Packed<f32>,
     rounded: Packed<bf16>,
+    integers: Rounded,
+}
+
+#[derive(Default)]
+enum Kind {
+    #[default]
+    F32,
+    Bf16,
+    I16,
 }
 
 impl Weights {
@@ -33,11 +44,21 @@ impl Weights {
     pub fn load(&mut self, operands: Operands, matrix: &[f32], outputs: usize) {
         self.inputs = matrix.len() / outputs;
         self.outputs = outputs;
-        self.is_bf16 = operands.precision == Precision::Bf16;
-        match self.is_bf16 {
-            true => self.rounded.fill(operands.isa, View::new(matrix, outputs)),
-            false => self.exact.fill(operands.isa, View::new(matrix, outputs)),
+        if operands.precision == Precision::Bf16 {
+            self.kind = Kind::Bf16;
+            self.rounded.fill(operands.isa, View::new(matrix, outputs));
+        } else {
+            self.kind = Kind::F32;
+            self.exact.fill(operands.isa, View::new(matrix, outputs));
         }
+    }
+
+    /// From `[outputs, inputs]`, for products of 16-bit integers.
+    pub fn load_integers(&mut self, isa: Isa, matrix: &[f32], inputs: usize) {
+        self.inputs = inputs;
+        self.outputs = matrix.len() / inputs;
+        self.kind = Kind::I16;
+        self.integers.pack(isa, matrix, inputs);
     }
 
     pub fn inputs(&self) -> usize {
@@ -54,22 +75,32 @@ pub struct Matmul {
     operands: Operands,
     multiplier: Multiplier,
     rounded: [Matrix<bf16>; 2],
+    integers: Rounded,
 }
 
 impl Matmul {
     pub fn new(operands: Operands) -> Self {
-        Self { operands, multiplier: Multiplier::new(operands.isa), rounded: Default::default() }
+        Self {
+            operands,
+            multiplier: Multiplier::new(operands.isa),
+            rounded: Default::default(),
+            integers: Rounded::default(),
+        }
     }
 
     /// `out = start + inputs × weights`.
     pub fn multiply(&mut self, inputs: &[f32], weights: &Weights, start: Start, out: &mut [f32]) {
-        let inputs = View::new(inputs, weights.inputs);
-        let out = ViewMut::new(out, weights.outputs);
-        if weights.is_bf16 {
-            let inputs = as_operand(self.operands.isa, inputs, &mut self.rounded[0]);
-            self.multiplier.multiply(&[(inputs, &weights.rounded)], start, out);
-        } else {
-            self.multiplier.multiply(&[(inputs, &weights.exact)], start, out);
+        let isa = self.operands.isa;
+        let tokens = View::new(inputs, weights.inputs);
+        match weights.kind {
+            Kind::F32 => {
+                self.multiplier.multiply(&[(tokens, &weights.exact)], start, ViewMut::new(out, weights.outputs))
+            }
+            Kind::Bf16 => {
+                let tokens = as_operand(isa, tokens, &mut self.rounded[0]);
+                self.multiplier.multiply(&[(tokens, &weights.rounded)], start, ViewMut::new(out, weights.outputs));
+            }
+            Kind::I16 => self.integers.multiply(isa, inputs, weights.inputs, &weights.integers, start, out),
         }
     }
 
@@ -90,7 +121,6 @@ impl Matmul {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Isa;
     use crate::random::Random;
 
     #[test]

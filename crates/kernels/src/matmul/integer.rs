@@ -1,0 +1,317 @@
+//! Products of 16-bit integers, of which AVX2 does twice as many as of f32 in the same time.
+//!
+//! Each token and each output's weights are scaled to the same length by themselves. So no sum can overflow, a token's
+//! result depends on no other, and the rounding is about 75 dB down, where that of bf16 is 53.
+
+use super::Start;
+use crate::Floats;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::Avx2;
+use crate::simd::{Isa, MOST_LANES, Portable, Simd, Vector};
+
+/// Of a scaled row. Every value of one fits in an i16, and the dot product of two in an i32.
+const LENGTH: f32 = 32_000.0;
+/// A row that is shorter is scaled as if it had this length.
+const LEAST_LENGTH: f32 = 1e-15;
+/// The vectors of outputs that the kernel takes at once, and the most tokens.
+const VECTORS: usize = 2;
+const ROWS: usize = 6;
+
+/// A vector's lanes as words of two i16, or as one i32.
+trait Integers: Simd {
+    /// Rounds both to i16, and makes words of them in any fixed order.
+    fn to_words(self, first: Self::Vector, second: Self::Vector) -> Self::Vector;
+    /// The i32 of `sum` plus the dot product of each lane's two words.
+    fn dot_words(self, left: Self::Vector, right: Self::Vector, sum: Self::Vector) -> Self::Vector;
+    fn to_floats(self, sum: Self::Vector) -> Self::Vector;
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
+
+    use super::{Avx2, Integers, Simd};
+
+    type Ymm = <Avx2 as Simd>::Vector;
+
+    // SAFETY: in each method `self` proves that the processor has the instructions, and a vector is any 256 bits.
+    impl Integers for Avx2 {
+        #[inline(always)]
+        fn to_words(self, first: Ymm, second: Ymm) -> Ymm {
+            // SAFETY: as above.
+            unsafe {
+                let [first, second] = transmute::<[Ymm; 2], [__m256; 2]>([first, second]);
+                transmute(_mm256_packs_epi32(_mm256_cvtps_epi32(first), _mm256_cvtps_epi32(second)))
+            }
+        }
+
+        #[inline(always)]
+        fn dot_words(self, left: Ymm, right: Ymm, sum: Ymm) -> Ymm {
+            // SAFETY: as above.
+            unsafe {
+                let [left, right, sum] = transmute::<[Ymm; 3], [__m256i; 3]>([left, right, sum]);
+                transmute(_mm256_add_epi32(sum, _mm256_madd_epi16(left, right)))
+            }
+        }
+
+        #[inline(always)]
+        fn to_floats(self, sum: Ymm) -> Ymm {
+            // SAFETY: as above.
+            unsafe { transmute(_mm256_cvtepi32_ps(transmute::<Ymm, __m256i>(sum))) }
+        }
+    }
+}
+
+/// The plain form, which is not fast.
+impl Integers for Portable {
+    fn to_words(self, first: Self::Vector, second: Self::Vector) -> Self::Vector {
+        let word = |[first, second]: [f32; 2]| bytemuck::cast([first, second].map(|x| x.round_ties_even() as i16));
+        lane_by_lane(self, [first, second], word)
+    }
+
+    fn dot_words(self, left: Self::Vector, right: Self::Vector, sum: Self::Vector) -> Self::Vector {
+        lane_by_lane(self, [left, right, sum], |[left, right, sum]| {
+            let [left, right] = [left, right].map(|word| bytemuck::cast::<f32, [i16; 2]>(word).map(i32::from));
+            bytemuck::cast(bytemuck::cast::<f32, i32>(sum) + left[0] * right[0] + left[1] * right[1])
+        })
+    }
+
+    fn to_floats(self, sum: Self::Vector) -> Self::Vector {
+        lane_by_lane(self, [sum], |[sum]| bytemuck::cast::<f32, i32>(sum) as f32)
+    }
+}
+
+fn lane_by_lane<S: Simd, const N: usize>(simd: S, inputs: [S::Vector; N], each: fn([f32; N]) -> f32) -> S::Vector {
+    let mut lanes = [[0.0f32; MOST_LANES]; N];
+    lanes.iter_mut().zip(inputs).for_each(|(lanes, input)| simd.store(lanes, input));
+    simd.load(&std::array::from_fn::<f32, MOST_LANES, _>(|lane| each(lanes.map(|lanes| lanes[lane]))))
+}
+
+macro_rules! dispatch_integers {
+    ($isa:expr, |$simd:ident| $body:expr) => {
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2($simd) => $simd.enter(
+                #[inline(always)]
+                || $body,
+            ),
+            _ => {
+                let $simd = Portable;
+                $body
+            }
+        }
+    };
+}
+
+/// Whether these products are faster than any others on `isa`.
+pub fn integers_are_fastest(isa: Isa) -> bool {
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2(_) => true,
+        _ => false,
+    }
+}
+
+/// Rows of words, and what each is multiplied by to give its values again.
+#[derive(Default)]
+pub struct Rounded {
+    words: Floats,
+    scales: Floats,
+}
+
+impl Rounded {
+    /// From rows of `len` values, which is a multiple of [`MOST_LANES`].
+    fn fill(&mut self, isa: Isa, values: &[f32], len: usize) {
+        assert!(len.is_multiple_of(MOST_LANES) && values.len().is_multiple_of(len));
+        let words = self.words.resize(values.len() / 2);
+        let scales = self.scales.resize((values.len() / len).next_multiple_of(MOST_LANES));
+        dispatch_integers!(isa, |simd| round_rows(simd, values, len, words, scales));
+    }
+
+    /// From weights `[outputs, inputs]`, to panel after panel of `[inputs / 2, VECTORS × lanes]`.
+    pub fn pack(&mut self, isa: Isa, weights: &[f32], inputs: usize) {
+        self.fill(isa, weights, inputs);
+        let width = dispatch_integers!(isa, |simd| VECTORS * simd.lanes());
+        for panel in self.words.chunks_exact_mut(width * inputs / 2) {
+            for (output, words) in panel.to_vec().chunks_exact(inputs / 2).enumerate() {
+                panel.chunks_exact_mut(width).zip(words).for_each(|(row, &word)| row[output] = word);
+            }
+        }
+    }
+
+    /// `out = start + tokens × weights`, where this is the scratch for the `tokens`, each of so many `inputs`.
+    pub fn multiply(&mut self, isa: Isa, tokens: &[f32], inputs: usize, weights: &Self, start: Start, out: &mut [f32]) {
+        self.fill(isa, tokens, inputs);
+        let product = Product { tokens: self, weights, depth: inputs / 2, start };
+        dispatch_integers!(isa, |simd| product.sweep(simd, out));
+    }
+}
+
+#[inline(always)]
+fn round_rows<S: Integers>(simd: S, values: &[f32], len: usize, words: &mut [f32], scales: &mut [f32]) {
+    let groups = values.chunks(S::LANES * len).zip(words.chunks_mut(S::LANES * len / 2));
+    for ((values, words), scales) in groups.zip(simd.vectors_mut(scales)) {
+        let mut squares = [simd.splat(0.0); MOST_LANES];
+        for (row, squares) in values.chunks_exact(len).zip(&mut squares) {
+            let mut sums = [simd.splat(0.0); 2];
+            for pair in row.chunks_exact(2 * S::LANES) {
+                let [first, second] = [simd.load(pair), simd.load(&pair[S::LANES..])];
+                sums = [first.mul_add(first, sums[0]), second.mul_add(second, sums[1])];
+            }
+            *squares = sums[0] + sums[1];
+        }
+        *scales = simd.lane_sums(squares).sqrt().max(simd.splat(LEAST_LENGTH)) * simd.splat(LENGTH.recip());
+        let mut factors = [0.0f32; MOST_LANES];
+        simd.store(&mut factors, simd.splat(1.0) / *scales);
+        for ((row, words), factor) in values.chunks_exact(len).zip(words.chunks_exact_mut(len / 2)).zip(factors) {
+            let factor = simd.splat(factor);
+            for (pair, out) in row.chunks_exact(2 * S::LANES).zip(words.chunks_exact_mut(S::LANES)) {
+                simd.store(out, simd.to_words(simd.load(pair) * factor, simd.load(&pair[S::LANES..]) * factor));
+            }
+        }
+    }
+}
+
+struct Product<'a> {
+    tokens: &'a Rounded,
+    weights: &'a Rounded,
+    /// In words.
+    depth: usize,
+    start: Start<'a>,
+}
+
+impl Product<'_> {
+    /// Cuts the tokens into tiles of nearly equal height, since a last tile of one or two rows would be slow.
+    #[inline(always)]
+    fn sweep<S: Integers>(&self, simd: S, out: &mut [f32]) {
+        let tokens = self.tokens.words.len() / self.depth;
+        let outputs = self.weights.words.len() / self.depth;
+        assert!(out.len() == tokens * outputs && outputs.is_multiple_of(VECTORS * S::LANES));
+        let tiles = tokens.div_ceil(ROWS);
+        let [height, taller] = [tokens / tiles, tokens % tiles];
+        for column in (0..outputs).step_by(VECTORS * S::LANES) {
+            let mut row = 0;
+            for tile in 0..tiles {
+                let height = height + usize::from(tile < taller);
+                match height {
+                    1 => self.tile::<S, 1>(simd, row, column, outputs, out),
+                    2 => self.tile::<S, 2>(simd, row, column, outputs, out),
+                    3 => self.tile::<S, 3>(simd, row, column, outputs, out),
+                    4 => self.tile::<S, 4>(simd, row, column, outputs, out),
+                    5 => self.tile::<S, 5>(simd, row, column, outputs, out),
+                    _ => self.tile::<S, ROWS>(simd, row, column, outputs, out),
+                }
+                row += height;
+            }
+        }
+    }
+
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "plain loops of constant length keep the sums in registers")]
+    fn tile<S: Integers, const HEIGHT: usize>(
+        &self,
+        simd: S,
+        first: usize,
+        column: usize,
+        outputs: usize,
+        out: &mut [f32],
+    ) {
+        let Self { tokens, weights, depth, start } = *self;
+        let width = VECTORS * S::LANES;
+        let left = tokens.words[first * depth..][..HEIGHT * depth].as_ptr();
+        let right = weights.words[column * depth..][..width * depth].as_ptr();
+        let mut sums = [[simd.splat(0.0); VECTORS]; HEIGHT];
+        for step in 0..depth {
+            // SAFETY: `left` and `right` have just been cut to these rows and steps.
+            unsafe {
+                let columns =
+                    [simd.read_f32(right.add(step * width)), simd.read_f32(right.add(step * width + S::LANES))];
+                for row in 0..HEIGHT {
+                    let word = simd.splat(left.add(row * depth + step).read());
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = simd.dot_words(word, columns[vector], sums[row][vector]);
+                    }
+                }
+            }
+        }
+        let token_scales = &tokens.scales[first..][..HEIGHT];
+        let out = out[first * outputs + column..][..(HEIGHT - 1) * outputs + width].as_mut_ptr();
+        let (start, start_stride) = match start {
+            Start::Zero => (super::ZEROS.0[..width].as_ptr(), 0),
+            Start::Row(bias) => (bias[column..][..width].as_ptr(), 0),
+            Start::Output => (out.cast_const(), outputs),
+        };
+        let scales = &weights.scales[column..][..width];
+        for row in 0..HEIGHT {
+            for vector in 0..VECTORS {
+                let at = vector * S::LANES;
+                let sum = simd.to_floats(sums[row][vector]) * simd.load(&scales[at..]);
+                // SAFETY: `out` and `start` have just been cut to these rows and columns.
+                unsafe {
+                    let start = simd.read_f32(start.add(row * start_stride + at));
+                    simd.write_f32(out.add(row * outputs + at), sum.mul_add(simd.splat(token_scales[row]), start));
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Random;
+
+    fn product(isa: Isa, tokens: &[f32], inputs: usize, matrix: &[f32], start: Start) -> Vec<f32> {
+        let mut weights = Rounded::default();
+        weights.pack(isa, matrix, inputs);
+        let mut out = vec![0.5; tokens.len() / inputs * (matrix.len() / inputs)];
+        Rounded::default().multiply(isa, tokens, inputs, &weights, start, &mut out);
+        out
+    }
+
+    fn dot(left: &[f32], right: &[f32]) -> f64 {
+        left.iter().zip(right).map(|(&left, &right)| f64::from(left) * f64::from(right)).sum()
+    }
+
+    /// The first rows are the extremes: the largest sum, the largest value, and nothing.
+    fn rows(random: &mut Random, count: usize, len: usize) -> Vec<f32> {
+        let row = |row: usize| {
+            let size = random.within(4.0).exp();
+            let value = |at: usize| [1.0, -f32::from(at == 3), 0.0].get(row).copied().unwrap_or(random.normal()) * size;
+            Vec::from_iter((0..len).map(value))
+        };
+        (0..count).flat_map(row).collect()
+    }
+
+    #[test]
+    fn products_are_near_the_plain_sums_and_a_tokens_bits_are_its_own() {
+        for (isa, count) in Isa::available().into_iter().flat_map(|isa| [1, 2, 3, 4, 11, 19].map(|count| (isa, count)))
+        {
+            let mut random = Random::new("integers", &[count as u64]);
+            let [inputs, outputs] = [40, 4].map(|most| 16 * (1 + random.below(most)));
+            let [tokens, matrix] = [count, outputs].map(|count| rows(&mut random, count, inputs));
+            let bias = Vec::from_iter((0..outputs).map(|_| random.normal()));
+            let starts = [(Start::Zero, vec![0.0; outputs]), (Start::Output, vec![0.5; outputs])];
+            for (start, added) in starts.into_iter().chain([(Start::Row(&bias), bias.clone())]) {
+                let all = product(isa, &tokens, inputs, &matrix, start);
+                for (token, got) in tokens.chunks(inputs).zip(all.chunks(outputs)) {
+                    assert_eq!(product(isa, token, inputs, &matrix, start), got);
+                    for ((weights, got), added) in matrix.chunks(inputs).zip(got).zip(&added) {
+                        // No value is off by more than half a step.
+                        let lengths = (dot(token, token) * dot(weights, weights)).sqrt();
+                        let limit = lengths * (inputs as f64).sqrt() / f64::from(LENGTH) + 1e-6;
+                        assert!((f64::from(got - added) - dot(token, weights)).abs() < limit, "{isa:?}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_nan_comes_through() {
+        for isa in Isa::available() {
+            assert!(product(isa, &[f32::NAN; 16], 16, &[1.0; 256], Start::Zero).iter().all(|value| value.is_nan()));
+        }
+    }
+}
