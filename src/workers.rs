@@ -48,7 +48,7 @@ impl Worker<'_> {
         if let Some(fallback) = opened.fallback {
             self.fallback_warning.call_once(|| self.observer.warn(&fallback));
         }
-        self.method = [opened.kernels, opened.precision.name()];
+        self.method = [opened.kernels, opened.precision];
         opened.value
     }
 

@@ -20,7 +20,6 @@ use melwave_core::spectral::{PackedModel, Plan, SpectralSpeaker};
 use melwave_kernels::Isa;
 use melwave_kernels::Pool;
 use melwave_kernels::Precision;
-use melwave_kernels::channel_major::Operands;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kernels {
@@ -51,7 +50,8 @@ pub struct Opened<T: ?Sized> {
     pub value: Box<T>,
     /// `fused` or `reference`.
     pub kernels: &'static str,
-    pub precision: Precision,
+    /// `f32`, `bf16` or `i16`.
+    pub precision: &'static str,
     /// A warning, if that is not what was asked for.
     pub fallback: Option<String>,
 }
@@ -143,19 +143,24 @@ fn open_spectral_speaker(
             false => Box::new(SpectralSpeaker::new(engine, &config, recipe, seed)),
         })
     };
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables, reason = "the core chooses a CPU's precision"))]
     let fused = |precision| -> Result<Option<Box<dyn Speaker>>> {
         match device {
             Device::Cpu(pool) => {
                 let pool = Pool::from(pool.clone());
-                let operands = Operands { isa: Isa::best(), precision };
-                let packed = packed.get_or_init(|| PackedModel::new(config, recipe, &model.weights, operands, &pool));
+                let packed =
+                    packed.get_or_init(|| PackedModel::new(config, recipe, &model.weights, compute.precision, &pool));
                 Ok(Some(packed.speaker(pool, seed)))
             }
             #[cfg(feature = "cuda")]
             Device::Gpu(_) => spectral::fused(&plan(), device, precision)?.map(through).transpose(),
         }
     };
-    choose(device, compute, fused, || through(spectral::reference(&plan(), device)?))
+    let mut opened = choose(device, compute, fused, || through(spectral::reference(&plan(), device)?))?;
+    if let (Device::Cpu(_), Some(packed)) = (device, packed.get()) {
+        opened.precision = packed.precision;
+    }
+    Ok(opened)
 }
 
 pub(super) fn open_stepper(model: &Model, device: &Device, compute: Compute) -> Result<Opened<dyn Stepper>> {
@@ -180,7 +185,7 @@ fn choose<T: ?Sized>(
     let fallback = if kernels == Kernels::Reference {
         (asked == Some(Precision::Bf16)).then(|| "the reference kernels compute in f32, not bf16".to_string())
     } else if let Some(value) = fused(precision)? {
-        return Ok(Opened { value, kernels: "fused", precision, fallback: None });
+        return Ok(Opened { value, kernels: "fused", precision: precision.name(), fallback: None });
     } else {
         let cause =
             format!("the fused kernels do not support this model's shape in {} on this device", precision.name());
@@ -189,7 +194,7 @@ fn choose<T: ?Sized>(
         }
         Some(format!("{cause}, so the far slower reference kernels run"))
     };
-    Ok(Opened { value: reference()?, kernels: "reference", precision: Precision::F32, fallback })
+    Ok(Opened { value: reference()?, kernels: "reference", precision: Precision::F32.name(), fallback })
 }
 
 fn preferred_precision(device: &Device) -> Precision {

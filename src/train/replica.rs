@@ -86,7 +86,7 @@ impl<'a> Replica<'a> {
         opened.value.load_weights(&optimizer.weights)?;
         let carried = Carried::scatter(&state.carried, setup.config, plan, rank, &device)?;
         let kernels = opened.kernels.into();
-        let precision = opened.precision.name().into();
+        let precision = opened.precision.into();
         Ok(Self {
             pipeline: Pipeline::new(opened.value, carried, &layout, rank, plan.lanes(), &device)?,
             micro_batches: Vec::new(),

@@ -3,8 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use melwave_kernels::channel_major::Operands;
-use melwave_kernels::{Isa, Pool, Precision};
+use melwave_kernels::{Pool, Precision};
 
 use crate::error::{Error, Stopped, failure};
 use crate::file::ModelFile;
@@ -28,7 +27,7 @@ pub struct Options {
     pub seed: u64,
     /// Speak a mel even if its values show that it is on another scale.
     pub trust_mels: bool,
-    /// The default is the faster one on this processor.
+    /// The default is the fastest on this processor, which with the pitch source may be 16-bit integers.
     pub precision: Option<Precision>,
     /// The default is the calling thread alone. With the feature `threads`, a rayon pool converts into one.
     pub pool: Pool,
@@ -54,9 +53,8 @@ impl Vocoder {
         })?;
         let recipe = options.recipe.clone().unwrap_or_else(|| model.recipe.clone());
         model.config.require_fit(&model.recipe, &recipe)?;
-        let operands = Operands { isa: Isa::best(), precision: options.precision.unwrap_or_else(Precision::fastest) };
-        let Options { seed, trust_mels, pool, .. } = options.clone();
-        let packed = PackedModel::new(model.config, &recipe, &model.weights, operands, &pool);
+        let Options { seed, trust_mels, precision, pool, .. } = options.clone();
+        let packed = PackedModel::new(model.config, &recipe, &model.weights, precision, &pool);
         let own = recipe.clone();
         let open = move || Ok(Box::new(Guarded::new(packed.speaker(pool.clone(), seed), &own)) as _);
         Self::with_speakers(recipe, model.config.is_pitched(), trust_mels, Box::new(open))

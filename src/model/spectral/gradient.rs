@@ -129,10 +129,12 @@ impl Gradient<'_> {
             (totals, rest, end) = (&totals[tensor.sums_len()..], later, tensor.offset + tensor.rows * tensor.columns);
         }
         threads.each(jobs, |_, (tensor, totals, run, flat)| {
+            let positions = |padding: Padding| (0..tensor.columns).map(move |at| padding.column_order.position(at));
+            let columns = Vec::from_iter(tensor.padding.into_iter().flat_map(positions));
             for (row, flat) in (run * ROWS..).zip(flat.chunks_exact_mut(tensor.columns)) {
-                if let Some(Padding { row_order, column_order, .. }) = tensor.padding {
+                if let Some(Padding { row_order, .. }) = tensor.padding {
                     let totals = &totals[row_order.position(row) * tensor.stride..];
-                    flat.iter_mut().enumerate().for_each(|(column, sum)| *sum += totals[column_order.position(column)]);
+                    flat.iter_mut().zip(&columns).for_each(|(sum, &column)| *sum += totals[column]);
                 } else if tensor.transposed {
                     flat.iter_mut().enumerate().for_each(|(column, sum)| *sum += totals[column * tensor.stride + row]);
                 } else {

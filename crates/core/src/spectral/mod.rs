@@ -12,10 +12,12 @@ mod treble;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use melwave_kernels::Pool;
 use melwave_kernels::channel_major::Operands;
+use melwave_kernels::row_major::integers_are_fastest;
+use melwave_kernels::{Isa, Pool, Precision};
 
 pub use self::config::{Source, SpectralConfig};
+use self::pitched::cpu::layers::Packing;
 use self::pitched::{PitchedSpeaker, PitchedWeights};
 pub use self::plan::{BlockWeights, Linear, Octave, Plan, StageWeights};
 pub use self::speaker::{Engine, Pieces, SpectralSpeaker};
@@ -54,6 +56,8 @@ pub struct PackedModel {
     config: SpectralConfig,
     recipe: MelConfig,
     weights: PackedWeights,
+    /// The type of the matrix operands: `f32`, `bf16` or `i16`.
+    pub precision: &'static str,
 }
 
 enum PackedWeights {
@@ -62,13 +66,26 @@ enum PackedWeights {
 }
 
 impl PackedModel {
-    pub fn new(config: SpectralConfig, recipe: &MelConfig, weights: &[f32], operands: Operands, pool: &Pool) -> Self {
+    /// Without a `precision`, the operands are those that are fastest on this processor.
+    pub fn new(
+        config: SpectralConfig,
+        recipe: &MelConfig,
+        weights: &[f32],
+        precision: Option<Precision>,
+        pool: &Pool,
+    ) -> Self {
+        let operands = Operands { isa: Isa::best(), precision: precision.unwrap_or_else(Precision::fastest) };
+        let takes_integers = precision.is_none() && config.is_pitched() && integers_are_fastest(operands.isa);
+        let packing = if takes_integers { Packing::Integers } else { Packing::Forward };
         let plan = Plan::whole(config, recipe);
         let weights = match config.source {
             Source::None => PackedWeights::Plain(cpu::Weights::new(plan, weights, operands, pool).into()),
-            Source::Pitch => PackedWeights::Pitched(PitchedWeights::new(&plan, recipe, weights, operands, pool).into()),
+            Source::Pitch => {
+                PackedWeights::Pitched(PitchedWeights::new(&plan, recipe, weights, operands, packing, pool).into())
+            }
         };
-        Self { config, recipe: recipe.clone(), weights }
+        let precision = if takes_integers { "i16" } else { operands.precision.name() };
+        Self { config, recipe: recipe.clone(), weights, precision }
     }
 
     pub fn speaker(&self, pool: Pool, seed: u64) -> Box<dyn Speaker> {

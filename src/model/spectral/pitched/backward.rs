@@ -59,7 +59,12 @@ pub struct Backward<'a, 't> {
 }
 
 fn stage_input(sequence: &Sequence, stage: usize) -> StageInput<'_> {
-    StageInput { relative: &sequence.stages[stage].relative, envelope: &sequence.envelope, pulses: &sequence.pulses }
+    StageInput {
+        relative: &sequence.stages[stage].relative,
+        envelope: &sequence.envelope,
+        pulses: &sequence.pulses,
+        cues: &sequence.cues,
+    }
 }
 
 /// Adds to the `sums` of a layer's weight and any bias.
@@ -130,8 +135,8 @@ impl Backward<'_, '_> {
             let tokens = &sequence.tokens[steps];
             let normalized = tokens.normalized.rows(frames.frames.clone());
             let normalized_grads = normalized_grads.zeroed(normalized.len());
-            for ((octave, layer), sums) in tables.recipe.octaves.iter().zip(layers).zip(sums.chunks_exact_mut(2)) {
-                let grads = &tap_grads[rows.of_octave(octave)];
+            for (((octave, range), layer), sums) in rows.octaves().zip(layers).zip(sums.chunks_exact_mut(2)) {
+                let grads = &tap_grads[range];
                 let own = of_octave(tables, octave, normalized, own);
                 add_layer_grads(tables, matmul, layer, [grads, own], sums);
                 let own_grads = own_grads.resize(own.len());
@@ -220,9 +225,9 @@ impl Backward<'_, '_> {
                 features(tables, *given, frame, planes);
                 rows.put(place, planes, seen);
             }
-            for ((octave, layer), sums) in tables.recipe.octaves.iter().zip(layers).zip(sums.chunks_exact_mut(2)) {
+            for (((octave, range), layer), sums) in rows.octaves().zip(layers).zip(sums.chunks_exact_mut(2)) {
                 let grads = of_octave(tables, octave, token_grads, own);
-                let seen = &mut seen[rows.of_octave(octave)];
+                let seen = &mut seen[range];
                 add_layer_grads(tables, matmul, layer, [grads, seen], sums);
                 if goes_on {
                     matmul.multiply(grads, &layer.backward, Start::Zero, seen);

@@ -32,23 +32,41 @@ pub fn taps_backward(
     [through_taps, tap_grads]: [&mut [f32]; 2],
 ) {
     dispatch_f32!(tables.isa, |simd| {
-        let sources = Sources::new(simd, tables, given, frame);
+        let mut sources = Sources::new(simd, tables, given, frame);
         let taps = simd.vectors(taps);
         let through_taps = simd.vectors_mut(through_taps);
         let tap_grads = simd.vectors_mut(tap_grads);
         let envelope = simd.vectors(given.envelope.row(frame));
         let advances = complexes(simd, &tables.advance);
+        let grads = complexes_mut(simd, grads);
         let vectors = envelope.len();
-        for (at, grad) in complexes_mut(simd, grads).iter_mut().enumerate() {
-            *grad = grad.scaled(envelope[at]);
-            for (tap, source) in sources.at(at).into_iter().enumerate() {
-                set_pair(tap_grads, vectors, tap, at, grad.mul_conj(source));
+        for (grad, &size) in grads.iter_mut().zip(envelope) {
+            *grad = grad.scaled(size);
+        }
+        let zero = splat(simd, [0.0; 2]);
+        // What the last vector's bins pass to those above them, and the coming one's to those below.
+        let mut upward = zero;
+        let mut downward = grads[0].mul_conj(pair(taps, vectors, 3, 0));
+        for (at, &grad) in grads.iter().enumerate() {
+            sources.next(
+                at,
+                #[inline(always)]
+                |tap, source| set_pair(tap_grads, vectors, tap, at, grad.mul_conj(source)),
+            );
+            let turned = grad.mul_conj(advances[at]);
+            let mut own = grad.mul_conj(pair(taps, vectors, 0, at));
+            let mut older = zero;
+            if tables.config.neighbours {
+                let up = grad.mul_conj(pair(taps, vectors, 4, at));
+                let down = if at + 1 < vectors { grads[at + 1].mul_conj(pair(taps, vectors, 3, at + 1)) } else { zero };
+                own = own + upward.lanes_from(up, simd.lanes() - 1) + downward.lanes_from(down, 1);
+                [upward, downward] = [up, down];
+            } else {
+                older = turned.mul_conj(advances[at]).mul_conj(pair(taps, vectors, 2, at));
             }
-            let mut turned = *grad;
-            for tap in 0..3 {
-                set_pair(through_taps, vectors, tap, at, turned.mul_conj(pair(taps, vectors, tap, at)));
-                turned = turned.mul_conj(advances[at]);
-            }
+            set_pair(through_taps, vectors, 0, at, own);
+            set_pair(through_taps, vectors, 1, at, turned.mul_conj(pair(taps, vectors, 1, at)));
+            set_pair(through_taps, vectors, 2, at, older);
         }
     });
 }
@@ -61,7 +79,7 @@ pub fn relative_backward(tables: &Tables, given: StageInput, frame: usize, grads
     dispatch_f32!(tables.isa, |simd| {
         let own = complexes(simd, given.relative.row(frame));
         let [last, next] = [complexes(simd, last), complexes(simd, next)];
-        let pulses = complexes(simd, given.pulses.row(frame));
+        let cues = simd.vectors(given.cues.row(frame));
         let envelope = simd.vectors(given.envelope.row(frame));
         let advances = complexes(simd, &tables.advance);
         let present = simd.vectors(&tables.present);
@@ -92,7 +110,7 @@ pub fn relative_backward(tables: &Tables, given: StageInput, frame: usize, grads
                 + root(simd, next[at]).mul_conj(pair(next_features, vectors, 1, at) * advances[at])
                 + frequency_grad * lower.lanes_from(own_root, simd.lanes() - 1)
                 + to_below.lanes_from(from_above, 1)
-                + root(simd, pulses[at]).mul_conj(pair(features, vectors, 3, at));
+                + pair(cues, vectors, 0, at).mul_conj(pair(features, vectors, 3, at));
             from_above = to_below;
             let radial =
                 root_grad.dot(own_root).mul_add(simd.splat(-0.5), pair(features, vectors, 0, at).im) * power.recip();

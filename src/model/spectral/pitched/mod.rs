@@ -13,7 +13,7 @@ use melwave_core::spectral::Plan;
 use melwave_core::spectral::constants::{MARGIN, PITCHES};
 use melwave_core::spectral::pitched::PitchedTransform;
 use melwave_core::spectral::pitched::cpu::fourier::{multiply, overlap_add};
-use melwave_core::spectral::pitched::cpu::layers::Layers;
+use melwave_core::spectral::pitched::cpu::layers::{Layers, Packing};
 use melwave_core::spectral::pitched::cpu::tables::{Scratch, Tables};
 use melwave_core::spectral::pitched::cpu::{Forward, RUN_FRAMES, Sequence};
 use melwave_kernels::channel_major::Operands;
@@ -86,7 +86,7 @@ impl CpuNetwork {
     pub fn new(plan: &Plan, pool: Pool, operands: Operands) -> Self {
         Self {
             plan: plan.clone(),
-            tables: vec![Tables::new(PitchedTransform::new(&plan.config, &plan.recipe), plan.config.width, operands)],
+            tables: vec![Tables::new(PitchedTransform::new(&plan.config, &plan.recipe), &plan.config, operands)],
             layers: Layers::new(plan, operands),
             first_tokens: Floats::default(),
             lanes: Vec::new(),
@@ -107,14 +107,15 @@ impl Network for CpuNetwork {
         let weights = weights.host();
         let octaves = self.most(|tables| tables.recipe.octaves.len());
         let operands = self.tables[0].operands;
-        self.pool.run(&mut self.scratch, |threads| self.layers.load(threads, operands, weights, octaves, true));
+        self.pool
+            .run(&mut self.scratch, |threads| self.layers.load(threads, operands, weights, octaves, Packing::BothWays));
         Ok(())
     }
 
     fn add_recipe(&mut self, recipe: &MelConfig) -> Result<()> {
         self.tables.push(Tables::new(
             PitchedTransform::new(&self.plan.config, recipe),
-            self.plan.config.width,
+            &self.plan.config,
             self.tables[0].operands,
         ));
         Ok(())
@@ -149,9 +150,10 @@ impl Network for CpuNetwork {
             if let Some(input) = input {
                 threads.each(sequences.iter_mut().zip(boundary.split(input)), |_, (sequence, (tokens, samples))| {
                     sequence.input_frames().extend(frames).copy_from_slice(samples);
-                    for mut run in sequence.tokens[0].runs(tables, frames, tokens.len()) {
+                    for run in sequence.tokens[0].runs(tables, frames, tokens.len()) {
                         rewidth(tokens, tables.channels, run.normalized, tables.width);
-                        run.normalize(tables);
+                        // Only `read` takes them, as they are. A norm and its undoing would round them twice.
+                        run.rms.fill(1.0);
                     }
                 });
             }
@@ -230,7 +232,7 @@ impl Network for CpuNetwork {
         let tokens = self.most(|tables| tables.tokens_len() + tables.recipe.bands());
         let spectrum = self.most(Tables::spectrum_len);
         let planes = self.most(Tables::planes_len);
-        let source = 2 * self.most(|tables| tables.padded_mels) + 3 * PITCHES + (3 + 2 * config.rounds) * spectrum;
+        let source = 2 * self.most(|tables| tables.padded_mels) + 3 * PITCHES + (6 + 2 * config.rounds) * spectrum;
         let forward = source + tokens + stages.len() * ((1 + config.blocks) * tokens + 2 * spectrum);
         let kept = forward + stages.len() * (spectrum + planes);
         let backward = 2 * (tokens + planes) + 3 * spectrum;

@@ -20,6 +20,8 @@ fn training_matches_the_reference_on_every_instruction_set() -> Result<()> {
             .batches(&[(2, 7)])
             .cuts(&[1])
             .run(on_cpu(isa, 2, precision))?;
+        let further = check([0, 2, 1, 9], &recipe(208, 52), precision)?.with_further_keys();
+        further.batches(&[(1, 4)]).cuts(&[1]).run(on_cpu(isa, 2, precision))?;
     }
     Ok(())
 }
@@ -46,7 +48,9 @@ fn built_in_widths_match_the_reference() -> Result<()> {
 fn other_recipes_match_the_reference() -> Result<()> {
     for (n_fft, win, hop, power) in [(400, 400, 160, 2), (1104, 600, 150, 1), (208, 208, 26, 1)] {
         let mel = MelConfig { win, power, ..recipe(n_fft, hop) };
-        check([1, 2, 1, 5], &mel, F32)?.batches(&[(1, 5)]).run(on_cpu(Isa::best(), 2, F32))?;
+        for check in [check([1, 2, 1, 5], &mel, F32)?, check([0, 2, 1, 5], &mel, F32)?.with_further_keys()] {
+            check.batches(&[(1, 5)]).run(on_cpu(Isa::best(), 2, F32))?;
+        }
     }
     Ok(())
 }
@@ -59,14 +63,21 @@ fn speech_matches_the_reference_on_random_shapes() -> Result<()> {
         let n_fft = if case == 5 { 2048 } else { 112 + 16 * up_to(30) };
         let mel = MelConfig { power: 1 + (case % 2) as u32, ..recipe(n_fft, n_fft / 8 + up_to(n_fft * 3 / 8)) };
         let pieces = [(up_to(3), up_to(12)), (1, 1)];
-        check([up_to(3) - 1, up_to(2), up_to(2), up_to(80)], &mel, F32)?.speak(&pieces, on_cpu(isa, up_to(4), F32))?;
+        let check = check([up_to(3) - 1, up_to(2), up_to(2), up_to(80)], &mel, F32)?;
+        let check = if case < 3 { check } else { check.with_further_keys() };
+        check.speak(&pieces, on_cpu(isa, up_to(4), F32))?;
     }
     Ok(())
 }
 
 #[test]
 fn the_pitch_that_is_found_matches_the_references() -> Result<()> {
-    check([1, 1, 1, 4], &MelConfig::default(), F32)?.finding_pitch().speak(&[(3, 12)], on_cpu(Isa::best(), 2, F32))
+    let finding = |mel: &MelConfig| check([1, 1, 1, 4], mel, F32).map(Check::finding_pitch);
+    finding(&MelConfig::default())?.speak(&[(3, 12)], on_cpu(Isa::best(), 2, F32))?;
+    for (isa, name) in Isa::available().into_iter().zip(["tacotron2", "whisper"].into_iter().cycle()) {
+        finding(&MelConfig::named(name).unwrap())?.with_further_keys().speak(&[(2, 12)], on_cpu(isa, 2, F32))?;
+    }
+    Ok(())
 }
 
 #[test]

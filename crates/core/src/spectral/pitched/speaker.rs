@@ -7,7 +7,7 @@ use melwave_kernels::channel_major::Operands;
 use melwave_kernels::{Floats, Pool};
 
 use super::cpu::fourier::overlap_add;
-use super::cpu::layers::Layers;
+use super::cpu::layers::{Layers, Packing};
 use super::cpu::tables::{Scratch, Tables};
 use super::cpu::{Forward, RUN_FRAMES, Sequence};
 use super::{PitchedTransform, lookahead};
@@ -34,12 +34,19 @@ pub struct PitchedWeights {
 }
 
 impl PitchedWeights {
-    pub fn new(plan: &Plan, recipe: &MelConfig, flat: &[f32], operands: Operands, pool: &Pool) -> Self {
-        let tables = Tables::new(PitchedTransform::new(&plan.config, recipe), plan.config.width, operands);
+    pub fn new(
+        plan: &Plan,
+        recipe: &MelConfig,
+        flat: &[f32],
+        operands: Operands,
+        packing: Packing,
+        pool: &Pool,
+    ) -> Self {
+        let tables = Tables::new(PitchedTransform::new(&plan.config, recipe), &plan.config, operands);
         let mut layers = Layers::new(plan, operands);
         let octaves = tables.recipe.octaves.len();
         pool.run(&mut Scratch::for_pool(pool, operands), |threads| {
-            layers.load(threads, operands, flat, octaves, false)
+            layers.load(threads, operands, flat, octaves, packing)
         });
         let mut first_tokens = Floats::default();
         layers.first_tokens(&tables, &mut first_tokens);
@@ -185,19 +192,32 @@ impl Speaker for PitchedSpeaker {
 #[cfg(test)]
 mod tests {
     use melwave_kernels::random::Random;
+    use melwave_kernels::row_major::integers_are_fastest;
     use melwave_kernels::{Isa, Precision};
 
     use super::*;
     use crate::spectral::SpectralConfig;
     use crate::testing::{recipe, relative_error, unpadded_mel, voiced_mel, weights};
 
-    const CONFIG: SpectralConfig = SpectralConfig::pitched(2, 2, 2, 5);
+    const PLAIN: SpectralConfig = SpectralConfig::pitched(2, 2, 2, 5);
+    /// So loose that each key acts on some frames of a voiced sound.
+    const FURTHER: SpectralConfig = SpectralConfig { rounds: 0, neighbours: true, unvoiced: 0.3, refine: 0.1, ..PLAIN };
 
-    fn speaker(recipe: &MelConfig, isa: Isa, precision: Precision) -> PitchedSpeaker {
-        let plan = Plan::whole(CONFIG, recipe);
+    fn open(config: SpectralConfig, recipe: &MelConfig, operands: Operands, packing: Packing) -> PitchedSpeaker {
+        let plan = Plan::whole(config, recipe);
         let pool = Pool::default();
-        let packed = PitchedWeights::new(&plan, recipe, &weights(&plan.layout, 0), Operands { isa, precision }, &pool);
+        let packed = PitchedWeights::new(&plan, recipe, &weights(&plan.layout, 0), operands, packing, &pool);
         PitchedSpeaker::new(packed.into(), pool, 3)
+    }
+
+    fn speaker(config: SpectralConfig, recipe: &MelConfig, isa: Isa) -> PitchedSpeaker {
+        open(config, recipe, Operands { isa, precision: Precision::F32 }, Packing::Forward)
+    }
+
+    /// On the instruction set that is meant for them, if this processor has it.
+    fn with_integers(config: SpectralConfig, recipe: &MelConfig) -> PitchedSpeaker {
+        let isa = Isa::available().into_iter().find(|&isa| integers_are_fastest(isa)).unwrap_or_else(Isa::best);
+        open(config, recipe, Operands { isa, precision: Precision::F32 }, Packing::Integers)
     }
 
     fn whole(speaker: &mut PitchedSpeaker, frames: Frames) -> Vec<f32> {
@@ -217,8 +237,14 @@ mod tests {
 
     #[test]
     fn a_stream_has_the_bits_of_the_whole_clip_however_it_is_cut() -> Result<()> {
-        for (recipe, precision) in odd_recipes().iter().zip([Precision::F32, Precision::Bf16].into_iter().cycle()) {
-            let mut speaker = speaker(recipe, Isa::best(), precision);
+        let bf16 = Operands { isa: Isa::best(), precision: Precision::Bf16 };
+        for (case, recipe) in odd_recipes().iter().cycle().take(6).enumerate() {
+            let config = [PLAIN, FURTHER][case % 2];
+            let mut speaker = match case % 3 {
+                0 => speaker(config, recipe, Isa::best()),
+                1 => open(config, recipe, bf16, Packing::Forward),
+                _ => with_integers(config, recipe),
+            };
             for frames in [1, 3, 90] {
                 let mel = voiced_mel(recipe, frames, 1);
                 let expected = whole(&mut speaker, mel[..].into());
@@ -238,30 +264,35 @@ mod tests {
                 }
             }
         }
-        assert_eq!(lookahead(&CONFIG, &recipe(256, 64)), CONFIG.stages + 4);
+        assert_eq!(lookahead(&PLAIN, &recipe(256, 64)), PLAIN.stages + 4);
         Ok(())
     }
 
     #[test]
-    fn instruction_sets_agree_on_a_given_pitch() {
-        for recipe in odd_recipes() {
+    fn instruction_sets_and_integer_products_agree_on_a_given_pitch() {
+        for (recipe, config) in odd_recipes().into_iter().zip([FURTHER, PLAIN].into_iter().cycle()) {
             let mel = voiced_mel(&recipe, 20, 2);
             let frames = Frames { mel: &mel, pitch: Some(&[210.0; 20]) };
-            let expected = whole(&mut speaker(&recipe, Isa::best(), Precision::F32), frames);
+            let expected = whole(&mut speaker(config, &recipe, Isa::best()), frames);
             for isa in Isa::available() {
-                assert!(relative_error(&whole(&mut speaker(&recipe, isa, Precision::F32), frames), &expected) < 1e-3);
+                assert!(relative_error(&whole(&mut speaker(config, &recipe, isa), frames), &expected) < 1e-3);
             }
+            let error = relative_error(&whole(&mut with_integers(config, &recipe), frames), &expected);
+            assert!(error < 1e-3, "{error}");
         }
     }
 
     #[test]
     fn the_pitch_of_a_vowel_is_found_unless_one_is_given() -> Result<()> {
         let recipe = MelConfig::default();
-        let mut speaker = speaker(&recipe, Isa::best(), Precision::F32);
-        for hertz in [110.0, 187.0, 440.0] {
+        // The sieve alone is far off on the last, which is a lone partial.
+        for (config, hertz, harmonics) in
+            [(PLAIN, 110.0, 15), (FURTHER, 187.0, 15), (PLAIN, 440.0, 15), (FURTHER, 90.0, 1)]
+        {
+            let mut speaker = speaker(config, &recipe, Isa::best());
             let sample = |at: usize| -> f32 {
                 let angle = std::f32::consts::TAU * hertz * at as f32 / recipe.rate as f32;
-                (1..16).map(|harmonic| 0.1 * (angle * harmonic as f32).sin() / harmonic as f32).sum()
+                (1..=harmonics).map(|harmonic| 0.1 * (angle * harmonic as f32).sin() / harmonic as f32).sum()
             };
             let mel = unpadded_mel(&recipe, &Vec::from_iter((0..4096).map(sample)));
             for (given, expected) in [(0.0, hertz), (95.0, 95.0)] {
@@ -281,7 +312,7 @@ mod tests {
     fn a_stream_of_an_hour_holds_its_pitch_and_its_memory() -> Result<()> {
         const PERIOD: usize = 32;
         let recipe = MelConfig { rate: 8000, fmax: 4000.0, mels: 64, ..recipe(256, 128) };
-        let mut speaker = speaker(&recipe, Isa::best(), Precision::F32);
+        let mut speaker = speaker(PLAIN, &recipe, Isa::best());
         let angle = |at: usize| std::f32::consts::TAU * (at % PERIOD) as f32 / PERIOD as f32;
         let vowel =
             |at: usize| (1..9).map(|harmonic| 0.1 * (angle(at) * harmonic as f32).sin() / harmonic as f32).sum();

@@ -73,7 +73,7 @@ impl<E: Engine> WindowSpeaker<E> {
             mel: Vec::new(),
             given: Vec::new(),
             pitches: Vec::new(),
-            tables: Tables::new(PitchedTransform::new(config, recipe), config.width, operands),
+            tables: Tables::new(PitchedTransform::new(config, recipe), config, operands),
             scratch: Scratch::for_pool(&Pool::default(), operands),
             tracker: Sequence::default(),
         };

@@ -4,9 +4,8 @@ use melwave_kernels::Floats;
 use melwave_kernels::channel_major::Operands;
 use melwave_kernels::row_major::Weights;
 
-use super::bins::QUAD;
 use super::tables::{Tables, Threads};
-use crate::spectral::constants::{FILTER_TAPS, PITCHED_PER_BIN, TRAITS};
+use crate::spectral::constants::{FILTER_TAPS, TRAITS};
 use crate::spectral::{BlockWeights, Linear, Plan, StageWeights};
 
 /// Where the indices of one axis of a tensor lie in the kernels' rows.
@@ -18,8 +17,11 @@ pub enum Order {
         half: usize,
         padded: usize,
     },
-    /// From `[bins, PITCHED_PER_BIN]` to `[bins / QUAD, PITCHED_PER_BIN, QUAD]`.
-    Quads,
+    /// From `[bins, per_bin]` to `[per_bin, bins]`.
+    Planes {
+        bins: usize,
+        per_bin: usize,
+    },
 }
 
 impl Order {
@@ -28,10 +30,7 @@ impl Order {
         match self {
             Self::Plain => index,
             Self::Halves { half, padded } => index + if index < half { 0 } else { padded - half },
-            Self::Quads => {
-                let bin = index / PITCHED_PER_BIN;
-                (bin / QUAD * PITCHED_PER_BIN + index % PITCHED_PER_BIN) * QUAD + bin % QUAD
-            }
+            Self::Planes { bins, per_bin } => index % per_bin * bins + index / per_bin,
         }
     }
 }
@@ -41,6 +40,16 @@ impl Order {
 pub struct Side {
     pub order: Order,
     pub padded: usize,
+}
+
+/// What the layers are packed for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Packing {
+    Forward,
+    /// For a backward pass too.
+    BothWays,
+    /// For a forward pass whose products are of 16-bit integers.
+    Integers,
 }
 
 pub struct PackedLayer {
@@ -59,20 +68,26 @@ impl PackedLayer {
         Self { at, inputs, outputs, forward: Weights::default(), backward: Weights::default(), bias: Floats::default() }
     }
 
-    fn load(&mut self, operands: Operands, flat: &[f32], trains: bool, dense: &mut Floats) {
+    fn load(&mut self, operands: Operands, flat: &[f32], packing: Packing, dense: &mut Floats) {
         let Self { at, inputs, outputs, .. } = *self;
         let columns: Vec<usize> = (0..at.inputs).map(|input| inputs.order.position(input)).collect();
-        let mut pack = |weights: &mut Weights, row_step: usize, column_step: usize| {
+        let spread = |dense: &mut Floats, row_step: usize, column_step: usize| {
             let dense = dense.zeroed(inputs.padded * outputs.padded);
             for (output, row) in flat[at.weight..].chunks_exact(at.inputs).take(at.outputs).enumerate() {
                 let first = outputs.order.position(output) * row_step;
                 row.iter().zip(&columns).for_each(|(&weight, column)| dense[first + column * column_step] = weight);
             }
-            weights.load(operands, dense, row_step.max(column_step));
         };
-        pack(&mut self.forward, 1, outputs.padded);
-        if trains {
-            pack(&mut self.backward, inputs.padded, 1);
+        if packing == Packing::Integers {
+            spread(dense, inputs.padded, 1);
+            self.forward.load_integers(operands.isa, dense, inputs.padded);
+        } else {
+            spread(dense, 1, outputs.padded);
+            self.forward.load(operands, dense, outputs.padded);
+        }
+        if packing == Packing::BothWays {
+            spread(dense, inputs.padded, 1);
+            self.backward.load(operands, dense, inputs.padded);
         }
         let bias = self.bias.zeroed(outputs.padded);
         for (output, &value) in at.bias.map_or(&[][..], |bias| &flat[bias..][..at.outputs]).iter().enumerate() {
@@ -125,8 +140,8 @@ pub struct PackedStage {
 }
 
 impl PackedStage {
-    fn new(at: &StageWeights, token: Side) -> Self {
-        let bins = |padded: usize| Side { order: Order::Quads, padded };
+    fn new(at: &StageWeights, token: Side, per_bin: usize, operands: Operands) -> Self {
+        let bins = |len| Side { order: Order::Planes { bins: len / per_bin, per_bin }, padded: operands.padded(len) };
         Self {
             read: at.read.iter().map(|&at| PackedLayer::new(at, bins(at.inputs), token)).collect(),
             blocks: at.blocks.iter().map(|at| PackedBlock::new(at, token)).collect(),
@@ -148,7 +163,7 @@ impl Layers {
         let token = Side { order: Order::Plain, padded: operands.padded(plan.config.width) };
         Self {
             rounds: plan.config.rounds,
-            stages: plan.stages.iter().map(|at| PackedStage::new(at, token)).collect(),
+            stages: plan.stages.iter().map(|at| PackedStage::new(at, token, plan.config.per_bin(), operands)).collect(),
             first: vec![0.0; plan.stages[0].range.start],
             first_offsets: plan.band.zip(plan.traits),
         }
@@ -158,8 +173,8 @@ impl Layers {
         self.first_offsets.is_some()
     }
 
-    /// Packs the layers of so many `octaves`. With `trains`, for a backward pass too.
-    pub fn load(&mut self, threads: &mut Threads, operands: Operands, flat: &[f32], octaves: usize, trains: bool) {
+    /// Packs the layers of so many `octaves`.
+    pub fn load(&mut self, threads: &mut Threads, operands: Operands, flat: &[f32], octaves: usize, packing: Packing) {
         let first = self.first.len();
         self.first.copy_from_slice(&flat[..first]);
         let mut layers = Vec::new();
@@ -170,7 +185,7 @@ impl Layers {
                 layers.extend([&mut block.up, &mut block.down]);
             }
         }
-        threads.each(layers, |scratch, layer| layer.load(operands, flat, trains, &mut scratch.buffers[0]));
+        threads.each(layers, |scratch, layer| layer.load(operands, flat, packing, &mut scratch.buffers[0]));
     }
 
     /// The tokens with which every frame of a recipe starts: each band's own, and what its traits add.

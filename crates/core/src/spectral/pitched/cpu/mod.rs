@@ -23,11 +23,11 @@ use melwave_kernels::simd::{Vector, dispatch_f32};
 use self::bins::{BandRows, StageInput};
 use self::layers::{Layers, PackedBlock, PackedStage};
 use self::projection::Projection;
+use self::rows::Run;
 pub use self::sequence::{Sequence, StageRows};
 use self::source::Mixture;
-pub use self::source::Pitch;
 use self::tables::{Scratch, Tables, Threads};
-pub use self::tracker::track_pitch;
+pub use self::tracker::{Pitch, track_pitch};
 use crate::spectral::constants::{FILTER_FRAMES, MOMENTUM};
 
 /// The most frames in one thread's job, whose tokens then stay in cache through a block.
@@ -65,31 +65,37 @@ impl Forward<'_, '_> {
         }
     }
 
-    /// Each frame's pulses, and in the first group the frames that Griffin-Lim starts from.
+    /// Each frame's pulses and cues, and in the first group the frames that Griffin-Lim starts from.
     fn make_pulses(&mut self, run: usize) {
         let tables = self.tables;
         let is_first = self.layers.is_first();
         let projections = if self.layers.rounds > 0 { 2 } else { 1 };
         let jobs = self.sequences.iter_mut().flat_map(|sequence| {
             let end = sequence.with_next(&sequence.pitch);
-            let Sequence { key, mel, envelope, pitch, pulses, frames, .. } = sequence;
+            let Sequence { key, mel, envelope, pitch, pulses, cues, frames, .. } = sequence;
             let inputs = (*key, &*mel, &*envelope, &*pitch);
             let mut starts = is_first.then(|| frames[0].runs(end, run));
-            pulses.runs(end, run).map(move |pulses| (inputs, pulses, starts.as_mut().and_then(Iterator::next)))
+            let outputs = pulses.runs(end, run).zip(cues.runs(end, run));
+            outputs.map(move |outputs| (inputs, outputs, starts.as_mut().and_then(Iterator::next)))
         });
-        self.threads.each(jobs, |scratch, ((key, mel, envelope, pitch), mut pulses, start)| {
-            for (frame, out) in pulses.each() {
-                source::pulses(tables, scratch, pitch, frame, envelope.row(frame), out);
-            }
-            let Some(mut start) = start else { return };
-            let Scratch { fourier, projection, buffers: [spectrum, ..], .. } = scratch;
-            let spectrum = spectrum.resize(tables.spectrum_len());
-            for ((frame, out), (_, pulses)) in start.each().zip(pulses.each()) {
-                let salience = Pitch::from_row(pitch.row(frame)).salience;
-                Mixture { pulses, envelope: envelope.row(frame), salience, key, frame }.write(tables, spectrum);
-                let mut projection = Projection::new(tables, mel.row(frame), projection);
-                (0..projections).for_each(|_| projection.project(spectrum));
-                fourier.synthesize(tables, spectrum, out);
+        self.threads.each(jobs, |scratch, ((key, mel, envelope, pitches), (mut pulses, mut cues), mut start)| {
+            let mut starts = start.iter_mut().flat_map(Run::each);
+            for ((frame, pulses), (_, cues)) in pulses.each().zip(cues.each()) {
+                source::pulses(tables, scratch, pitches, frame, envelope.row(frame), pulses);
+                let Scratch { fourier, projection, buffers: [noise, spectrum, edged, ..], .. } = scratch;
+                let pitch = Pitch::from_row(pitches.row(frame));
+                let noise = noise.resize(tables.spectrum_len());
+                source::noise(tables, key, frame, noise);
+                source::devoice(tables, pitch.voiced, noise, pulses);
+                if let Some((_, out)) = starts.next() {
+                    let spectrum = spectrum.resize(tables.spectrum_len());
+                    Mixture { pulses, noise, envelope: envelope.row(frame), salience: pitch.salience }
+                        .write(tables, spectrum);
+                    let mut projection = Projection::new(tables, mel.row(frame), projection);
+                    (0..projections).for_each(|_| projection.project(spectrum));
+                    fourier.synthesize(tables, spectrum, out);
+                }
+                bins::cues(tables, envelope, frame, pulses, edged, cues);
             }
         });
     }
@@ -159,8 +165,8 @@ impl Forward<'_, '_> {
         let bands = tables.recipe.bands();
         let step = index * (1 + stage.blocks.len());
         let first_tokens = (step == 0 && self.layers.is_first()).then_some(self.first_tokens);
-        let jobs = self.sequences.iter_mut().flat_map(|Sequence { envelope, pulses, stages, tokens, .. }| {
-            let given = StageInput { relative: &stages[index].relative, envelope, pulses };
+        let jobs = self.sequences.iter_mut().flat_map(|Sequence { envelope, pulses, cues, stages, tokens, .. }| {
+            let given = StageInput { relative: &stages[index].relative, envelope, pulses, cues };
             let [input, output] = tokens.get_disjoint_mut([step, step + 1]).expect("neighbours");
             output.runs(tables, given.relative.end(), run * bands).zip(std::iter::repeat((given, &*input)))
         });
@@ -180,9 +186,9 @@ impl Forward<'_, '_> {
                 }
                 None => input.restore(tables, output.tokens.clone(), output.normalized),
             }
-            for (octave, layer) in tables.recipe.octaves.iter().zip(&stage.read) {
+            for ((octave, range), layer) in rows.octaves().zip(&stage.read) {
                 let added = added.resize(frames.len() * octave.bands * tables.width);
-                matmul.multiply(&seen[rows.of_octave(octave)], &layer.forward, Start::Row(&layer.bias), added);
+                matmul.multiply(&seen[range], &layer.forward, Start::Row(&layer.bias), added);
                 tokens::add_octave(tables, octave, added, output.normalized);
             }
             output.normalize(tables);
@@ -218,9 +224,9 @@ impl Forward<'_, '_> {
         let step = (index + 1) * (1 + stage.blocks.len());
         let jobs = self.sequences.iter_mut().flat_map(|sequence| {
             let output = sequence.first_stage_frames() + index + 1;
-            let Sequence { keeps_all, envelope, pulses, frames, stages, tokens, .. } = sequence;
+            let Sequence { keeps_all, envelope, pulses, cues, frames, stages, tokens, .. } = sequence;
             let StageRows { relative, taps, .. } = &mut stages[index];
-            let inputs = (StageInput { relative, envelope, pulses }, &tokens[step]);
+            let inputs = (StageInput { relative, envelope, pulses, cues }, &tokens[step]);
             let mut kept = keeps_all.then(|| taps.runs(relative.end(), run));
             let outputs = frames[output].runs(relative.end(), run);
             outputs.map(move |output| (inputs, output, kept.as_mut().and_then(Iterator::next)))
@@ -230,11 +236,11 @@ impl Forward<'_, '_> {
             let rows = BandRows { tables, frames: output.frames.len() };
             let taps = taps.resize(rows.floats());
             let normalized = input.normalized.rows(output.frames.clone());
-            for (octave, layer) in tables.recipe.octaves.iter().zip(&stage.write) {
+            for ((octave, range), layer) in rows.octaves().zip(&stage.write) {
                 let own = tokens::of_octave(tables, octave, normalized, own);
-                matmul.multiply(own, &layer.forward, Start::Row(&layer.bias), &mut taps[rows.of_octave(octave)]);
+                matmul.multiply(own, &layer.forward, Start::Row(&layer.bias), &mut taps[range]);
             }
-            let planes = kept.map_or_else(|| planes.resize(rows.floats()), |kept| kept.rows);
+            let planes = kept.map_or_else(|| planes.resize(rows.frames * tables.planes_len()), |kept| kept.rows);
             let spectrum = spectrum.resize(tables.spectrum_len());
             for (place, ((frame, out), planes)) in
                 output.each().zip(planes.chunks_exact_mut(tables.planes_len())).enumerate()

@@ -55,6 +55,10 @@ impl Rows {
         self.rows(frame..frame + 1)
     }
 
+    pub fn row_mut(&mut self, frame: usize) -> &mut [f32] {
+        &mut self.values[(frame - self.held.start) * self.len..][..self.len]
+    }
+
     #[inline]
     pub fn rows(&self, frames: Range<usize>) -> &[f32] {
         debug_assert!(frames.start >= self.needed && frames.end <= self.held.end);

@@ -1,10 +1,11 @@
 //! All that the pass holds of one stream, clip or training item.
 
+use super::bins::CUE_PLANES;
 use super::layers::Layers;
 use super::rows::Rows;
-use super::source::{PITCH_LEN, Pitch, SALIENCE_LEN};
 use super::tables::Tables;
 use super::tokens::Tokens;
+use super::tracker::{PITCH_LEN, Pitch, SALIENCE_LEN};
 use crate::speaker::Frames;
 use crate::spectral::constants::{FILTER_FRAMES, NEARBY_FRAMES};
 use crate::spectral::pitched::first_turn;
@@ -27,13 +28,15 @@ pub struct Sequence {
     pub envelope: Rows,
     pub(super) salience: Rows,
     pub(super) pitch: Rows,
+    /// With `unvoiced`, noise where a frame is not voiced.
     pub pulses: Rows,
+    pub cues: Rows,
     /// The spectrum that each Griffin-Lim round found.
     pub(super) consistent: Vec<Rows>,
     /// Windowed samples: at the start, after each round, and after each stage.
     pub(super) frames: Vec<Rows>,
     pub stages: Vec<StageRows>,
-    /// As they came from an earlier group, and after each `read` and each block.
+    /// As they came from an earlier group, without a norm, and after each `read` and each block.
     pub tokens: Vec<Tokens>,
 }
 
@@ -70,6 +73,7 @@ impl Sequence {
         self.restart_pitch(tables, key);
         self.keeps_all = keeps_all;
         self.pulses.restart(tables.spectrum_len());
+        self.cues.restart(CUE_PLANES * tables.padded_bins);
         let rounds = if layers.is_first() { layers.rounds } else { 0 };
         restart_all(&mut self.consistent, rounds, tables.spectrum_len());
         restart_all(&mut self.frames, 1 + rounds + layers.stages.len(), tables.recipe.transform.n_fft);
@@ -140,13 +144,14 @@ impl Sequence {
             salience,
             pitch,
             pulses,
+            cues,
             consistent,
             frames,
             stages,
             tokens,
             ..
         } = self;
-        let single = [log_mel, given_pitch, mel, envelope, salience, pitch, pulses].into_iter();
+        let single = [log_mel, given_pitch, mel, envelope, salience, pitch, pulses, cues].into_iter();
         let of_stages = stages.iter().flat_map(|stage| [&stage.relative, &stage.plain, &stage.taps]);
         let of_tokens = tokens.iter().flat_map(|tokens| [&tokens.normalized, &tokens.rms]);
         single.chain(consistent).chain(frames).chain(of_stages).chain(of_tokens).map(Rows::capacity).sum()
@@ -170,7 +175,7 @@ impl Sequence {
         self.salience.forget_before(tracked.saturating_sub(NEARBY_FRAMES));
         self.pitch.forget_before(wanted.saturating_sub(1));
         self.mel.forget_before(wanted);
-        self.envelope.forget_before(wanted);
+        self.envelope.forget_before(wanted.saturating_sub(1));
     }
 
     /// Frees the rows that no later pass reads, but for the output frames from `wanted` on.
@@ -178,6 +183,7 @@ impl Sequence {
         let finished = self.output_frames().end();
         self.forget_pitch(finished);
         self.pulses.forget_before(finished);
+        self.cues.forget_before(finished);
         self.consistent.iter_mut().for_each(|rows| rows.forget_before(rows.end()));
         for StageRows { relative, .. } in &mut self.stages {
             relative.forget_before(relative.end().saturating_sub(2));

@@ -7,8 +7,12 @@ use melwave_kernels::{Floats, Isa, Pool, Precision};
 
 use super::fourier::{Fourier, FourierScratch};
 use super::projection::BandMatrix;
-use crate::spectral::constants::{PITCHED_PER_BIN, PITCHES};
-use crate::spectral::pitched::PitchedTransform;
+use crate::spectral::SpectralConfig;
+use crate::spectral::constants::PITCHES;
+use crate::spectral::pitched::{Combs, PitchedTransform};
+
+/// The rows of the combs that one pass over a mel's low bands takes.
+pub const COMB_ROWS: usize = 32;
 
 pub type Threads<'a> = melwave_kernels::Threads<'a, Scratch>;
 
@@ -34,6 +38,7 @@ impl Scratch {
 pub struct Tables {
     pub operands: Operands,
     pub isa: Isa,
+    pub config: SpectralConfig,
     pub recipe: PitchedTransform,
     /// Of a token: its channels, and those with their padding.
     pub channels: usize,
@@ -46,6 +51,8 @@ pub struct Tables {
     pub spread: BandMatrix,
     /// Always in f32, since rounding in the pitch adds up in the phase.
     pub sieve: Weights,
+    /// With `refine`, the rows of its combs as `[rows / COMB_ROWS, low bands, COMB_ROWS]`.
+    pub combs: Floats,
     /// For each padded bin: 1 if the spectrum has it, and the tables of those names.
     pub present: Floats,
     pub low: Floats,
@@ -63,14 +70,27 @@ fn padded(values: impl IntoIterator<Item = f32>, len: usize) -> Floats {
     floats
 }
 
+fn in_groups(combs: &Combs) -> Floats {
+    let mut groups = Floats::default();
+    let len = COMB_ROWS * combs.bands;
+    for (group, rows) in
+        groups.zeroed(combs.rows.len().next_multiple_of(len)).chunks_mut(len).zip(combs.rows.chunks(len))
+    {
+        for (index, row) in rows.chunks(combs.bands).enumerate() {
+            group.chunks_mut(COMB_ROWS).zip(row).for_each(|(column, &weight)| column[index] = weight);
+        }
+    }
+    groups
+}
+
 impl Tables {
-    pub fn new(recipe: PitchedTransform, channels: usize, operands: Operands) -> Self {
+    pub fn new(recipe: PitchedTransform, config: &SpectralConfig, operands: Operands) -> Self {
         let isa = operands.isa;
         let transform = &recipe.transform;
         let bins = &transform.bins;
         let padded_bins = recipe.octaves.last().map_or(0, |last| last.end()).next_multiple_of(MOST_LANES);
         let mels = transform.mel_bands.len();
-        let width = operands.padded(channels);
+        let width = operands.padded(config.width);
 
         let exact = Operands { precision: Precision::F32, ..operands };
         let pitches = exact.padded(PITCHES);
@@ -90,7 +110,8 @@ impl Tables {
         Self {
             operands,
             isa,
-            channels,
+            config: *config,
+            channels: config.width,
             width,
             padded_bins,
             padded_mels: mels.next_multiple_of(MOST_LANES),
@@ -98,12 +119,13 @@ impl Tables {
             basis: BandMatrix::new(isa, bins, mels, padded_bins, |bin| bin.basis),
             spread: BandMatrix::new(isa, bins, mels, padded_bins, |bin| bin.spread),
             sieve,
+            combs: recipe.refinement.as_ref().map_or_else(Floats::default, |refinement| in_groups(&refinement.combs)),
             present: padded(bins.iter().map(|_| 1.0), padded_bins),
             low: padded(recipe.low.iter().copied(), padded_bins),
             pulsed: padded(recipe.pulsed.iter().copied(), padded_bins),
             advance: padded((0..2 * padded_bins).map(advance), 2 * padded_bins),
             time: padded((0..transform.n_fft).map(|at| at as f32 / transform.n_fft as f32 - 0.5), transform.n_fft),
-            zeros: padded([], (PITCHED_PER_BIN * padded_bins).max(recipe.bands() * width)),
+            zeros: padded([], (config.per_bin() * padded_bins).max(recipe.bands() * width)),
             recipe,
         }
     }
@@ -114,10 +136,10 @@ impl Tables {
         2 * self.padded_bins
     }
 
-    /// The floats of a frame's features or taps: `[PITCHED_PER_BIN, padded bins]`.
+    /// The floats of a frame's features or taps: `[numbers for a bin, padded bins]`.
     #[inline]
     pub fn planes_len(&self) -> usize {
-        PITCHED_PER_BIN * self.padded_bins
+        self.config.per_bin() * self.padded_bins
     }
 
     /// The floats of a frame's tokens.
