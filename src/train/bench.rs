@@ -71,7 +71,8 @@ fn time(setup: &Setup, replica: &mut Replica, began: Instant) -> Result<Option<T
 }
 
 fn random_work(setup: &Setup, rank: usize) -> Work {
-    let (Config { mel, train, .. }, geometry) = (setup.config, setup.config.geometry(&setup.config.mel));
+    let Config { mel, train, .. } = setup.config;
+    let geometry = setup.config.geometry(&setup.config.mel);
     let micro_batch = |slots: std::ops::Range<usize>| {
         let mut random = Random::new("bench", &[slots.start as u64]);
         let items: Vec<Item> = slots.map(|slot| Item { slot, frames: train.segment_frames }).collect();

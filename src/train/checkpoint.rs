@@ -107,7 +107,8 @@ impl Checkpoint {
     /// Its errors are those of [`CheckpointFile::from_bytes`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let file = CheckpointFile::from_bytes(bytes)?;
-        let (Header { sources, history }, len) = (Header::deserialize(&file.header)?, file.model.weights.len());
+        let Header { sources, history } = Header::deserialize(&file.header)?;
+        let len = file.model.weights.len();
         let state = State {
             weights: file.values("weights", len)?,
             first_moment: file.values("first_moment", len)?,
@@ -145,7 +146,8 @@ mod tests {
 
     #[test]
     fn damage_is_noticed_or_harmless() -> Result<()> {
-        let ((bytes, checkpoint), mut random) = (fixture()?, Random::new("damage", &[]));
+        let (bytes, checkpoint) = fixture()?;
+        let mut random = Random::new("damage", &[]);
         for _ in 0..1000 {
             assert!(Checkpoint::from_bytes(&bytes[..random.below(bytes.len())]).is_err());
             let mut changed = bytes.clone();

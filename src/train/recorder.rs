@@ -145,7 +145,8 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn observe(&mut self, outcome: Outcome) -> Result<()> {
-        let (config, Outcome { step, loss, grad_norm, .. }) = (&self.start.config.train, outcome);
+        let config = &self.start.config.train;
+        let Outcome { step, loss, grad_norm, .. } = outcome;
         self.history.step = step;
         self.progress.advance(1);
         self.since_log.count(outcome.samples);

@@ -142,7 +142,8 @@ impl<'a> Replica<'a> {
 
     /// The loss of a whole `model` on this device. A network that has all layers lends its workspace.
     pub fn score(&mut self, model: &Model, corpus: &Corpus, goes_on: &dyn Fn() -> bool) -> Result<Option<f64>> {
-        let (Setup { plan, compute, .. }, Self { spec, device, extractor, .. }) = (self.setup, &mut *self);
+        let Setup { plan, compute, .. } = self.setup;
+        let Self { spec, device, extractor, .. } = &mut *self;
         let open = || open_network(spec, &spec.layout(), device, extractor, compute.kernels, compute.precision);
         let mut whole = plan.is_pipeline().then(open).transpose()?.map(|opened| opened.value);
         let network = whole.as_mut().unwrap_or(&mut self.pipeline.network);

@@ -67,7 +67,8 @@ impl<'a> Trainer<'a> {
         let replica = Replica::open(&job.setup, (&start.spec, &start.state), workload, device, collective)?;
         let recorder =
             job.folder.filter(|_| is_primary).map(|folder| Recorder::open(job, folder, start)).transpose()?;
-        let (in_flight, requests) = Default::default();
+        let in_flight = VecDeque::new();
+        let requests = Requests::default();
         Ok(Self { job, first_step: start.history.step + 1, replica, recorder, in_flight, requests })
     }
 

@@ -39,7 +39,8 @@ impl Observer for Quiet<'_> {
 impl Splits {
     /// The primary knows what a resumed run `began_with`.
     pub fn read(command: &Command, began_with: Option<&Sources>, setup: &Setup) -> Result<Self> {
-        let (&Setup { config, group, observer, .. }, &Command { strict, layout, trust_mels, .. }) = (setup, command);
+        let &Setup { config, group, observer, .. } = setup;
+        let &Command { strict, layout, trust_mels, .. } = command;
         let quiet = Quiet(observer);
         let observer = if group.has_primary() { observer } else { &quiet };
         let reading = Reading { strict, mels: command.mels.as_deref(), layout, trust_mels, observer };
@@ -66,7 +67,8 @@ impl Splits {
             }
             Self { training, valid: Some(valid), mixed: Vec::new(), with_overlap }
         };
-        let (seconds, held_out) = (splits.training.seconds(), splits.valid.as_ref().map_or(0.0, Corpus::seconds));
+        let seconds = splits.training.seconds();
+        let held_out = splits.valid.as_ref().map_or(0.0, Corpus::seconds);
         let clips = counted(clips, "clip");
         observer.note(&format!("training on {seconds:.1} s of audio from {clips}, validating on {held_out:.1} s"));
         if config.model.is_pitched() {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::checkpoint::{Checkpoint, History, Sources, State};
 use super::command::{Command, Remembered};
@@ -33,6 +34,15 @@ pub struct Start {
     init: Option<Model>,
 }
 
+/// What the primary's process tells the others.
+#[derive(Serialize, Deserialize)]
+struct Found {
+    /// As TOML.
+    config: String,
+    earlier: Remembered,
+    resumes: bool,
+}
+
 /// Whether `key` only changes how long a run is, how it is watched or how it speaks, and not what a step computes.
 fn is_free(key: &str) -> bool {
     let others = ["train.steps", "train.micro_batches", "model.treble_db"];
@@ -50,9 +60,9 @@ impl Start {
         let mut start = Self { command, ..Self::default() };
         let message = from_primary(group, || {
             let (config, earlier) = start.read_run(out, observer)?;
-            Ok(serde_json::to_vec(&(config.to_toml(), earlier, start.saved.is_some()))?)
+            Ok(serde_json::to_vec(&Found { config: config.to_toml(), earlier, resumes: start.saved.is_some() })?)
         })?;
-        let (config, earlier, resumes): (String, Remembered, bool) = serde_json::from_slice(&message)?;
+        let Found { config, earlier, resumes } = serde_json::from_slice(&message)?;
         start.command.fill_in(&earlier);
         start.command.trust_mels |= resumes;
         let Command { inputs, valid, .. } = &start.command;
@@ -64,7 +74,8 @@ impl Start {
         let folder = self.folder.insert(RunFolder::claim(run, observer)?.into()).clone();
         let store::Newest { checkpoint, damaged } = store::newest(run)?;
         damaged.iter().for_each(|(_, damage)| observer.warn(damage));
-        (self.saved, self.damaged) = (checkpoint, damaged.into_iter().map(|(path, _)| path).collect());
+        self.saved = checkpoint;
+        self.damaged = damaged.into_iter().map(|(path, _)| path).collect();
         if self.saved.is_none() && !self.damaged.is_empty() {
             let cause = format!("every checkpoint in {} is damaged", shown(run));
             return Err(failure(cause, "start a new --out, with --init set to this run to keep its model"));

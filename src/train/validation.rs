@@ -30,7 +30,8 @@ impl Job<'_> {
     }
 
     pub(super) fn sample(&self, model: &Model, step: u64, device: &Device) -> Result<Sample> {
-        let (Setup { config, compute, .. }, mel) = (&self.setup, &model.spec.mel);
+        let Setup { config, compute, .. } = &self.setup;
+        let mel = &model.spec.mel;
         let has_long_clip =
             |valid: &&Corpus| valid.clips[longest_clip(valid)].frames.len() >= mel.frames_in(SAMPLE_SECONDS.0);
         let corpus = self.valid.filter(has_long_clip).unwrap_or(self.corpus);

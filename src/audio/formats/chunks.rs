@@ -46,7 +46,8 @@ impl ChunkedFile {
 
     /// An unsigned number of `N` bytes.
     pub fn number<const N: usize>(&self, offset: u64) -> Result<u64, Unreadable> {
-        let (bytes, push) = (self.bytes::<N>(offset)?, |number: u64, &byte: &u8| number << 8 | u64::from(byte));
+        let bytes = self.bytes::<N>(offset)?;
+        let push = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
         Ok(if self.big_endian { bytes.iter().fold(0, push) } else { bytes.iter().rev().fold(0, push) })
     }
 

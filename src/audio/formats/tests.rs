@@ -29,7 +29,8 @@ fn read_bytes(bytes: &[u8]) -> Result<(Vec<f32>, Findings), Unreadable> {
 
 /// Interleaved, at the file's own rate.
 fn decode_all(path: &Path) -> Result<(Vec<f32>, Format), Unreadable> {
-    let ((mut decoder, format), mut samples) = (open(path)?, Vec::new());
+    let (mut decoder, format) = open(path)?;
+    let mut samples = Vec::new();
     while decoder.decode(&mut samples)? {}
     Ok((samples, format))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use half::bf16;
 
-use super::weights::{Dense, Format, Packer, Weights};
+use super::weights::{Dense, Format, GemvWeights, Packer};
 use melwave_kernels::elementwise::convert;
 use melwave_kernels::prefetch::Cursor;
 use melwave_kernels::simd::{Simd, Vector, dispatch};
@@ -15,7 +15,7 @@ const TALLEST_TILE: usize = 6;
 
 /// One thread's way to shared weights; a clone serves another thread.
 pub struct Gemv {
-    weights: Arc<Weights>,
+    weights: Arc<GemvWeights>,
     rounded: Matrix<bf16>,
 }
 
@@ -61,7 +61,9 @@ impl Gemv {
     }
 
     fn multiply(&mut self, dense: Dense, input: View<f32>, out: ViewMut<f32>, adds: bool) {
-        let (Weights { isa, format, .. }, input, out) = (&*self.weights, input.columns(0..dense.inputs), out.view());
+        let GemvWeights { isa, format, .. } = &*self.weights;
+        let input = input.columns(0..dense.inputs);
+        let out = out.view();
         assert!(out.height() == input.height() && out.width() == dense.outputs);
         let (first, input_stride) = if *format == Format::Pairs {
             convert(*isa, input, self.rounded.reshape(input.height(), input.width()));
@@ -118,10 +120,10 @@ impl Operands {
     unsafe fn sweep<S: Simd, const FORMAT: u8, const VECTORS: usize>(self, simd: S) {
         let width = VECTORS * S::LANES;
         let tiles = self.rows.div_ceil(TALLEST_TILE).max(1);
-        let (height, taller, share) = match tiles {
-            1 => (self.rows, 0, width),
-            _ => (self.rows / tiles, self.rows % tiles, width.div_ceil(tiles)),
-        };
+        // One tile is the common case, and needs no division.
+        let height = if tiles == 1 { self.rows } else { self.rows / tiles };
+        let taller = self.rows - height * tiles;
+        let share = if tiles == 1 { width } else { width.div_ceil(tiles) };
         let mut panel = self;
         let mut column = 0;
         while column < self.columns {

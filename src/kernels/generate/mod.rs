@@ -25,7 +25,9 @@ pub fn blend(isa: Isa, Between { edges: [earlier, later], share }: Between, out:
 
 /// WaveNet's gate, `tanh(a) × sigmoid(b)`, where `[a, b]` is `sums` plus the conditioning.
 pub fn conditioned_gate(isa: Isa, preacts: View<f32>, Between { edges, share }: Between, gated: ViewMut<f32>) {
-    let ([a, b], [earlier_a, earlier_b], [later_a, later_b]) = (preacts.groups(), edges[0].groups(), edges[1].groups());
+    let [a, b] = preacts.groups();
+    let [earlier_a, earlier_b] = edges[0].groups();
+    let [later_a, later_b] = edges[1].groups();
     elementwise!(isa, |simd; a, b, earlier_a, earlier_b, later_a, later_b; gated| {
         let signal = a + simd.splat(share).mul_add(later_a - earlier_a, earlier_a);
         let gate = b + simd.splat(share).mul_add(later_b - earlier_b, earlier_b);

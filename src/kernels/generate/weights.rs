@@ -22,7 +22,7 @@ pub enum Format {
     Overlaid,
 }
 
-/// A linear layer among the [`Weights`]: panel after panel of outputs, each with its biases and then its words.
+/// A linear layer among the [`GemvWeights`]: panel after panel of outputs, each with its biases and then its words.
 #[derive(Clone, Copy)]
 pub struct Dense {
     pub(super) offset: usize,
@@ -37,7 +37,7 @@ pub struct Packer {
     words: Vec<f32>,
 }
 
-pub(super) struct Weights {
+pub(super) struct GemvWeights {
     pub isa: Isa,
     pub format: Format,
     pub panel_width: usize,
@@ -101,18 +101,18 @@ impl Packer {
     }
 
     /// Huge pages spread the weights evenly over the sets of the second-level cache, which they nearly fill.
-    pub(super) fn into_weights(self) -> io::Result<Weights> {
+    pub(super) fn into_weights(self) -> io::Result<GemvWeights> {
         let bytes: &[u8] = bytemuck::cast_slice(&self.words);
         let mut memory = MmapMut::map_anon(bytes.len().next_multiple_of(HUGE_PAGE) + HUGE_PAGE)?;
         #[cfg(target_os = "linux")]
         let _ = memory.advise(memmap2::Advice::HugePage);
         let start = memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
         memory[start..][..bytes.len()].copy_from_slice(bytes);
-        Ok(Weights { isa: self.isa, format: self.format, panel_width: panel_width(self.isa), memory, start })
+        Ok(GemvWeights { isa: self.isa, format: self.format, panel_width: panel_width(self.isa), memory, start })
     }
 }
 
-impl Weights {
+impl GemvWeights {
     pub fn words(&self, dense: Dense) -> &[f32] {
         let count = (1 + dense.inputs / self.format.per_word()) * dense.outputs;
         &bytemuck::cast_slice(&self.memory[self.start..])[dense.offset..][..count]

@@ -49,7 +49,8 @@ impl Speaker for Projected {
 
 impl Sink for Passage<'_> {
     fn write(&mut self, clip: usize, samples: &[f32]) -> Result<()> {
-        let (Transform { hop, mel_bands, .. }, mel) = (&self.projector.correction.transform, self.clips[clip].mel);
+        let Transform { hop, mel_bands, .. } = &self.projector.correction.transform;
+        let mel = self.clips[clip].mel;
         let [start, end] = [self.done, self.done + samples.len()].map(|at| at / hop * mel_bands.len());
         self.done = if end == mel.len() { 0 } else { self.done + samples.len() };
         let ready = self.projector.push(&mel[start..end], samples, end == mel.len());
@@ -107,7 +108,8 @@ impl Projector {
 
 impl Round {
     fn push(&mut self, correction: &Correction, pad: usize, mel: &[f32], samples: &[f32]) -> Vec<f32> {
-        let (Transform { n_fft, hop, .. }, mels) = (&correction.transform, correction.transform.mel_bands.len());
+        let Transform { n_fft, hop, mel_bands, .. } = &correction.transform;
+        let mels = mel_bands.len();
         self.mel.extend_from_slice(mel);
         self.input.extend_from_slice(samples);
         self.output.extend_from_slice(samples);

@@ -23,7 +23,7 @@ struct SteppedLstmLayer {
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct LstmState {
     /// Each layer's output and memory.
     layers: Vec<[Matrix<f32>; 2]>,
     preacts: Matrix<f32>,
@@ -63,10 +63,10 @@ impl Lstm {
 }
 
 impl SteppedLayers for Lstm {
-    type State = State;
+    type State = LstmState;
 
-    fn start(&self, streams: usize) -> State {
-        let mut state = State::default();
+    fn start(&self, streams: usize) -> LstmState {
+        let mut state = LstmState::default();
         state.layers.resize_with(self.layers.len(), Default::default);
         for matrix in state.layers.as_flattened_mut() {
             matrix.zeroed(streams, self.width);
@@ -76,8 +76,9 @@ impl SteppedLayers for Lstm {
         state
     }
 
-    fn step<'a>(&self, gemv: &mut Gemv, state: &'a mut State, previous: &[u32], cond: Between) -> View<'a, f32> {
-        let (State { layers, preacts, gates }, isa) = (state, gemv.isa());
+    fn step<'a>(&self, gemv: &mut Gemv, state: &'a mut LstmState, previous: &[u32], cond: Between) -> View<'a, f32> {
+        let LstmState { layers, preacts, gates } = state;
+        let isa = gemv.isa();
         blend(isa, cond, gates.view_mut());
         let table = View::new(&self.table, 4 * self.width);
         elementwise::gather(isa, table, previous, Some(gates.view()), preacts.view_mut());

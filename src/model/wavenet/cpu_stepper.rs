@@ -25,7 +25,7 @@ struct SteppedWavenetLayer {
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct WavenetState {
     time: usize,
     layers: Vec<LayerState>,
     x: Matrix<f32>,
@@ -52,7 +52,8 @@ impl Wavenet {
         per_frame: &mut Packer,
         packer: &mut Packer,
     ) -> (Self, Vec<Dense>) {
-        let (width, [skip, skip_bias]) = (shape.residual, tensors.linear("skip"));
+        let width = shape.residual;
+        let [skip, skip_bias] = tensors.linear("skip");
         let layer = |index: usize| {
             let gate = tensors.get(&format!("layers.{index}.gate.weight"));
             let halves = Gates { count: 2, width };
@@ -65,17 +66,18 @@ impl Wavenet {
             SteppedWavenetLayer { dilation: shape.dilation(index), earlier_tap, current_tap, residual, skip }
         };
         let layers = (0..shape.layers).map(layer).collect();
-        let ([weight, bias], gates) = (tensors.linear("cond.proj"), Gates { count: 2 * shape.layers, width });
+        let [weight, bias] = tensors.linear("cond.proj");
+        let gates = Gates { count: 2 * shape.layers, width };
         let projection = gates.pack(per_frame, shape.cond, |row, input| weight.at(row, input), |row| bias.values[row]);
         (Self { embedding: tensors.get("embed.weight").values.to_vec(), residual: width, layers }, vec![projection])
     }
 }
 
 impl SteppedLayers for Wavenet {
-    type State = State;
+    type State = WavenetState;
 
-    fn start(&self, streams: usize) -> State {
-        let mut state = State::default();
+    fn start(&self, streams: usize) -> WavenetState {
+        let mut state = WavenetState::default();
         let first = &self.layers[0];
         let width = padded(self.residual);
         for layer in &self.layers {
@@ -92,8 +94,8 @@ impl SteppedLayers for Wavenet {
         state
     }
 
-    fn step<'a>(&self, gemv: &mut Gemv, state: &'a mut State, previous: &[u32], cond: Between) -> View<'a, f32> {
-        let State { time, layers, x, gated, skip, active } = state;
+    fn step<'a>(&self, gemv: &mut Gemv, state: &'a mut WavenetState, previous: &[u32], cond: Between) -> View<'a, f32> {
+        let WavenetState { time, layers, x, gated, skip, active } = state;
         let isa = gemv.isa();
         let streams = previous.len();
         let width = padded(self.residual);

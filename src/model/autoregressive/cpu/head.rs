@@ -9,7 +9,7 @@ use crate::model::Layout;
 use crate::model::autoregressive::Extent;
 use melwave_kernels::{Element, Matrix, View, ViewMut, elementwise};
 
-pub struct Head<E> {
+pub struct CpuHead<E> {
     hidden: Linear<E>,
     out: Linear<E>,
 }
@@ -21,7 +21,7 @@ pub struct HeadTape<E> {
     logit_grads: Matrix<E>,
 }
 
-impl<E: Element> Head<E> {
+impl<E: Element> CpuHead<E> {
     pub fn new(layout: &Layout) -> Self {
         Self { hidden: Linear::named(layout, "head.hidden", 1), out: Linear::named(layout, "head.out", 1) }
     }

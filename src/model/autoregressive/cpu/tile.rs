@@ -76,7 +76,8 @@ impl Tile {
 
     /// For each frame that the tile touches: the tile's rows in it, its two edges, and where in it those rows lie.
     pub fn frames(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>, Phase)> {
-        let (Range { start, end }, hop) = (self.rows(), self.hop);
+        let Range { start, end } = self.rows();
+        let hop = self.hop;
         (start / hop..end.div_ceil(hop)).map(move |frame| {
             let first = start.max(frame * hop);
             let last = end.min((frame + 1) * hop);

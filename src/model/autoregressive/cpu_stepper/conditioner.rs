@@ -28,7 +28,8 @@ pub struct Edges {
 
 impl Conditioner {
     pub fn new(spec: &Spec, tensors: &Tensors, mut packer: Packer, projections: Vec<Dense>) -> Result<Self> {
-        let ([weight, bias], mels) = (tensors.linear("cond.conv"), spec.mel.mels);
+        let [weight, bias] = tensors.linear("cond.conv");
+        let mels = spec.mel.mels;
         let by_column = |row, input: usize| weight.at(row, input % mels * WINDOW + input / mels);
         let convolution = packer.push([weight.rows, weight.columns], by_column, |row| bias.values[row]);
         Ok(Self { gemv: Gemv::new(packer)?, convolution, projections })

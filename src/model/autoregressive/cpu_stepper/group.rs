@@ -20,7 +20,7 @@ pub trait SteppedLayers: Send + Sync + 'static {
     fn step<'a>(&self, gemv: &mut Gemv, state: &'a mut Self::State, previous: &[u32], cond: Between) -> View<'a, f32>;
 }
 
-pub struct Head {
+pub struct SteppedHead {
     hidden: Dense,
     out: Dense,
 }
@@ -34,13 +34,14 @@ pub struct Group<N: SteppedLayers> {
     scratch: [Matrix<f32>; 2],
 }
 
-impl Head {
+impl SteppedHead {
     pub fn new(tensors: &Tensors, packer: &mut Packer) -> Self {
         Self { hidden: tensors.pack_linear("head.hidden", packer), out: tensors.pack_linear("head.out", packer) }
     }
 
     fn logits<'a>(&self, gemv: &mut Gemv, input: View<f32>, scratch: &'a mut [Matrix<f32>; 2]) -> ViewMut<'a, f32> {
-        let ([sums, active], streams) = (scratch, input.height());
+        let [sums, active] = scratch;
+        let streams = input.height();
         gemv.apply(self.hidden, input, sums.reshape(streams, self.hidden.outputs));
         elementwise::relu(gemv.isa(), sums.view(), active.reshape(streams, self.hidden.outputs));
         gemv.apply(self.out, active.view(), sums.reshape(streams, self.out.outputs));

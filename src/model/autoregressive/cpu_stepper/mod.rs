@@ -11,7 +11,7 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use self::conditioner::Conditioner;
-use self::group::{Group, Head, SteppedLayers};
+use self::group::{Group, SteppedHead, SteppedLayers};
 use self::tensors::Tensors;
 use super::{Chunk, Stepper};
 use crate::kernels::generate::{Dense, Format, Gemv, Packer};
@@ -34,7 +34,7 @@ struct Parts<N> {
     spec: Spec,
     conditioner: Conditioner,
     network: N,
-    head: Head,
+    head: SteppedHead,
     gemv: Gemv,
 }
 
@@ -53,7 +53,7 @@ pub fn stepper<N: SteppedLayers>(
     let mut per_sample = Packer::new(isa, format);
     let (network, projections) = network(&tensors, &mut per_frame, &mut per_sample)?;
     let conditioner = Conditioner::new(&model.spec, &tensors, per_frame, projections)?;
-    let head = Head::new(&tensors, &mut per_sample);
+    let head = SteppedHead::new(&tensors, &mut per_sample);
     let parts = Parts { spec: model.spec.clone(), conditioner, network, head, gemv: Gemv::new(per_sample)? };
     Ok(Box::new(CpuStepper { pool, parts, groups: Vec::new() }))
 }

@@ -11,7 +11,7 @@ use melwave_cuda::kernels::{
     Activation, Epilogue, GemmContext, Loss, Matrix, MatrixBuffer, ReluMask, WeightPlan, padded_rows,
 };
 
-pub struct Head {
+pub struct CudaHead {
     hidden: Linear,
     out: Linear,
 }
@@ -32,7 +32,7 @@ impl HeadWork {
     }
 }
 
-impl Head {
+impl CudaHead {
     pub fn new(plan: &mut WeightPlan, ctx: &GemmContext, layout: &Layout) -> Self {
         let [hidden, out] = ["head.hidden", "head.out"].map(|name| Linear::new(plan, ctx, &dense(layout, name)));
         Self { hidden, out }

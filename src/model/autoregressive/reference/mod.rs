@@ -136,7 +136,8 @@ impl Network for Reference {
     }
 
     fn bytes(&self, items: usize, frames: usize, lanes: usize) -> usize {
-        let (Self { layout, spec, .. }, extent) = (self, Extent::new(items, frames, self.spec.mel.hop, lanes));
+        let Self { layout, spec, .. } = self;
+        let extent = Extent::new(items, frames, self.spec.mel.hop, lanes);
         let RowValues { saved, transient, boundary } = backbone(spec).values_per_row(layout, spec.audio.classes());
         // For each edge: the conditioner's windows and outputs, with their gradients.
         let widest = layout.parameters.iter().map(|parameter| parameter.shape[0]).max().unwrap_or(0);

@@ -8,7 +8,7 @@ use self::layer::{LayerTape, LstmLayer};
 use self::source::{Source, SourceTape};
 use crate::config::LstmConfig;
 use crate::model::autoregressive::Extent;
-use crate::model::autoregressive::cpu::head::{Head, HeadTape};
+use crate::model::autoregressive::cpu::head::{CpuHead, HeadTape};
 use crate::model::autoregressive::cpu::linear::Load;
 use crate::model::autoregressive::cpu::{Backward, CpuLayers, Forward, Sweep};
 use crate::model::{Layout, Spec};
@@ -20,14 +20,14 @@ pub struct Lstm<E> {
     hidden: usize,
     source: Option<Source>,
     layers: Vec<LstmLayer<E>>,
-    head: Option<Head<E>>,
+    head: Option<CpuHead<E>>,
     /// Of a layer's outputs, and then of its inputs.
     grads: Matrix<E>,
     weight_sum: Matrix<f32>,
 }
 
 #[derive(Default)]
-pub struct Tape<E> {
+pub struct LstmTape<E> {
     source: SourceTape,
     /// The inputs of each layer, and of the head or the next group.
     streams: Vec<Matrix<E>>,
@@ -41,7 +41,7 @@ impl<E: Element> Lstm<E> {
             hidden: shape.hidden,
             source: layout.is_first.then(|| Source::new(spec, layout)),
             layers: layout.layers.clone().map(|layer| LstmLayer::new(shape, layout, layer)).collect(),
-            head: layout.is_last.then(|| Head::new(layout)),
+            head: layout.is_last.then(|| CpuHead::new(layout)),
             grads: Matrix::default(),
             weight_sum: Matrix::default(),
         }
@@ -60,10 +60,11 @@ impl<E: Element> Lstm<E> {
 
 impl<E: Element> CpuLayers for Lstm<E> {
     type Element = E;
-    type Tape = Tape<E>;
+    type Tape = LstmTape<E>;
 
     fn weights(&mut self) -> Vec<&mut dyn Load> {
-        let ends = self.source.iter_mut().flat_map(Source::weights).chain(self.head.iter_mut().flat_map(Head::weights));
+        let ends =
+            self.source.iter_mut().flat_map(Source::weights).chain(self.head.iter_mut().flat_map(CpuHead::weights));
         self.layers.iter_mut().flat_map(LstmLayer::weights).chain(ends).collect()
     }
 
@@ -81,7 +82,7 @@ impl<E: Element> CpuLayers for Lstm<E> {
         rows * self.hidden
     }
 
-    fn forward(&self, sweep: &mut Sweep<E>, tape: &mut Tape<E>, Forward { input, mut state, output }: Forward) {
+    fn forward(&self, sweep: &mut Sweep<E>, tape: &mut LstmTape<E>, Forward { input, mut state, output }: Forward) {
         let rows = sweep.pass.features.rows();
         let width = padded(self.hidden);
         let count = self.layers.len();
@@ -107,7 +108,12 @@ impl<E: Element> CpuLayers for Lstm<E> {
         }
     }
 
-    fn backward(&mut self, sweep: &mut Sweep<E>, tape: &mut Tape<E>, Backward { later, earlier, gradient }: Backward) {
+    fn backward(
+        &mut self,
+        sweep: &mut Sweep<E>,
+        tape: &mut LstmTape<E>,
+        Backward { later, earlier, gradient }: Backward,
+    ) {
         let mut scratch = std::mem::take(&mut self.grads);
         let isa = sweep.workers.isa;
         let mut grads = scratch.reshape(sweep.pass.features.rows(), padded(self.hidden));

@@ -29,7 +29,8 @@ fn running<E: Element>(sequences: &[Sequence<E>], time: usize) -> usize {
 }
 
 pub fn forward<E: Element>(worker: &mut Worker<E>, recurrent: &Linear<E>, sequences: &mut [Sequence<E>]) {
-    let (isa, Worker { multiplier, floats, operands, .. }) = (worker.isa, worker);
+    let isa = worker.isa;
+    let Worker { multiplier, floats, operands, .. } = worker;
     let mut states = Matrix::default();
     let [mut hidden, mut memory] = states.zeroed(sequences.len(), 2 * recurrent.inputs()).groups();
     for (item, sequence) in sequences.iter().enumerate() {
@@ -69,7 +70,8 @@ pub fn forward<E: Element>(worker: &mut Worker<E>, recurrent: &Linear<E>, sequen
 
 /// Replaces each sequence's gates by the gradients of their pre-activations.
 pub fn backward<E: Element>(worker: &mut Worker<E>, recurrent: &Linear<E>, sequences: &mut [Sequence<E>]) {
-    let (isa, Worker { multiplier, floats, operands, .. }) = (worker.isa, worker);
+    let isa = worker.isa;
+    let Worker { multiplier, floats, operands, .. } = worker;
     let mut cell_grads = Matrix::default();
     let mut cell_grads = cell_grads.zeroed(sequences.len(), recurrent.inputs());
     let mut later_gates = operands.zeroed(sequences.len(), recurrent.outputs());

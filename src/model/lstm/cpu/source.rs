@@ -56,8 +56,8 @@ impl Source {
         vectors.take_rows(self.classes()).copy_from(self.embedding.table.view());
         vectors.copy_from(tape.conditioner.edges.view());
         self.weights.apply_to_all(workers, tape.vectors.view(), &mut tape.projected);
-        let ((classes, edges), previous) =
-            (tape.projected.view().split_rows(self.classes()), pass.features.previous.host());
+        let (classes, edges) = tape.projected.view().split_rows(self.classes());
+        let previous = pass.features.previous.host();
         workers.run(tiles, gates, |worker, tile, mut gates| {
             for (rows, pair, phase) in tile.frames() {
                 let previous = &previous[tile.rows()][rows.clone()];

@@ -12,7 +12,7 @@ use crate::device::Buffer;
 use crate::model::autoregressive::Extent;
 use crate::model::autoregressive::cuda::Boundary;
 use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWork};
-use crate::model::autoregressive::cuda::head::{Head, HeadWork};
+use crate::model::autoregressive::cuda::head::{CudaHead, HeadWork};
 use crate::model::autoregressive::cuda::linear::{Embedding, Gemms, dense};
 use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 use melwave_cuda::kernels::{Epilogue, GemmContext, MatrixBuffer, Moments, WeightPlan};
@@ -24,7 +24,7 @@ struct Lstm {
     /// Only in the first group.
     input_layers: Option<(Conditioner, Embedding)>,
     layers: Layers,
-    head: Option<Head>,
+    head: Option<CudaHead>,
     lanes: Vec<Lane>,
     /// The group's input or its gradient, in the batch's order of rows. All lanes share it, like the moments.
     input: MatrixBuffer,
@@ -61,7 +61,7 @@ pub fn open(spec: &Spec, shape: LstmConfig, layout: &Layout, ctx: GemmContext) -
         hop: spec.mel.hop,
         input_layers: input_layers.transpose()?,
         layers,
-        head: layout.is_last.then(|| Head::new(&mut plan, &ctx, layout)),
+        head: layout.is_last.then(|| CudaHead::new(&mut plan, &ctx, layout)),
         lanes: Vec::new(),
         input: ctx.matrix_buffer()?,
         moments: Moments::new(&ctx)?,

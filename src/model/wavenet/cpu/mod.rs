@@ -6,7 +6,7 @@ use self::layer::{Grads, Saved, WavenetLayer};
 use crate::config::WavenetConfig;
 use crate::model::autoregressive::Extent;
 use crate::model::autoregressive::cpu::conditioner::{Conditioner, ConditionerTape};
-use crate::model::autoregressive::cpu::head::{Head, HeadTape};
+use crate::model::autoregressive::cpu::head::{CpuHead, HeadTape};
 use crate::model::autoregressive::cpu::linear::{Embedding, Load};
 use crate::model::autoregressive::cpu::tile::Tile;
 use crate::model::autoregressive::cpu::workers::Worker;
@@ -19,7 +19,7 @@ pub struct Wavenet<E> {
     conditioner: Conditioner,
     embedding: Option<Embedding>,
     layers: Vec<WavenetLayer<E>>,
-    head: Option<Head<E>>,
+    head: Option<CpuHead<E>>,
     stream_grads: Matrix<f32>,
     skip_grads: Matrix<E>,
     /// Of the gate's pre-activations, in a layer and in the one above it.
@@ -29,7 +29,7 @@ pub struct Wavenet<E> {
 }
 
 #[derive(Default)]
-pub struct Tape<E> {
+pub struct WavenetTape<E> {
     conditioner: ConditionerTape,
     /// The inputs of each layer, and of the next group.
     streams: Vec<Matrix<E>>,
@@ -45,7 +45,7 @@ impl<E: Element> Wavenet<E> {
             conditioner: Conditioner::new(spec, layout, 2 * layout.layers.len()),
             embedding: layout.is_first.then(|| Embedding::new(layout)),
             layers: layout.layers.clone().map(|layer| WavenetLayer::new(shape, layout, layer)).collect(),
-            head: layout.is_last.then(|| Head::new(layout)),
+            head: layout.is_last.then(|| CpuHead::new(layout)),
             stream_grads: Matrix::default(),
             skip_grads: Matrix::default(),
             preact_grads: Default::default(),
@@ -61,7 +61,8 @@ impl<E: Element> Wavenet<E> {
 
     /// Of what passes between groups: the residual stream, the skip sum and the conditioner's hidden layer.
     fn parts<'a>(&self, features: &Features, values: Option<&'a [f32]>) -> [Option<View<'a, f32>>; 3] {
-        let (Some(values), shape) = (values, self.shape) else { return [None; 3] };
+        let Some(values) = values else { return [None; 3] };
+        let shape = self.shape;
         let (stream, rest) = values.split_at(features.rows() * shape.residual);
         let (skip, hidden) = rest.split_at(features.rows() * shape.skip);
         [View::new(stream, shape.residual), View::new(skip, shape.skip), View::new(hidden, shape.cond)].map(Some)
@@ -86,7 +87,7 @@ impl<E: Element> Wavenet<E> {
     }
 
     /// Returns which of the tape's streams holds the last layer's output.
-    fn forward_layers(&self, sweep: &mut Sweep<E>, tape: &mut Tape<E>) -> usize {
+    fn forward_layers(&self, sweep: &mut Sweep<E>, tape: &mut WavenetTape<E>) -> usize {
         let rows = sweep.pass.features.rows();
         let width = self.width();
         // With no backward pass to come, two matrices take turns.
@@ -120,7 +121,7 @@ impl<E: Element> Wavenet<E> {
     fn begin_backward(
         &mut self,
         sweep: &mut Sweep<E>,
-        tape: &Tape<E>,
+        tape: &WavenetTape<E>,
         given: Option<[View<f32>; 2]>,
         gradient: &mut [f32],
     ) {
@@ -142,7 +143,7 @@ impl<E: Element> Wavenet<E> {
     }
 
     /// Leaves the first layer's gradients in the first of `preact_grads`.
-    fn backward_layers(&mut self, sweep: &mut Sweep<E>, tape: &Tape<E>, gradient: &mut [f32]) {
+    fn backward_layers(&mut self, sweep: &mut Sweep<E>, tape: &WavenetTape<E>, gradient: &mut [f32]) {
         let features = sweep.pass.features;
         let width = self.width();
         let mut edges = self.edge_grads.zeroed(features.edges(), 2 * width * self.layers.len());
@@ -189,11 +190,11 @@ impl<E: Element> Wavenet<E> {
 
 impl<E: Element> CpuLayers for Wavenet<E> {
     type Element = E;
-    type Tape = Tape<E>;
+    type Tape = WavenetTape<E>;
 
     fn weights(&mut self) -> Vec<&mut dyn Load> {
         let ends =
-            self.embedding.iter_mut().map(|table| table as _).chain(self.head.iter_mut().flat_map(Head::weights));
+            self.embedding.iter_mut().map(|table| table as _).chain(self.head.iter_mut().flat_map(CpuHead::weights));
         self.conditioner.weights().chain(ends).chain(self.layers.iter_mut().flat_map(WavenetLayer::weights)).collect()
     }
 
@@ -214,7 +215,7 @@ impl<E: Element> CpuLayers for Wavenet<E> {
         rows * (residual + skip) + edges * cond
     }
 
-    fn forward(&self, sweep: &mut Sweep<E>, tape: &mut Tape<E>, Forward { input, output, .. }: Forward) {
+    fn forward(&self, sweep: &mut Sweep<E>, tape: &mut WavenetTape<E>, Forward { input, output, .. }: Forward) {
         let features = sweep.pass.features;
         let [given_stream, given_skip, given_hidden] = self.parts(features, input);
         for matrices in [&mut tape.streams, &mut tape.gated, &mut tape.sigmoids] {
@@ -238,7 +239,12 @@ impl<E: Element> CpuLayers for Wavenet<E> {
         });
     }
 
-    fn backward(&mut self, sweep: &mut Sweep<E>, tape: &mut Tape<E>, Backward { later, earlier, gradient }: Backward) {
+    fn backward(
+        &mut self,
+        sweep: &mut Sweep<E>,
+        tape: &mut WavenetTape<E>,
+        Backward { later, earlier, gradient }: Backward,
+    ) {
         let features = sweep.pass.features;
         let [given_stream, given_skip, given_hidden] = self.parts(features, later);
         let earlier = earlier.map(|grads| self.parts_mut(features, grads));

@@ -25,7 +25,7 @@ pub struct Inputs<'a> {
 }
 
 /// Needed only during one backward pass, so all lanes share it.
-pub struct Scratch {
+pub struct BackwardScratch {
     x_gradients: MatrixBuffer,
     preact_grad: MatrixBuffer,
     from_skips: MatrixBuffer,
@@ -33,7 +33,7 @@ pub struct Scratch {
     pub moments: Moments,
 }
 
-impl Scratch {
+impl BackwardScratch {
     pub fn new(ctx: &GemmContext) -> Result<Self> {
         Ok(Self {
             x_gradients: ctx.matrix_buffer()?,
@@ -51,7 +51,7 @@ impl Scratch {
 }
 
 impl Layers {
-    pub fn backward(&self, inputs: Inputs, scratch: &mut Scratch) -> Result<()> {
+    pub fn backward(&self, inputs: Inputs, scratch: &mut BackwardScratch) -> Result<()> {
         let Inputs { gemms, saved, output, .. } = inputs;
         let row_index = &saved.conditioning.row_index;
         scratch.moments.reshape(row_index, self.segment_rows(row_index.hop), 2 * self.z_channels())?;
@@ -71,7 +71,7 @@ impl Layers {
         if self.kernels.is_some() { TILE_ROWS } else { hop }
     }
 
-    /// Of the [`Scratch`].
+    /// Of the [`BackwardScratch`].
     pub fn scratch_bytes(&self, ctx: &GemmContext, rows: usize, hop: usize) -> usize {
         let from_skips = if self.saves_sigmoids() { self.slots.len().min(LAYERS_AT_ONCE) } else { 0 };
         let widths = if self.recomputes_gates() { 2 } else { 3 + from_skips };
@@ -86,11 +86,12 @@ impl Layers {
         LayerGradients { gate, residual, moments, first_moment: index * 2 * self.width }
     }
 
-    fn backward_whole_layers(&self, kernels: &LayerKernels, inputs: Inputs, scratch: &Scratch) -> Result<()> {
+    fn backward_whole_layers(&self, kernels: &LayerKernels, inputs: Inputs, scratch: &BackwardScratch) -> Result<()> {
         let Inputs { gemms, saved, output, skip_sum, skips_transposed } = inputs;
         gemms.ctx.gemm(skip_sum, skips_transposed, Epilogue::default(), saved.zs)?;
         let both = scratch.x_gradients.view();
-        let ([now, delayed], zeros) = ([0, 1].map(|part| both.group(part, self.width)), both.columns(0..0));
+        let [now, delayed] = [0, 1].map(|part| both.group(part, self.width));
+        let zeros = both.columns(0..0);
         let mut gradient =
             SplitGradient { now: if output.is_some() { now } else { zeros }, delayed: zeros, rotation: 0 };
         for (index, slots) in self.slots.iter().enumerate().rev() {
@@ -104,7 +105,7 @@ impl Layers {
         gemms.ctx.add_rotated(now, delayed, gradient.rotation)
     }
 
-    fn backward_from_saved(&self, kernels: &LayerKernels, inputs: Inputs, scratch: &mut Scratch) -> Result<()> {
+    fn backward_from_saved(&self, kernels: &LayerKernels, inputs: Inputs, scratch: &mut BackwardScratch) -> Result<()> {
         let Inputs { gemms, saved, skip_sum, skips_transposed, .. } = inputs;
         let rows = saved.xs.rows();
         let layers = self.slots.len();
@@ -131,7 +132,7 @@ impl Layers {
         Ok(())
     }
 
-    fn backward_by_gemms(&self, inputs: Inputs, scratch: &mut Scratch) -> Result<()> {
+    fn backward_by_gemms(&self, inputs: Inputs, scratch: &mut BackwardScratch) -> Result<()> {
         let Inputs { gemms, saved, skip_sum, skips_transposed, .. } = inputs;
         let Gemms { ctx, weights } = gemms;
         ctx.gemm(skip_sum, skips_transposed, Epilogue::default(), saved.zs)?;

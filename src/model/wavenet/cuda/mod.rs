@@ -8,7 +8,7 @@ mod weight_maps;
 
 use anyhow::Result;
 
-use self::backward::{Inputs, Scratch};
+use self::backward::{BackwardScratch, Inputs};
 use self::layers::{Activations, Layers};
 use self::weight_maps::WeightMaps;
 use crate::config::WavenetConfig;
@@ -16,7 +16,7 @@ use crate::device::Buffer;
 use crate::model::autoregressive::Extent;
 use crate::model::autoregressive::cuda::Boundary;
 use crate::model::autoregressive::cuda::conditioner::{Conditioner, ConditionerWork};
-use crate::model::autoregressive::cuda::head::{Head, HeadWork};
+use crate::model::autoregressive::cuda::head::{CudaHead, HeadWork};
 use crate::model::autoregressive::cuda::linear::{Embedding, Gemms, Linear};
 use crate::model::{CarriedState, Given, Layout, Network, Pass, Spec, Wanted};
 use melwave_cuda::kernels::{Activation, Epilogue, GemmContext, MatrixBuffer, ReluMask, WeightPlan};
@@ -29,9 +29,9 @@ pub struct Wavenet {
     embedding: Option<Embedding>,
     layers: Layers,
     skip: Linear,
-    head: Option<Head>,
+    head: Option<CudaHead>,
     lanes: Vec<Lane>,
-    scratch: Scratch,
+    scratch: BackwardScratch,
 }
 
 /// One micro-batch's activations. The backward overwrites `skip_sum` with its gradient.
@@ -70,9 +70,9 @@ impl Wavenet {
             embedding: layout.is_first.then(|| Embedding::new(&mut plan, &ctx, layout)),
             layers: Layers::new(&mut plan, &ctx, maps, spec.mel.hop)?,
             skip: Linear::new(&mut plan, &ctx, &maps.skip()),
-            head: layout.is_last.then(|| Head::new(&mut plan, &ctx, layout)),
+            head: layout.is_last.then(|| CudaHead::new(&mut plan, &ctx, layout)),
             lanes: Vec::new(),
-            scratch: Scratch::new(&ctx)?,
+            scratch: BackwardScratch::new(&ctx)?,
             gemms: Gemms { weights: plan.finish(&ctx)?, ctx },
         })
     }
