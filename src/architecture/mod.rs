@@ -102,7 +102,9 @@ impl Architecture {
     /// Why a key of another section means nothing to this kind, if so. Such a key must keep its default.
     pub fn lacks(&self, key: &str) -> Option<&'static str> {
         match self {
-            Self::Wavenet(_) | Self::Lstm(_) if key == "train.tones" => Some("only a spectral model trains on tones"),
+            Self::Wavenet(_) | Self::Lstm(_) if ["train.tones", "train.vowels", "train.pauses"].contains(&key) => {
+                Some("only a spectral model trains on synthetic sounds")
+            }
             Self::Wavenet(_) | Self::Lstm(_) if key == "train.recipes" => {
                 Some("only a spectral model reads other bands")
             }

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
+use super::random_recipes::RANDOM;
 use super::{Config, Difference, MelConfig, Overlay, TrainConfig, differences, recipe_names, suggestion};
 use crate::error::{refusal, usage, within};
 use melwave_core::mel::MelBasis;
@@ -28,6 +29,11 @@ impl Config {
                 return Err(usage(cause, "leave it out, or choose another --config"));
             }
         }
+        if !self.model.is_pitched() && self.train.recipes.iter().any(|name| name == RANDOM) {
+            let cause =
+                format!("{RANDOM:?} in train.recipes has other FFT sizes and hops, which need the pitch source");
+            return Err(usage(cause, "leave it out, or set model.source to \"pitch\""));
+        }
         within("train.segment_frames", self.train.segment_frames, self.least_frames()..=65_536)?;
         self.train.validate()
     }
@@ -45,11 +51,14 @@ impl TrainConfig {
         within("train.ema_decay", self.ema_decay, FRACTION)?;
         within("train.mel_blur", self.mel_blur, 0.0..=1.0)?;
         within("train.tones", self.tones, 0.0..=1.0)?;
+        within("train.vowels", self.vowels, 0.0..=1.0)?;
+        within("train.pauses", self.pauses, 0.0..=1.0)?;
+        within("the sum of train.tones, vowels and pauses", self.tones + self.vowels + self.pauses, 0.0..=1.0)?;
         within("the length of train.recipes", self.recipes.len(), 0..=64)?;
-        if let Some(name) = self.recipes.iter().find(|name| MelConfig::named(name).is_none()) {
+        if let Some(name) = self.recipes.iter().find(|&name| name != RANDOM && MelConfig::named(name).is_none()) {
             return Err(usage(
                 format!("train.recipes has {name:?}, which is unknown"),
-                suggestion(name, &recipe_names()),
+                suggestion(name, &[recipe_names(), vec![RANDOM]].concat()),
             ));
         }
         within("train.speed_percent", self.speed_percent, 0.0..=50.0)?;

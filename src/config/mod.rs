@@ -2,6 +2,7 @@
 
 mod limits;
 mod overlay;
+mod random_recipes;
 mod resolve;
 mod suggest;
 #[cfg(test)]
@@ -40,7 +41,7 @@ impl Config {
 
     /// The run's own recipe, and then each of `train.recipes` once. Without the pitch source they give only their bands.
     pub fn training_recipes(&self) -> Vec<MelConfig> {
-        let others = self.train.distinct_recipes().into_iter().filter_map(MelConfig::named);
+        let others = self.train.distinct_recipes().into_iter();
         let with_bands = |MelConfig { rate, mels, fmin, fmax, bank_rate, scale, norm, .. }| {
             // A ceiling and statistics fit only their own bands.
             MelConfig {

@@ -2,7 +2,11 @@
 
 use std::collections::HashSet;
 
+use melwave_kernels::random::Random;
 use serde::{Deserialize, Serialize};
+
+use super::MelConfig;
+use super::random_recipes::{RANDOM, RANDOM_COUNT, random_recipe};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,9 +31,12 @@ pub struct TrainConfig {
     pub speed_percent: f64,
     /// The share of items whose mel is blurred, as a TTS model's is.
     pub mel_blur: f64,
-    /// The share of items that are synthetic tones and glides.
+    /// The share of items that are synthetic tones and glides, that are synthetic vowels, and that are noise whose mel
+    /// stands still, as in a TTS model's pause.
     pub tones: f64,
-    /// Each step follows one of these recipes, at random. Without any, the run's own.
+    pub vowels: f64,
+    pub pauses: f64,
+    /// Each step follows one of these recipes, at random. Without any, the run's own. [`RANDOM`] stands for many.
     pub recipes: Vec<String>,
     /// The standard deviation, in classes, of noise added to the model's input but not to its targets.
     pub input_noise: f64,
@@ -41,9 +48,30 @@ pub struct TrainConfig {
 
 impl TrainConfig {
     /// A recipe may be listed several times, to be drawn more often.
-    pub fn distinct_recipes(&self) -> Vec<&str> {
+    fn distinct_names(&self) -> Vec<&str> {
         let mut seen = HashSet::new();
         self.recipes.iter().map(String::as_str).filter(|&name| seen.insert(name)).collect()
+    }
+
+    /// Each that `recipes` stands for, once.
+    pub fn distinct_recipes(&self) -> Vec<MelConfig> {
+        let of_name = |name: &str| match name {
+            RANDOM => (0..RANDOM_COUNT).map(|index| random_recipe(self.seed, index)).collect(),
+            _ => Vec::from_iter(MelConfig::named(name)),
+        };
+        self.distinct_names().into_iter().flat_map(of_name).collect()
+    }
+
+    /// Which of `Config::training_recipes` all mels of `step` follow.
+    pub fn recipe_of_step(&self, step: u64) -> usize {
+        if self.recipes.is_empty() {
+            return 0;
+        }
+        let mut random = Random::new("recipe", &[self.seed, step]);
+        let name = &self.recipes[random.below(self.recipes.len())];
+        let count = |name: &str| if name == RANDOM { RANDOM_COUNT } else { 1 };
+        let before: usize = self.distinct_names().into_iter().take_while(|other| other != name).map(count).sum();
+        1 + before + random.below(count(name))
     }
 }
 
@@ -66,6 +94,8 @@ impl Default for TrainConfig {
             speed_percent: 0.0,
             mel_blur: 0.0,
             tones: 0.0,
+            vowels: 0.0,
+            pauses: 0.0,
             recipes: Vec::new(),
             input_noise: 0.0,
             carry_state: false,

@@ -18,9 +18,9 @@ mod span;
 mod speed;
 mod spool;
 mod statistics;
+mod synthetic;
 #[cfg(test)]
 mod tests;
-mod tones;
 
 pub use blur::Blur;
 pub use corpus::Corpus;
@@ -28,7 +28,7 @@ pub use export::Export;
 pub use ingest::{Reading, too_short, usable_ranges};
 pub use mel_stats::load_stats;
 pub use preprocess::Preprocessing;
-pub use sampler::{Sampler, recipe_of_step, scatter};
+pub use sampler::{Sampler, scatter};
 pub use span::Span;
 pub use spool::SpooledMels;
-pub use tones::add_tones;
+pub use synthetic::{add_synthetic_items, hold_pauses};

@@ -87,11 +87,12 @@ impl Corpus {
         };
         let mut clips: Vec<Clip> = self.clips.iter().filter_map(counterpart).collect();
         let highest = clips.iter().map(Clip::top_hertz).reduce(f64::max);
-        clips.retain(|clip| clip.top_hertz() >= REACH * recipe.fmax);
+        let fmax = recipe.heard_hertz(recipe.fmax);
+        clips.retain(|clip| clip.top_hertz() >= REACH * fmax);
         if !clips.is_empty() {
             return Ok(Self { recipe: recipe.clone(), ..self.with_clips(clips) });
         }
-        let MelConfig { recipe: name, fmax, rate, .. } = recipe;
+        let MelConfig { recipe: name, rate, .. } = recipe;
         let reason = match highest {
             Some(highest) => format!("its bands go up to {fmax} Hz, and the audio only to {highest} Hz"),
             None => "each is shorter than one of its frames".into(),

@@ -113,15 +113,6 @@ impl Sampler {
     }
 }
 
-/// Which of `Config::training_recipes` all mels of `step` follow.
-pub fn recipe_of_step(config: &TrainConfig, step: u64) -> usize {
-    if config.recipes.is_empty() {
-        return 0;
-    }
-    let name = &config.recipes[Random::new("recipe", &[config.seed, step]).below(config.recipes.len())];
-    1 + config.distinct_recipes().into_iter().take_while(|other| other != name).count()
-}
-
 /// A sublist for each device, in slot order. Their counts differ by at most one and their frames by little.
 pub fn scatter(spans: &[Span], devices: usize) -> Vec<Vec<Span>> {
     let mut longest_first = spans.to_vec();

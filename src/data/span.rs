@@ -57,7 +57,12 @@ impl Span {
 impl Corpus {
     /// Refuses an augmentation that these clips cannot follow.
     pub fn check_augmentation(&self, config: &TrainConfig) -> Result<()> {
-        let changes = [("train.speed_percent", config.speed_percent), ("train.tones", config.tones)];
+        let changes = [
+            ("train.speed_percent", config.speed_percent),
+            ("train.tones", config.tones),
+            ("train.vowels", config.vowels),
+            ("train.pauses", config.pauses),
+        ];
         if let Some((key, _)) = changes.into_iter().find(|&(_, value)| value > 0.0 && self.given.is_some()) {
             let cause = format!("{key} changes the audio in a way that the mels of --mels cannot follow");
             return Err(usage(cause, format!("add --set {key}=0")));

@@ -11,7 +11,7 @@ use super::Job;
 use super::plan::Plan;
 use crate::architecture::Geometry;
 use crate::config::{Config, MelConfig};
-use crate::data::{Blur, Corpus, Sampler, Span, add_tones, recipe_of_step};
+use crate::data::{Blur, Corpus, Sampler, Span, add_synthetic_items, hold_pauses};
 use crate::features::{Analyzer, Batch};
 
 pub const STEPS_AHEAD: usize = 6;
@@ -83,7 +83,7 @@ impl Reader {
     }
 
     fn read(&mut self, step: u64) -> Result<Work> {
-        let recipe = recipe_of_step(&self.config.train, step);
+        let recipe = self.config.train.recipe_of_step(step);
         let spans = self.supplies[recipe].sampler.draw(step);
         let shares = self.plan.share(self.rank, &spans);
         let micro_batches = shares.iter().map(|spans| self.micro_batch(spans, recipe)).collect::<Result<_>>()?;
@@ -95,7 +95,11 @@ impl Reader {
         let train = &self.config.train;
         let Supply { corpus, geometry, analyzer, .. } = &self.supplies[recipe];
         let mut batch = Batch { recipe, ..corpus.batch(spans, *geometry)? };
-        add_tones(&mut batch, train.tones, analyzer.recipe());
+        add_synthetic_items(&mut batch, train, analyzer.recipe());
+        if train.pauses > 0.0 {
+            let keys = batch.keys.clone();
+            hold_pauses(batch.columns_on_host(analyzer), &keys, train, analyzer.recipe().mels);
+        }
         if train.mel_blur > 0.0 || (recipe > 0 && !self.config.model.is_pitched()) {
             let items = spans.iter().map(|span| (geometry.columns(span.frames), span.key));
             Blur { recipe: analyzer.recipe(), share: train.mel_blur }.apply(batch.columns_on_host(analyzer), items);

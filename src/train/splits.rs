@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::checkpoint::Sources;
 use super::command::Command;
 use super::{Setup, from_primary};
-use crate::config::Config;
+use crate::config::{Config, MelConfig};
 use crate::data::inputs::{Accept, Inputs};
 use crate::data::{Corpus, Reading};
 use crate::observer::{Observer, Progress, Stopped, Task};
@@ -73,7 +73,10 @@ impl Splits {
         observer.note(&format!("training on {seconds:.1} s of audio from {clips}, validating on {held_out:.1} s"));
         if config.model.is_pitched() {
             for corpus in splits.training.under_recipes(&config.training_recipes()[1..], &inputs, &reading)? {
-                observer.note(&format!("{} draws on {:.1} s of it", corpus.recipe.recipe, corpus.seconds()));
+                // The random ones are many, and have no name that a user knows.
+                if config.train.recipes.iter().any(|name| MelConfig::named(name).as_ref() == Some(&corpus.recipe)) {
+                    observer.note(&format!("{} draws on {:.1} s of it", corpus.recipe.recipe, corpus.seconds()));
+                }
                 splits.mixed.push(corpus.into());
             }
         }

@@ -124,10 +124,14 @@ impl Start {
                 }
                 does
             };
-            let TrainConfig { speed_percent, mel_blur, tones, recipes, .. } = &mut config.train;
-            for (key, value) in
-                [("train.speed_percent", speed_percent), ("train.mel_blur", mel_blur), ("train.tones", tones)]
-            {
+            let TrainConfig { speed_percent, mel_blur, tones, vowels, pauses, recipes, .. } = &mut config.train;
+            for (key, value) in [
+                ("train.speed_percent", speed_percent),
+                ("train.mel_blur", mel_blur),
+                ("train.tones", tones),
+                ("train.vowels", vowels),
+                ("train.pauses", pauses),
+            ] {
                 if turns_off(key, *value != 0.0) {
                     *value = 0.0;
                 }
