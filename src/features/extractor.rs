@@ -27,24 +27,42 @@ enum Form {
     Gpu(Box<GpuMels>),
 }
 
+/// From a recipe, its basis, and where that begins among the weights on the device.
+type OpenForm<'a> = dyn Fn(&MelConfig, MelBasis, usize) -> Result<Form> + 'a;
+
 impl MelExtractor {
-    /// `upload` takes the mel basis to the device.
-    pub fn uploading(
+    /// One for each of `recipes`. `upload` takes all their mel bases to the device at once.
+    pub fn for_recipes(
         device: &Device,
-        mel: &MelConfig,
+        recipes: &[MelConfig],
         upload: impl FnOnce(&[f32]) -> Result<Buffer<f32>>,
-    ) -> Result<Self> {
-        let basis = MelBasis::after_emphasis(mel);
-        let weights = upload(&basis.weights)?;
-        let backend = match device {
-            Device::Cpu(pool) => {
-                let resident = MelBasis { weights: weights.host().to_vec(), ..basis };
-                Form::Cpu(pool.clone(), Box::new(Analyzer::with_basis(mel, resident, Isa::best())))
-            }
+    ) -> Result<Vec<Self>> {
+        let bases: Vec<MelBasis> = recipes.iter().map(MelBasis::after_emphasis).collect();
+        let all = upload(&Vec::from_iter(bases.iter().flat_map(|basis| &basis.weights).copied()))?;
+        let form: Box<OpenForm> = match device {
+            Device::Cpu(pool) => Box::new(move |mel, basis, first| {
+                let resident = MelBasis { weights: all.host()[first..][..basis.weights.len()].to_vec(), ..basis };
+                Ok(Form::Cpu(pool.clone(), Box::new(Analyzer::with_basis(mel, resident, Isa::best()))))
+            }),
             #[cfg(feature = "cuda")]
-            Device::Gpu(gpu) => Form::Gpu(Box::new(GpuMels::new(gpu, mel, &basis.bands, weights.into_gpu())?)),
+            Device::Gpu(gpu) => {
+                let all = Arc::new(all.into_gpu());
+                Box::new(move |mel, basis, first| {
+                    Ok(Form::Gpu(Box::new(GpuMels::new(gpu, mel, &basis.bands, all.clone(), first)?)))
+                })
+            }
         };
-        Ok(Self { mels: mel.mels, backend })
+        let mut end = 0;
+        let open = |(mel, basis): (&MelConfig, MelBasis)| {
+            let first = end;
+            end += basis.weights.len();
+            Ok(Self { mels: mel.mels, backend: form(mel, basis, first)? })
+        };
+        recipes.iter().zip(bases).map(open).collect()
+    }
+
+    pub fn new(device: &Device, recipe: &MelConfig) -> Result<Self> {
+        Ok(Self::for_recipes(device, std::slice::from_ref(recipe), |basis| device.upload(basis))?.remove(0))
     }
 
     /// Overwrites `mel` with the columns that [`MelSource::Audio`](super::MelSource::Audio) describes.
@@ -68,7 +86,7 @@ pub struct SharedExtractor(Mutex<(MelExtractor, Buffer<f32>)>);
 
 impl SharedExtractor {
     pub fn new(device: &Device, mel: &MelConfig) -> Result<Self> {
-        let extractor = MelExtractor::uploading(device, mel, |basis| device.upload(basis))?;
+        let extractor = MelExtractor::new(device, mel)?;
         Ok(Self(Mutex::new((extractor, device.zeros(0)?))))
     }
 

@@ -51,24 +51,22 @@ pub struct Extractor {
 
 impl Extractor {
     pub fn new(device: &Device, spec: &Spec) -> Result<Self> {
+        Self::with_recipes(device, spec, &[])
+    }
+
+    /// Batches may also follow the `others`, as after [`Network::add_recipe`](super::Network::add_recipe).
+    pub fn with_recipes(device: &Device, spec: &Spec, others: &[MelConfig]) -> Result<Self> {
         let mut uploads = 0;
         let mut upload = |values: &[f32]| {
             uploads += 1;
             device.upload(values)
         };
-        let mel = MelExtractor::uploading(device, &spec.mel, &mut upload)?;
+        let mels = MelExtractor::for_recipes(device, &[std::slice::from_ref(&spec.mel), others].concat(), &mut upload)?;
         let encoder = spec.model.lacks("audio").is_none().then(|| Encoder::new(device, spec, upload)).transpose()?;
-        Ok(Self { mels: vec![mel], encoder, uploads })
+        Ok(Self { mels, encoder, uploads })
     }
 
-    /// As [`Network::add_recipe`](super::Network::add_recipe).
-    pub fn add_recipe(&mut self, device: &Device, recipe: &MelConfig) -> Result<()> {
-        self.mels.push(MelExtractor::uploading(device, recipe, |basis| device.upload(basis))?);
-        self.uploads += 1;
-        Ok(())
-    }
-
-    /// How often a mel basis or the identity has been sent to the device.
+    /// How often the mel bases or the identity have been sent to the device.
     pub fn uploads(&self) -> usize {
         self.uploads
     }

@@ -60,10 +60,8 @@ impl<'a> Replica<'a> {
         let whole = spec.layout();
         let layout = spec.layout_of(plan.layers(rank));
         let other_recipes = &setup.config.training_recipes()[1..];
-        let mut extractor = Extractor::new(&device, spec)?;
-        if spec.model.is_pitched() {
-            other_recipes.iter().try_for_each(|recipe| extractor.add_recipe(&device, recipe))?;
-        }
+        let extractor =
+            Extractor::with_recipes(&device, spec, if spec.model.is_pitched() { other_recipes } else { &[] })?;
         let Compute { kernels, precision } = setup.compute;
         let open = |layout| open_network(spec, layout, &device, &extractor, kernels, precision);
         let mut opened = open(&layout)?;

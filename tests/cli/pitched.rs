@@ -75,7 +75,7 @@ fn devices_splits_and_ranks_agree_on_mixed_recipes_and_the_primary_changes_no_bi
         ("primary", format!("{THREE} --primary=cpu:2")),
     ] {
         let result = train(&scene, run, &format!("{common} {flags}")).json();
-        assert_eq!(result["devices"][0]["buffer_uploads"], 4);
+        assert_eq!(result["devices"][0]["buffer_uploads"], 1);
         scene.assert_agree(run, "one");
     }
     scene.assert_identical("primary", "replicas");

@@ -1,6 +1,7 @@
 //! Launchers for `features.cu`; `features::tests` holds them against the CPU.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -38,15 +39,21 @@ pub struct GpuMels {
     recipe: Recipe,
     shared_bytes: usize,
     bands: GpuBuffer<u32>,
-    weights: GpuBuffer<f32>,
+    weights: Arc<GpuBuffer<f32>>,
     /// What the host sent for the latest launch.
     samples: GpuBuffer<f32>,
     table: GpuBuffer<u32>,
 }
 
 impl GpuMels {
-    /// `bands` holds each band's bins, whose `weights` lie band after band.
-    pub fn new(gpu: &Gpu, mel: &MelConfig, bands: &[Range<usize>], weights: GpuBuffer<f32>) -> Result<Self> {
+    /// `bands` holds each band's bins, whose `weights` lie band after band from the `first` on.
+    pub fn new(
+        gpu: &Gpu,
+        mel: &MelConfig,
+        bands: &[Range<usize>],
+        weights: Arc<GpuBuffer<f32>>,
+        first: usize,
+    ) -> Result<Self> {
         let width = (1..=mel.n_fft.isqrt()).rfind(|&width| mel.n_fft.is_multiple_of(width)).unwrap_or(1);
         let rows = mel.n_fft / width;
         let shared_bytes = size_of::<f64>() * (2 * (rows / 2 + 1) * width + mel.n_fft);
@@ -58,7 +65,7 @@ impl GpuMels {
         }
         // Each row is a `Band` of `features.cu`.
         let mut table = Vec::new();
-        let mut used_weights = 0;
+        let mut used_weights = first;
         for (band, bins) in bands.iter().enumerate() {
             let (mean, scale) = mel.mean_and_scale(band);
             table.extend([bins.start as u32, bins.len() as u32, used_weights as u32, mean.to_bits(), scale.to_bits()]);
