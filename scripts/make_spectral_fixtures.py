@@ -78,6 +78,7 @@ if __name__ == "__main__":
     write("spectral-whisper", dict(recipe="whisper", mels=20), 17, damped, pulse_weight=2.0, pulse_coupling=3.0)
     odd = dict(recipe="tacotron2", rate=16000, n_fft=400, win=360, hop=150, pad=100, mels=20)
     write("pitched", odd, 26, SHAPE | dict(source="pitch", width=3))
+    torch.manual_seed(1)
     further = SHAPE | dict(source="pitch", rounds=0, blocks=1, width=3, neighbours=True, unvoiced=0.1, refine=0.005)
     weights = dict(band_weight=1.5, top_weight=10.0, steady_weight=1.5, roughness_weight=2.0)
-    write("pitched-further", odd | dict(mels=40, fmax=6000.0), 26, further, **weights)
+    write("pitched-further", odd | dict(mels=40, fmax=6010.0), 26, further, **weights)

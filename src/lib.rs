@@ -45,6 +45,11 @@ pub use mel_array::MelLayout;
 pub use melwave_core::Frames;
 use melwave_core::error;
 pub use melwave_core::error::{Error, ErrorKind, Interface};
+#[cfg(feature = "cuda")]
+pub use {
+    melwave_cuda::device::{LentMemory, LentStream},
+    model::DeviceBatch,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]

@@ -1,5 +1,7 @@
 //! The vocoder that other programs hold: the core's, for any kind of model on any device, and opened by name.
 
+#[cfg(feature = "cuda")]
+mod on_device;
 #[cfg(test)]
 mod real_mels;
 mod room;
@@ -31,6 +33,8 @@ use crate::voice::{Speakers, Voice, keys_overlay, lacks_recipe, recipe_needed, r
 pub struct Vocoder {
     core: melwave_core::Vocoder,
     voice: Arc<Voice>,
+    #[cfg(feature = "cuda")]
+    on_device: Option<Arc<on_device::OnDevice>>,
 }
 
 /// How to open a [`Vocoder`]. Start from `Options::default()`.
@@ -82,7 +86,10 @@ impl Vocoder {
         }
         let sampling = Sampling { seed: options.seed, streams: None };
         let room = Room::for_speaker(&voice)?;
-        let speakers = Speakers::new(voice.clone(), voice.workers(&selection, Compute::default())?, sampling);
+        let workers = voice.workers(&selection, Compute::default())?;
+        #[cfg(feature = "cuda")]
+        let on_device = on_device::OnDevice::new(&voice, &workers, options.seed);
+        let speakers = Speakers::new(voice.clone(), workers, sampling);
         drop(room);
         let open = move || {
             let _room = Room::for_speaker(&speakers.voice)?;
@@ -91,7 +98,12 @@ impl Vocoder {
         let recipe = voice.recipe().clone();
         let core =
             melwave_core::Vocoder::with_speakers(recipe, voice.is_pitched(), options.trust_mels, Box::new(open))?;
-        Ok(Self { core, voice })
+        Ok(Self {
+            core,
+            voice,
+            #[cfg(feature = "cuda")]
+            on_device,
+        })
     }
 
     /// Samples a second.

@@ -32,5 +32,7 @@ pub use network::{Network, Pass, Training};
 pub use open::{Compute, Kernels, Opened, Sampling, open_network, open_speaker};
 pub use score::{Score, Scorer, largest_pass, passages};
 pub use spec::{Model, Spec};
+#[cfg(feature = "cuda")]
+pub use spectral::{BatchSpeaker, CudaSpeaker, DeviceBatch};
 pub use spectral::{speak_in_onnx, stream_in_onnx};
 pub use tensor::StreamGraph;

@@ -153,6 +153,10 @@ fn open_spectral_speaker(
                 Ok(Some(packed.speaker(pool, seed)))
             }
             #[cfg(feature = "cuda")]
+            Device::Gpu(gpu) if config.is_pitched() => {
+                Ok(Some(Box::new(spectral::CudaSpeaker::new(&plan(), &model.weights, gpu, precision, seed)?)))
+            }
+            #[cfg(feature = "cuda")]
             Device::Gpu(_) => spectral::fused(&plan(), device, precision)?.map(through).transpose(),
         }
     };

@@ -131,6 +131,11 @@ impl Vocoder {
         Ok(clip.samples)
     }
 
+    /// Refuses a whole clip as [`Self::speak`] would, without speaking it.
+    pub fn check(&self, frames: Frames) -> Result<(), Error> {
+        self.judge(Tally::default(), frames, true).map(drop)
+    }
+
     /// Begins an utterance. Any number may be under way at once.
     pub fn stream(&self) -> Result<Stream, Error> {
         Ok(Stream { vocoder: self.clone(), speaker: Some(self.take_speaker()?), scale: Tally::default() })

@@ -9,9 +9,9 @@ use crate::features::Item;
 use crate::model::{Features, Network, Pass};
 
 /// The most frames that one call computes on a GPU.
-const GPU_CALL_FRAMES: usize = 8192;
+pub const GPU_CALL_FRAMES: usize = 8192;
 /// One clip is a chain of short kernels, which leaves most of a GPU idle.
-const GPU_SIDE_BY_SIDE: usize = 4;
+pub const GPU_SIDE_BY_SIDE: usize = 4;
 
 pub struct NetworkEngine {
     /// The whole model, with its weights loaded.

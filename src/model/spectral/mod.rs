@@ -28,11 +28,13 @@ use melwave_kernels::channel_major::Operands;
 use melwave_kernels::{Isa, Pool, Precision};
 
 use self::cpu::CpuNetwork;
+#[cfg(feature = "cuda")]
+pub use self::cuda::{BatchSpeaker, CudaSpeaker, DeviceBatch};
 pub(super) use self::engine::NetworkEngine;
-use self::loss::{CpuLoss, Loss, ReferenceLoss, Terms};
+use self::loss::{CpuLoss, ReferenceLoss};
 pub use self::onnx::{speak_in_onnx, stream_in_onnx};
 use self::reference::ReferenceNetwork;
-use self::scored::Scored;
+use self::scored::{OpenLoss, Scored};
 use super::{Network, Pass};
 use crate::device::Device;
 
@@ -64,21 +66,29 @@ pub(super) fn reference(plan: &Plan, device: &Device) -> Result<Box<dyn Network>
     Ok(Box::new(ReferenceNetwork::new(plan, device)?))
 }
 
-fn fused_loss(terms: Terms, device: &Device) -> Result<Option<Box<dyn Loss>>> {
-    Ok(match device {
-        Device::Cpu(pool) => Some(Box::new(CpuLoss::new(terms, pool.clone().into(), Isa::best()))),
+fn fused_loss(device: &Device) -> Result<OpenLoss> {
+    Ok(match device.clone() {
+        Device::Cpu(pool) => {
+            Box::new(move |terms| Ok(Some(Box::new(CpuLoss::new(terms, pool.clone().into(), Isa::best())))))
+        }
         #[cfg(feature = "cuda")]
-        Device::Gpu(gpu) => loss::CudaLoss::new(terms, gpu)?.map(|loss| Box::new(loss) as _),
+        Device::Gpu(gpu) => {
+            let scratch = std::sync::Arc::new(melwave_cuda::kernels::spectral::LossScratch::new(&gpu)?.into());
+            Box::new(move |terms| {
+                Ok(loss::CudaLoss::new(terms, &gpu, std::sync::Arc::clone(&scratch))?.map(|loss| Box::new(loss) as _))
+            })
+        }
     })
 }
 
 /// For training and scoring: the last group has the loss after it.
 pub(super) fn fused_with_loss(plan: &Plan, device: &Device, precision: Precision) -> Result<Option<Box<dyn Network>>> {
     let Some(network) = fused(plan, device, precision)? else { return Ok(None) };
-    Scored::around(network, plan, device, fused_loss)
+    Scored::around(network, plan, device, fused_loss(device)?)
 }
 
 pub(super) fn reference_with_loss(plan: &Plan, device: &Device) -> Result<Box<dyn Network>> {
-    let open = |terms, device: &Device| Ok(Some(Box::new(ReferenceLoss::new(terms, device)?) as _));
+    let own = device.clone();
+    let open = Box::new(move |terms| Ok(Some(Box::new(ReferenceLoss::new(terms, &own)?) as _)));
     Ok(Scored::around(reference(plan, device)?, plan, device, open)?.expect("the reference takes any size"))
 }

@@ -10,7 +10,7 @@ use crate::error::usage;
 use crate::model::{CarriedState, Given, Network, Pass, Wanted};
 
 /// Gives `None` if the device cannot compute those terms.
-type OpenLoss = fn(Terms, &Device) -> Result<Option<Box<dyn Loss>>>;
+pub type OpenLoss = Box<dyn Fn(Terms) -> Result<Option<Box<dyn Loss>>> + Send>;
 
 /// Its output is each item's loss times the count of its scored samples.
 pub struct Scored {
@@ -56,7 +56,7 @@ impl Scored {
         let terms = Terms::new(&self.config, recipe);
         let index = self.losses.iter().position(|(known, _)| *known == terms).unwrap_or(self.losses.len());
         if index == self.losses.len() {
-            let Some(loss) = (self.open)(terms.clone(), &self.device)? else { return Ok(false) };
+            let Some(loss) = (self.open)(terms.clone())? else { return Ok(false) };
             self.losses.push((terms, loss));
         }
         self.recipes.push((index, recipe.hop));
@@ -97,7 +97,13 @@ impl Network for Scored {
         let scored = frames * self.recipes.iter().map(|&(_, hop)| hop).fold(0, usize::max);
         let margins = 2 * self.losses.iter().map(|(terms, _)| terms.cut).fold(0, usize::max);
         let signals = size_of::<f32>() * (1 + lanes) * items * (scored + margins);
-        let losses: usize = self.losses.iter().map(|(_, loss)| loss.bytes(items, scored, lanes > 0)).sum();
+        let each = |items| self.losses.iter().map(move |(_, loss)| loss.bytes(items, scored, lanes > 0));
+        // On a GPU they share all that grows with the items.
+        let losses: usize = if matches!(self.device, Device::Cpu(_)) {
+            each(items).sum()
+        } else {
+            each(0).chain(each(items).max()).sum()
+        };
         self.network.bytes(items, frames, lanes) + losses + signals
     }
 }

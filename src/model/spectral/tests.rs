@@ -167,12 +167,12 @@ fn with_the_pitch_source_the_references_stream_is_the_fused_kernels_whole_clip()
 
 #[test]
 fn initial_weights_have_the_spread_of_the_peers() -> Result<()> {
-    let model = Model::without_statistics(&Config::resolve(&[Overlay::open(Path::new("universal"))?])?);
+    let model = Model::without_statistics(&Config::resolve(&[Overlay::open(Path::new("spectral-base"))?])?);
     let layout = model.spec.layout();
     let uniform = |fan: f32| (3.0 * fan).sqrt().recip();
     for (name, expected) in [
         ("band", 0.3),
-        ("stages.0.read.3.weight", uniform(192.0)),
+        ("stages.0.read.3.weight", uniform(256.0)),
         ("stages.7.blocks.1.conv.weight", (1.0 / 15.0 + uniform(15.0).powi(2) / 4.0).sqrt()),
         ("stages.7.blocks.1.up.bias", uniform(96.0)),
         ("stages.3.write.0.weight", 0.05 * uniform(96.0)),

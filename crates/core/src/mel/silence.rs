@@ -3,6 +3,7 @@
 //! No model can be trusted with that: few have heard digital silence, and to all of them zeros are a loud noise.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::MelConfig;
 
@@ -14,6 +15,13 @@ const LARGEST_VALUE: f32 = 1e4;
 pub struct Silence {
     floor: Vec<f32>,
     hop: usize,
+}
+
+pub struct SilentFrame {
+    pub frame: usize,
+    /// 1 if the frame on that side sounds, and else 0.
+    pub before: f32,
+    pub after: f32,
 }
 
 impl Silence {
@@ -38,15 +46,25 @@ impl Silence {
         values.map(|value| value.clamp(-LARGEST_VALUE, LARGEST_VALUE)).collect()
     }
 
+    /// The silent ones of these `frames` of `mel`.
+    pub fn among(&self, mel: &[f32], frames: Range<usize>) -> impl Iterator<Item = SilentFrame> {
+        let mels = self.floor.len();
+        let sounds =
+            move |frame: usize| mel.get(frame * mels..(frame + 1) * mels).is_some_and(|own| !self.is_silent(own));
+        let silent = move |frame: usize| SilentFrame {
+            frame,
+            before: (frame > 0 && sounds(frame - 1)).into(),
+            after: sounds(frame + 1).into(),
+        };
+        frames.filter(move |&frame| !sounds(frame)).map(silent)
+    }
+
     /// Mutes `samples`, which begin at sample `start` of `mel`. A silent frame beside a sounding one fades, so that
     /// nothing clicks. `mel` includes the frames on either side of the samples, where the clip has them.
     pub fn mute(&self, mel: &[f32], start: usize, samples: &mut [f32]) {
         let hop = self.hop;
-        let mels = self.floor.len();
-        let sounds = |frame: usize| mel.get(frame * mels..(frame + 1) * mels).is_some_and(|own| !self.is_silent(own));
         let end = start + samples.len();
-        for frame in (start / hop..end.div_ceil(hop)).filter(|&frame| !sounds(frame)) {
-            let [before, after] = [frame > 0 && sounds(frame - 1), sounds(frame + 1)].map(f32::from);
+        for SilentFrame { frame, before, after } in self.among(mel, start / hop..end.div_ceil(hop)) {
             for time in (frame * hop).max(start)..((frame + 1) * hop).min(end) {
                 let [out, into] = fade(time % hop, hop);
                 samples[time - start] *= out * before + into * after;

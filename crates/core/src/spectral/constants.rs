@@ -63,9 +63,10 @@ constants! {
     /// With `unvoiced`, the slope of the sigmoid from noise to pulses, for each multiple of that salience.
     pub const UNVOICED_SLOPE: f32 = 4.0;
     /// With `refine`, a pitch moves by at most `FIT_REACH` candidates over its hertz, which is 17 Hz, or by
-    /// `LEAST_FIT_REACH` candidates.
+    /// `LEAST_FIT_REACH` candidates. The fit has at most so many harmonics.
     pub const FIT_REACH: f32 = 2400.0;
     pub const LEAST_FIT_REACH: f32 = 3.0;
+    pub const FIT_HARMONICS: usize = 28;
     /// The pulse train's turn is counted in so many parts, and starts at a multiple of the key.
     pub const TURN_STEPS: u32 = 1 << 24;
     pub const TURN_MULTIPLIER: u32 = 10_368_889;

@@ -125,6 +125,14 @@ impl<T: Pod> GpuBuffer<T> {
         unsafe { self.gpu.send(self.start.add(start).0, bytemuck::cast_slice(values)) }
     }
 
+    /// Copies `range` to the start, with which it does not overlap.
+    pub fn move_to_start(&mut self, range: Range<usize>) -> Result<()> {
+        assert!(range.len() <= range.start && range.end <= self.len);
+        let bytes = range.len() * size_of::<T>();
+        // SAFETY: both ranges are inside this buffer and apart, as checked above.
+        Ok(unsafe { driver::memcpy_dtod_async(self.start.0, self.start.add(range.start).0, bytes, self.gpu.bind()?) }?)
+    }
+
     pub fn download(&self, range: Range<usize>) -> Result<Download<T>> {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: the range is inside this buffer, as checked above.

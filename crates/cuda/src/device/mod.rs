@@ -1,6 +1,7 @@
 //! One stream on one GPU, through the driver API alone.
 
 mod launch;
+mod lent;
 mod memory;
 mod staging;
 
@@ -13,6 +14,7 @@ use candle_core::cuda::cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 pub use candle_core::cuda::cudarc::driver::{DeviceRepr, DriverError, result as driver, sys};
 
 pub use launch::{Argument, Kernel, Launch, Module};
+pub use lent::{LentMemory, LentStream};
 pub use memory::{GpuBuffer, Ptr};
 pub use staging::Download;
 

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::tables::Tables;
 use super::weights::Weights;
 use super::workspace::Scratch::{self, *};
-use super::workspace::{Buffers, Saved};
+use super::workspace::{Buffers, Purpose, Saved};
 use melwave_core::spectral::Plan;
 use melwave_cuda::kernels::spectral::{
     self as kernels, FirstWeights, Hidden, MlpGradients, NormGradient, Signal, SourceInputs, StageSpectra, Tokens, View,
@@ -20,7 +20,7 @@ pub struct Launches<'a> {
     pub scratch: &'a Buffers<Scratch>,
     pub frames: kernels::FrameBuffers<'a>,
     pub tokens: Tokens<'a>,
-    pub trains: bool,
+    pub purpose: Purpose,
 }
 
 impl<'a> Launches<'a> {
@@ -41,9 +41,29 @@ impl<'a> Launches<'a> {
         self.tables.stft.import(self.frames, input.after_floats(self.token_floats()), self.scratch.get(Frames))
     }
 
-    fn spectra(&self, stage: usize) -> StageSpectra<'a> {
-        let is_last = self.plan.layout.is_last && stage + 1 == self.plan.stages.len();
-        self.saved.spectra(self.frames, if self.trains { stage } else { 0 }, is_last)
+    /// The place of what a stage or block keeps for later frames.
+    fn kept(&self, index: usize) -> usize {
+        if self.purpose == Purpose::Speaking { 0 } else { index }
+    }
+
+    /// The place of what only the backward pass reads again.
+    fn taped(&self, index: usize) -> usize {
+        if self.purpose == Purpose::Training { index } else { 0 }
+    }
+
+    /// Where a signal goes: a stream keeps each, and a whole pass only the latest.
+    fn signal_buffer(&self, kept: Saved, latest: Scratch) -> View<'a> {
+        if self.purpose == Purpose::Streaming { self.saved.get(kept) } else { self.scratch.get(latest) }
+    }
+
+    fn spectra(&self, frames: kernels::FrameBuffers<'a>, stage: usize) -> StageSpectra<'a> {
+        StageSpectra {
+            frames,
+            relative: self.saved.get(Saved::Relative(self.kept(stage))),
+            ratios: self.saved.get(Saved::Ratios(self.taped(stage))),
+            taps: self.saved.get(Saved::Taps(self.taped(stage))),
+            is_last: self.plan.layout.is_last && stage + 1 == self.plan.stages.len(),
+        }
     }
 
     /// Among the first group's `flat` weights or gradients.
@@ -60,37 +80,38 @@ impl<'a> Launches<'a> {
         input: Option<View<'a>>,
     ) -> Result<(Hidden<'a>, Signal<'a>)> {
         let Self { plan, tables: Tables { stft, .. }, weights, saved, scratch, frames, tokens, .. } = *self;
-        let kept = |index: usize| if self.trains { index } else { 0 };
         stft.envelope(frames, mel)?;
-        stft.pulses(frames, source, scratch.get(Salience))?;
+        let mut frames = stft.pulses(frames, source, scratch.get(Salience))?;
         let start = if input.is_some() { saved.hidden(0, 0).normalized } else { scratch.get(FirstTokens) };
         let mut hidden = Hidden { normalized: start, rms: None };
         let mut signal = match input {
             Some(input) => self.import(input, start)?,
             None => {
                 tokens.first(self.first_weights(weights.first()), start)?;
-                let buffers = [Frames, OtherFrames].map(|name| scratch.get(name));
-                stft.griffin_lim(frames, plan.config.rounds, source.keys, scratch.get(Bins), buffers)?
+                let buffer = |round: usize| self.signal_buffer(Saved::Started(round), [Frames, OtherFrames][round % 2]);
+                stft.griffin_lim(frames, plan.config.rounds, source.keys, scratch.get(Bins), buffer)?
             }
         };
         for stage in 0..plan.stages.len() {
-            let spectra = self.spectra(stage);
+            frames = frames.after_next();
+            let tokens = Tokens { first: frames.computed().start, frames: frames.computed().len(), ..tokens };
+            let spectra = self.spectra(frames, stage);
             let features = scratch.get(Features);
             stft.relative_spectrum(spectra, signal)?;
             stft.features(spectra, features)?;
             let before = hidden;
             let is_shared = stage == 0 && input.is_none();
-            hidden = saved.hidden(kept(stage), 0);
+            hidden = saved.hidden(self.kept(stage), 0);
             tokens.read(weights.forward(stage, &weights.read), features, [before, hidden], is_shared)?;
             for (index, block) in weights.blocks.iter().enumerate() {
                 let before = hidden;
-                let filtered = saved.get(Saved::Filtered(kept(stage), kept(index)));
-                hidden = saved.hidden(kept(stage), kept(index + 1));
+                let filtered = saved.get(Saved::Filtered(self.taped(stage), self.taped(index)));
+                hidden = saved.hidden(self.kept(stage), self.kept(index + 1));
                 tokens.conv(weights.conv(stage, block), before.normalized, filtered)?;
                 tokens.mlp(weights.mlp(stage, block), filtered, [before, hidden], scratch.get(Mlp))?;
             }
             tokens.write(weights.forward(stage, &weights.write), hidden.normalized, spectra.taps)?;
-            signal = stft.correct(spectra, scratch.get(Frames))?;
+            signal = stft.correct(spectra, self.signal_buffer(Saved::Corrected(stage), Frames))?;
         }
         Ok((hidden, signal))
     }
@@ -103,7 +124,7 @@ impl<'a> Launches<'a> {
             false => self.import(of_output, of_hidden)?,
         };
         for (stage, own) in plan.stages.iter().enumerate().rev() {
-            let spectra = self.spectra(stage);
+            let spectra = self.spectra(frames, stage);
             stft.correct_backward(spectra, of_signal, scratch.get(OfTaps), scratch.get(Bins))?;
             self.network_backward(stage, !plan.layout.is_last || stage + 1 < plan.stages.len())?;
             weights.partials.add_to(gradient.after_floats(own.range.start), weights.marks[octaves - 1])?;
@@ -144,7 +165,7 @@ impl<'a> Launches<'a> {
         tokens.read_backward(weights.transposed(stage, &weights.read), norm(0), scratch.get(OfFeatures))?;
 
         // Computing the features again costs less than 1% of a step, and keeping them 7% of its memory.
-        self.tables.stft.features(self.spectra(stage), features)?;
+        self.tables.stft.features(self.spectra(self.frames, stage), features)?;
         let last = saved.hidden(stage, blocks).normalized;
         let of_slice = |slice: usize| {
             let read = weights.read[slice].gradient;

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use melwave_core::spectral::Plan;
-use melwave_core::spectral::constants::PITCHES;
 use melwave_core::spectral::pitched::PitchedTransform;
 
 use crate::config::MelConfig;
@@ -18,6 +17,8 @@ pub struct Tables {
     pub octaves: usize,
     /// `[bands, TRAITS]`, or empty without the pitch source.
     pub traits: GpuBuffer<f32>,
+    /// Of the pitch source's largest tables.
+    source_floats: usize,
 }
 
 /// The octave of each slice of eight bands.
@@ -62,6 +63,7 @@ impl Tables {
             bands: transform.mel_bands.iter().map(|band| [band.scale, band.shift, band.inverse_sum]).collect(),
             column: column.take(transform.bins.len()).collect(),
             columns: shape.columns(),
+            per_bin: plan.config.per_bin(),
             squared: transform.squared,
             levels: [transform.gain_epsilon, transform.offset, transform.least, transform.most],
             source: source.as_ref(),
@@ -69,6 +71,10 @@ impl Tables {
         Ok(Self {
             stft: Stft::new(on, &tables)?,
             traits: on.gpu.upload(source.as_ref().map_or(&[], |source| source.traits.as_flattened()))?,
+            source_floats: source.map_or(0, |source| {
+                source.sieve.len()
+                    + source.refinement.map_or(0, |own| own.combs.rows.len() + own.combs.first_rows.len())
+            }),
             shape,
             n_fft: recipe.n_fft,
             mels: recipe.mels,
@@ -78,7 +84,6 @@ impl Tables {
 
     /// At least what it holds on the device.
     pub fn bytes(&self) -> usize {
-        let sieve = if self.traits.len() == 0 { 0 } else { PITCHES * self.n_fft / 2 };
-        4 * (self.n_fft * 48 + sieve + self.traits.len()) + 128 * self.mels
+        4 * (self.n_fft * 48 + self.source_floats + self.traits.len()) + 128 * self.mels
     }
 }

@@ -86,6 +86,7 @@ fn the_built_in_widths_match_the_reference_on_a_full_card() -> Result<()> {
 fn tiny_pitched_shapes_match_the_reference() -> Result<()> {
     check([2, 2, 1, 12], &recipe(256, 64), F32)?.pitched().batches(&[(2, 1)]).run(open(F32))?;
     check([0, 2, 1, 9], &recipe(272, 99), F32)?.pitched().batches(&[(1, 1)]).cuts(&[1]).run(open(F32))?;
+    check([0, 2, 1, 9], &recipe(272, 99), F32)?.pitched().with_further_keys().batches(&[(2, 1)]).run(open(F32))?;
     check([1, 2, 1, 96], &recipe(272, 68), Bf16)?.pitched().batches(&[(1, 1)]).cuts(&[1]).run(open(Bf16))
 }
 
@@ -95,7 +96,9 @@ fn tiny_pitched_shapes_speak_as_the_reference() -> Result<()> {
     check([1, 1, 1, 5], &recipe(64, 32), F32)?.pitched().speak(&[(2, 3), (1, 260)], open(F32))?;
     check([1, 2, 1, 20], &named("whisper"), F32)?.pitched().speak(&[(1, 2)], open(F32))?;
     check([1, 1, 1, 90], &recipe(1104, 150), Bf16)?.pitched().speak(&[(1, 1)], open(Bf16))?;
-    check([1, 1, 1, 4], &MelConfig::default(), F32)?.pitched().finding_pitch().speak(&[(3, 5)], open(F32))
+    let finding = || anyhow::Ok(check([1, 1, 1, 4], &MelConfig::default(), F32)?.pitched().finding_pitch());
+    finding()?.speak(&[(3, 5)], open(F32))?;
+    finding()?.with_further_keys().speak(&[(2, 5)], open(F32))
 }
 
 /// Bands past the spectrum's end, all five octaves, short windows, and hops that do not divide `n_fft`.
@@ -104,16 +107,21 @@ fn pitched_recipes_of_odd_sizes_match_the_reference() -> Result<()> {
     for (n_fft, win, hop, power) in [(64, 64, 32, 1), (400, 400, 160, 2), (1104, 600, 150, 1), (336, 336, 43, 1)] {
         let mel = MelConfig { win, power, ..recipe(n_fft, hop) };
         for (width, precision) in [(7, F32), (90, Bf16)] {
-            let check = check([1, 3, 2, width], &mel, precision)?.pitched();
-            check.batches(&[(3, 3), (1, 5)]).cuts(&[1, 2]).run(open(precision))?;
+            let check = || anyhow::Ok(check([1, 3, 2, width], &mel, precision)?.pitched().batches(&[(3, 3), (1, 5)]));
+            check()?.cuts(&[1, 2]).run(open(precision))?;
+            check()?.with_further_keys().cuts(&[1, 2]).run(open(precision))?;
         }
     }
     Ok(())
 }
 
 #[test]
-fn pitched_stages_of_the_usual_recipe_match_the_reference() -> Result<()> {
-    check([2, 3, 1, 48], &MelConfig::default(), F32)?.pitched().batches(&[(2, 3)]).cuts(&[2]).run(open(F32))
+fn pitched_stages_of_the_usual_recipes_match_the_reference() -> Result<()> {
+    check([2, 3, 1, 48], &MelConfig::default(), F32)?.pitched().batches(&[(2, 3)]).cuts(&[2]).run(open(F32))?;
+    for mel in [MelConfig::default(), named("diffsinger")] {
+        check([0, 2, 1, 44], &mel, F32)?.pitched().with_further_keys().batches(&[(2, 3)]).run(open(F32))?;
+    }
+    Ok(())
 }
 
 #[test]
@@ -121,6 +129,7 @@ fn the_built_in_pitched_widths_match_the_reference_on_a_full_card() -> Result<()
     let items = Gpu::open(0)?.multiprocessors().div_ceil(8);
     for (mel, blocks, width) in [(named("tacotron2"), 2, 96), (named("tacotron2"), 1, 48), (recipe(2048, 512), 1, 96)] {
         let check = check([2, 2, blocks, width], &mel, Bf16)?.pitched();
+        let check = if blocks == 1 { check.with_further_keys() } else { check };
         check.batches(&[(items, 27), (1, 10)]).cuts(&[1]).run(open(Bf16))?;
     }
     Ok(())
@@ -153,7 +162,9 @@ fn a_step_takes_no_more_memory_than_announced() -> Result<()> {
 
 #[test]
 fn a_step_with_the_pitch_source_takes_no_more_memory_than_announced() -> Result<()> {
-    check_memory(SpectralConfig::pitched(0, 1, 1, 8), &[recipe(512, 256), recipe(640, 256)], 10)
+    let config =
+        SpectralConfig { refine: 0.005, band_weight: 1.0, steady_weight: 1.0, ..SpectralConfig::pitched(0, 1, 1, 8) };
+    check_memory(config, &[recipe(512, 256), recipe(640, 256)], 10)
 }
 
 #[test]

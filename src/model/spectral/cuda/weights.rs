@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use melwave_core::spectral::constants::{BANDS, FILTER_TAPS};
+use melwave_core::spectral::constants::{BANDS, FILTER_TAPS, NEIGHBOURS_PER_BIN, PITCHED_PER_BIN};
 use melwave_core::spectral::{BlockWeights, Linear, Octave, Plan};
 use melwave_cuda::kernels::spectral::{
     BandWeights, Launcher, MlpIndices, MlpSlots, MlpWeights, Order, Packed, PartialSlot, PartialSums, PartialsLayout,
@@ -43,6 +43,7 @@ struct Builder<'a> {
     on: &'a Launcher,
     shape: &'a TokenShape,
     start: usize,
+    per_bin: usize,
     /// Blocks that the card runs at once, of the kernels that write partial sums.
     resident: usize,
     order: Order,
@@ -52,6 +53,15 @@ struct Builder<'a> {
 /// The index of an element of a `[rows, columns]` tensor, unless it is padding.
 fn element(first: usize, rows: usize, columns: usize) -> impl Fn(usize, usize) -> Option<usize> + Copy {
     move |row, column| (row < rows && column < columns).then(|| first + row * columns + column)
+}
+
+/// Which of a band's features or taps lies in a column. `Columns` in `stage.cu` has the bins' fifth pairs last.
+fn number_in(Octave { bins, .. }: Octave, per_bin: usize) -> impl Fn(usize) -> usize + Copy {
+    move |column| match column.checked_sub(PITCHED_PER_BIN * bins) {
+        _ if per_bin != NEIGHBOURS_PER_BIN => column,
+        None => column / PITCHED_PER_BIN * per_bin + column % PITCHED_PER_BIN,
+        Some(rest) => rest / 2 * per_bin + PITCHED_PER_BIN + rest % 2,
+    }
 }
 
 impl Builder<'_> {
@@ -71,7 +81,10 @@ impl Builder<'_> {
         let [outputs, inputs] = if writes { [side, shape.padded()] } else { [shape.padded(), side] };
         let weight = element(layer.weight - self.start, layer.outputs, layer.inputs);
         let bias = element(self.bias(layer), 1, layer.outputs);
-        let bias = move |output| bias(0, output);
+        let number = number_in(*octave, self.per_bin);
+        let weight =
+            move |output, input| if writes { weight(number(output), input) } else { weight(output, number(input)) };
+        let bias = move |output| bias(0, if writes { number(output) } else { output });
         let slots = BandSlots {
             weight: self.order.gemm(outputs, inputs, weight),
             bias: self.order.vector(outputs, bias),
@@ -102,7 +115,8 @@ impl Weights {
         let resident = 2 * on.gpu.multiprocessors();
         let order = Order::new(on);
         let partials = PartialsLayout::default();
-        let mut builder = Builder { on, shape, start: stage.range.start, resident, order, partials };
+        let mut builder =
+            Builder { on, shape, start: stage.range.start, per_bin: plan.config.per_bin(), resident, order, partials };
         let blocks = stage.blocks.iter().map(|block| builder.block(block)).collect();
         let (mut read, mut write, mut marks) = (Vec::new(), Vec::new(), Vec::new());
         for (index, octave) in plan.octaves.iter().enumerate() {

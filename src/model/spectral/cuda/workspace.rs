@@ -2,16 +2,26 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use anyhow::Result;
 
 use super::tables::Tables;
 use melwave_core::spectral::Plan;
 use melwave_cuda::device::{Gpu, GpuBuffer};
-use melwave_cuda::kernels::spectral::{FrameBuffers, Hidden, PitchBuffers, StageSpectra, View};
+use melwave_cuda::kernels::spectral::{FrameBuffers, Hidden, PitchBuffers, Progress, View};
 use melwave_kernels::Precision;
 
-/// What a lane keeps for its backward pass. The numbers are a stage, and a block or the tokens that enter it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// All stages and blocks work in the memory of the first.
+    Speaking,
+    /// Each keeps what later frames read.
+    Streaming,
+    Training,
+}
+
+/// What a lane keeps for its backward pass, or a stream for its next frames. The numbers are a stage, and a block or the tokens that enter it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Saved {
     Mel,
@@ -19,6 +29,9 @@ pub enum Saved {
     /// Only the pitch source has this and the next.
     Pitches,
     Pulses,
+    /// Only a stream has the signal after each round of Griffin-Lim, and after each stage.
+    Started(usize),
+    Corrected(usize),
     Relative(usize),
     Ratios(usize),
     Taps(usize),
@@ -57,10 +70,18 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// For `count` frames in all. Without a backward pass, all stages and blocks work in the memory of the first.
-    pub fn new(plan: &Plan, tables: &Tables, mels: usize, precision: Precision, count: usize, trains: bool) -> Self {
+    /// For `count` frames in all.
+    pub fn new(
+        plan: &Plan,
+        tables: &Tables,
+        mels: usize,
+        precision: Precision,
+        count: usize,
+        purpose: Purpose,
+    ) -> Self {
         use {Saved::*, Scratch::*};
         let shape = &tables.shape;
+        let trains = purpose == Purpose::Training;
         let rows = count * shape.bands;
         let value = precision.bytes();
         let mel = 4 * count * mels;
@@ -68,7 +89,8 @@ impl Sizes {
         let tokens = value * rows * shape.padded();
         let columns = value * count * shape.columns();
         let mlp = value * rows * shape.mlp_scratch(precision, trains);
-        let (stages, blocks) = if trains { (plan.stages.len(), plan.stages[0].blocks.len()) } else { (1, 0) };
+        let (stages, blocks) =
+            if purpose == Purpose::Speaking { (1, 0) } else { (plan.stages.len(), plan.config.blocks) };
         let mut saved = vec![(Mel, mel), (Envelope, framed / 2)];
         let mut scratch =
             vec![(Frames, framed), (OtherFrames, framed), (Bins, framed), (Features, columns), (Mlp, mlp)];
@@ -79,9 +101,17 @@ impl Sizes {
         scratch.push((Salience, usize::from(is_pitched) * count * PitchBuffers::SALIENCE_BYTES));
         scratch.push((FirstTokens, 4 * shape.bands * shape.padded()));
         for stage in 0..stages {
-            saved.extend([(Relative(stage), framed), (Ratios(stage), mel), (Taps(stage), columns)]);
+            saved.push((Relative(stage), framed));
             saved.extend((0..=blocks).flat_map(|at| [(Normalized(stage, at), tokens), (Rms(stage, at), 4 * rows)]));
-            saved.extend((0..blocks.max(1)).map(|block| (Filtered(stage, block), tokens)));
+        }
+        for stage in 0..if trains { stages } else { 1 } {
+            saved.extend([(Ratios(stage), mel), (Taps(stage), columns)]);
+            saved.extend((0..if trains { blocks } else { 1 }).map(|block| (Filtered(stage, block), tokens)));
+        }
+        if purpose == Purpose::Streaming {
+            saved.extend(
+                (0..=plan.config.rounds).map(Started).chain((0..stages).map(Corrected)).map(|name| (name, framed)),
+            );
         }
         if trains {
             scratch.extend([(OfTaps, columns), (OfFeatures, columns)]);
@@ -110,6 +140,13 @@ impl<Name: Copy + Eq + std::hash::Hash> Buffers<Name> {
         Ok(())
     }
 
+    /// Of a buffer of `count` frames, moves these `frames` to the start.
+    pub fn move_to_start(&mut self, name: Name, count: usize, frames: &Range<usize>) -> Result<()> {
+        let buffer = self.0.get_mut(&name).expect("it has been sized");
+        let bytes = buffer.len() / count;
+        buffer.move_to_start(frames.start * bytes..frames.end * bytes)
+    }
+
     pub fn get(&self, name: Name) -> View<'_> {
         View::from(&self.0[&name])
     }
@@ -121,12 +158,15 @@ impl Buffers<Saved> {
             .0
             .get(&Saved::Pulses)
             .map(|pulses| PitchBuffers { pitches: self.get(Saved::Pitches), pulses: pulses.into() });
-        FrameBuffers { items, per_item, mel: self.get(Saved::Mel), envelope: self.get(Saved::Envelope), pitch }
-    }
-
-    pub fn spectra<'a>(&'a self, frames: FrameBuffers<'a>, stage: usize, is_last: bool) -> StageSpectra<'a> {
-        let [relative, ratios, taps] = [Saved::Relative, Saved::Ratios, Saved::Taps].map(|name| self.get(name(stage)));
-        StageSpectra { frames, relative, ratios, taps, is_last }
+        FrameBuffers {
+            items,
+            per_item,
+            lengths: None,
+            progress: Progress::default(),
+            mel: self.get(Saved::Mel),
+            envelope: self.get(Saved::Envelope),
+            pitch,
+        }
     }
 
     pub fn hidden(&self, stage: usize, at: usize) -> Hidden<'_> {

@@ -1,21 +1,25 @@
 //! The loss on the fused CUDA kernels.
 
+use std::sync::{Arc, Mutex};
+
 use anyhow::Result;
 use melwave_core::spectral::constants::{PULSE_HOP, PULSE_SIZE};
 
 use super::{Loss, Signals, Terms, WantedGradient, unit_window};
 use crate::device::Buffer;
 use melwave_cuda::device::Gpu;
-use melwave_cuda::kernels::spectral::{Compared, Fft, LossKernels, LossTerm};
+use melwave_cuda::kernels::spectral::{Compared, Fft, LossKernels, LossScratch, LossTerm, TextureTerm};
 
 pub struct CudaLoss {
     terms: Terms,
     kernels: LossKernels,
+    /// The losses of all recipes share it.
+    scratch: Arc<Mutex<LossScratch>>,
 }
 
 impl CudaLoss {
     /// `None` if the card's shared memory cannot hold the longest FFT.
-    pub fn new(terms: Terms, gpu: &Gpu) -> Result<Option<Self>> {
+    pub fn new(terms: Terms, gpu: &Gpu, scratch: Arc<Mutex<LossScratch>>) -> Result<Option<Self>> {
         if !terms.resolutions.iter().all(|resolution| Fft::fits(gpu, resolution.size)) {
             return Ok(None);
         }
@@ -25,16 +29,26 @@ impl CudaLoss {
             bin_weights: &own.bin_weights,
             weight: own.weight,
             phase: own.phase,
+            phase_bins: own.phase_bins,
         });
-        let pulse_term =
-            |window, hop| LossTerm { window, hop, bin_weights: &[], weight: terms.pulse_weight, phase: 0.0 };
+        let pulse_term = |window, hop| LossTerm {
+            window,
+            hop,
+            bin_weights: &[],
+            weight: terms.pulse_weight,
+            phase: 0.0,
+            phase_bins: 0,
+        };
         let [of_signal, of_loudness] = &[terms.loudness_size, PULSE_SIZE].map(unit_window);
         let pulses = [pulse_term(of_signal, terms.loudness_size / 4), pulse_term(of_loudness, PULSE_HOP)];
-        let textured = terms.texture_size.map(|size| {
-            terms.resolutions.iter().position(|own| own.size == size).expect("the texture's STFT is a resolution's")
+        let texture = terms.texture.as_ref().map(|own| TextureTerm {
+            size: own.size,
+            roughness_weight: own.roughness_weight,
+            steady_weight: own.steady_weight,
+            bands: own.bands.iter().map(|band| (band.first_bin, &band.shares[..], band.weight)).collect(),
         });
-        let kernels = LossKernels::new(gpu, spectra, pulses, terms.pulse_coupling, textured)?;
-        Ok(Some(Self { terms, kernels }))
+        let kernels = LossKernels::new(gpu, spectra, pulses, terms.pulse_coupling, texture)?;
+        Ok(Some(Self { terms, kernels, scratch }))
     }
 }
 
@@ -57,7 +71,7 @@ impl Loss for CudaLoss {
             scored: self.terms.scored(signals.samples()),
         };
         let gradient = gradient.as_ref().map(|gradient| (gradient.scale, gradient.of_made.gpu().into()));
-        self.kernels.run(compared, losses.gpu().into(), gradient)
+        self.kernels.run(&mut self.scratch.lock().unwrap(), compared, losses.gpu().into(), gradient)
     }
 
     fn bytes(&self, items: usize, scored: usize, _trains: bool) -> usize {

@@ -78,7 +78,7 @@ impl Terms {
         let scale = config.loss_scale(recipe.rate);
         let size = config.loss_window(n_fft, recipe.rate);
         // Against phases that the mel does not show, silence would be the best guess.
-        let top = if config.top_weight > 0.0 { (2.0 * recipe.fmax / f64::from(recipe.rate)).min(1.0) } else { 1.0 };
+        let top = if config.top_weight > 0.0 { (2.0 * recipe.fmax / recipe.rate_of_bank()).min(1.0) } else { 1.0 };
         let resolution = |size, weight, phase| Resolution::new(size, weight, phase, KNEE / scale as f64, top);
         Self {
             resolutions: [

@@ -129,10 +129,14 @@ mod cuda {
     use super::*;
     use crate::model::spectral::loss::CudaLoss;
     use melwave_cuda::device::Gpu;
+    use melwave_cuda::kernels::spectral::LossScratch;
+    use std::sync::{Arc, Mutex};
 
     fn check_on_gpu(case: Case) -> Result<()> {
         let gpu = Gpu::open(0)?;
-        let open = |terms| Ok(Box::new(CudaLoss::new(terms, &gpu)?.expect("the FFTs fit")) as Box<dyn Loss>);
+        let scratch = Arc::new(Mutex::new(LossScratch::new(&gpu)?));
+        let open =
+            |terms| Ok(Box::new(CudaLoss::new(terms, &gpu, scratch.clone())?.expect("the FFTs fit")) as Box<dyn Loss>);
         check(&case, &Device::Gpu(gpu.clone()), &[&open])
     }
 

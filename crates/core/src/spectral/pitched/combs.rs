@@ -5,12 +5,11 @@ use std::f64::consts::PI;
 
 use super::candidate_hertz;
 use crate::mel::MelConfig;
-use crate::spectral::constants::PITCHES;
+use crate::spectral::constants::{FIT_HARMONICS, PITCHES};
 use crate::spectral::{MelBand, Transform};
 
 /// The low bands are those centred below so many hertz.
 const TOP: f64 = 1400.0;
-const MOST_HARMONICS: usize = 28;
 /// Of the strongest harmonic's squared norm. It keeps harmonics that are nearly alike from explaining everything.
 const RIDGE: f64 = 1e-3;
 
@@ -41,7 +40,7 @@ impl Combs {
         let end = low.iter().map(|band| band.bins.end).fold(0, usize::max) as f64 * spacing + 2.0 / units;
         let mut combs = Self { bands: low.len(), rows: Vec::new(), first_rows: vec![0] };
         for pitch in (0..PITCHES).map(candidate_hertz) {
-            let harmonics = (1..=MOST_HARMONICS).map(|harmonic| harmonic as f64 * pitch).take_while(|&at| at < end);
+            let harmonics = (1..=FIT_HARMONICS).map(|harmonic| harmonic as f64 * pitch).take_while(|&at| at < end);
             let rows = whitened(&Vec::from_iter(harmonics.map(partial)));
             combs.rows.extend(rows.iter().flatten().map(|&value| value as f32));
             combs.first_rows.push(combs.rows.len() / combs.bands);

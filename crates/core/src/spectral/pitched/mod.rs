@@ -11,7 +11,7 @@ mod transform;
 mod windows;
 
 pub use self::combs::Combs;
-pub use self::speaker::{PitchedSpeaker, PitchedWeights};
+pub use self::speaker::{Margins, PitchedSpeaker, PitchedWeights, speak_as_streams};
 pub use self::transform::{PitchedTransform, Refinement, Voicing};
 pub use self::windows::WindowSpeaker;
 use super::SpectralConfig;

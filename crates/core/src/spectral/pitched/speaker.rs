@@ -74,7 +74,7 @@ struct Stream {
 
 /// Puts a margin of repeated frames at each end of a stream.
 #[derive(Default)]
-pub(super) struct Margins {
+pub struct Margins {
     /// The stream's own frames so far.
     pub received: usize,
     last_mel: Vec<f32>,
@@ -106,7 +106,7 @@ impl Margins {
 }
 
 /// Speaks each clip as a stream of pieces of so many frames.
-pub(super) fn speak_as_streams(
+pub fn speak_as_streams(
     recipe: &MelConfig,
     speaker: &mut dyn Speaker,
     clips: &[Frames],

@@ -1,4 +1,4 @@
-//! Speaking through an engine that keeps no state. Each call computes again all the frames that its samples depend on,
+//! Speaking through the reference, which keeps no state. Each call computes again all the frames that its samples depend on,
 //! so there are no joints. The pitch is tracked here, on the host, and has the same bits in any piece.
 
 use anyhow::Result;

@@ -25,7 +25,8 @@ template <class T> struct Conv {
     const T *input;
     float *partials;
     int per_item, count, bands, width;
-    int back;  // how many of the filter's frames lie before the token's
+    int first;  // in a stream, the frames that lie before these
+    int back;   // how many of the filter's frames lie before the token's
 };
 
 // Only the load is conditional. With the unpacking too, each row would get a branch, and wait for the row before.
@@ -49,7 +50,7 @@ template <bool BACKWARD, int FIXED_BANDS, int FIXED_WIDTH, class T> DEVICE void 
     for (int piece = blockIdx.x; piece < pieces; piece += gridDim.x) {
         const int frame = piece / strips * BLOCK_FRAMES + threadIdx.x / 16, first_band = piece % strips * STRIP;
         if (frame >= conv.count) break;
-        const int time = frame % conv.per_item;
+        const int time = (conv.first + frame) % conv.per_item;
         const size_t first = (size_t(frame) * bands + first_band) * width + channel;
         const T *source = conv.source + first - back * bands * width;
         auto has_band = [&](int band) { return (FIXED_BANDS && unsigned(band) < STRIP) | (unsigned(first_band + band) < bands); };

@@ -32,7 +32,7 @@ impl Argument for FirstTokens {}
 impl Tokens<'_> {
     /// Writes one frame of `tokens`.
     pub fn first(&self, weights: FirstWeights, tokens: View) -> Result<()> {
-        let argument = Self { frames: 1, ..*self }.first_tokens(weights, tokens);
+        let argument = self.one_frame().first_tokens(weights, tokens);
         let launch = Launch::elementwise(self.shape.bands * self.shape.padded());
         // SAFETY: each view was checked.
         unsafe { self.on.launch(&MODULE, "first_tokens", launch, &argument) }

@@ -46,6 +46,8 @@ struct __align__(16) Compressed {
     float loudness;  // m^COMPRESSION
     float per_size;  // 1 / m
 
+    DEVICE float power() const { return reciprocal_approximate(per_size * per_size); }
+
     // From the gradients of `root` and `loudness` to that of z.
     DEVICE float2 backward(float2 of_root, float of_loudness) const {
         float per_root = rsqrt_approximate(loudness), scale = loudness * per_root * per_size;
@@ -55,12 +57,35 @@ struct __align__(16) Compressed {
     }
 };
 
+// A band's bins, and where its shares of them begin.
+struct __align__(16) PowerBand {
+    int first_bin, bins, first_share;
+    float weight;
+};
+
+// A bin's two bands.
+struct __align__(16) BandPair {
+    int band[2];
+    float share[2];
+};
+
 // The texture term. An item has `rows` × `columns` patches, in time and in frequency.
 struct Texture {
     // For each patch, the gradient of each roughness and of each loudness in it. Null if the STFT has no such term.
     float2 *patches;
     int rows, columns, first_error;
-    float of_patch;
+    float of_patch, roughness_weight;
+    // Null, or for each item and bin the gradient of its loudness in every frame.
+    float *steady;
+    int first_steady_error;
+    float of_steady;
+    // Null, or for each frame and band the gradient of its mean power.
+    float *powers;
+    const PowerBand *bands;
+    const float *shares;
+    const BandPair *pairs;
+    int first_band_error;
+    float of_band;
 };
 
 // One STFT of the loss, over `count` frames: `per_item` in each item.
@@ -74,6 +99,7 @@ struct Term {
     // [count, size], or null if no gradient is wanted.
     float *gradient;
     int hop, per_item, count, first_error, errors_per_item;
+    int phase_bins;  // only their steps count
     // What a term of each of the three sums is multiplied by.
     float of_magnitude, of_time_step, of_bin_step;
     float pulse_coupling;
@@ -151,12 +177,57 @@ FRAME_KERNEL texture_errors(const __grid_constant__ Term term) {
     }
     for (int step = 16; step; step /= 2) roughness += __shfl_xor_sync(~0u, roughness, step), level += __shfl_xor_sync(~0u, level, step);
     if (threadIdx.x % 32) return;
-    const float2 gradient = float2{sign(roughness) * ROUGHNESS_WEIGHT, sign(level) * PATCH_LEVEL_WEIGHT} * (texture.of_patch / AREA);
+    const float2 gradient = float2{sign(roughness) * texture.roughness_weight, sign(level) * PATCH_LEVEL_WEIGHT} * (texture.of_patch / AREA);
     texture.patches[patch] = gradient;
     term.errors[size_t(item) * term.errors_per_item + texture.first_error + own] = dot(gradient, {roughness, level});
 }
 
-// The texture term's gradient of the loudness of `made`, which is bin `k` of its frame.
+// A block writes the `steady` of 32 bins of one item, and their errors.
+FRAME_KERNEL steady_errors(const __grid_constant__ Term term) {
+    constexpr int WARPS = FRAME_THREADS / 32;
+    __shared__ float of_warps[WARPS][32];
+    const Texture &texture = term.texture;
+    const int item = blockIdx.y, bins = term.fft.size / 2, k = 32 * blockIdx.x + threadIdx.x % 32, warp = threadIdx.x / 32;
+    wait_for_previous_kernel();
+    const Compressed *made = term.spectra + size_t(item) * term.per_item * bins + k, *real = made + size_t(term.count) * bins;
+    float sum = 0;
+#pragma unroll 4
+    for (int time = warp; time < term.per_item; time += WARPS) sum += made[size_t(time) * bins].loudness - real[size_t(time) * bins].loudness;
+    of_warps[warp][threadIdx.x % 32] = sum;
+    __syncthreads();
+    if (warp) return;
+    for (int other = 1; other < WARPS; other++) sum += of_warps[other][threadIdx.x];
+    texture.steady[item * bins + k] = sign(sum) * texture.of_steady;
+    term.errors[size_t(item) * term.errors_per_item + texture.first_steady_error + k] = fabsf(sum) * texture.of_steady;
+}
+
+// A thread writes one of `powers`, and its error.
+FRAME_KERNEL band_errors(const __grid_constant__ Term term) {
+    const Texture &texture = term.texture;
+    const int index = blockIdx.x * FRAME_THREADS + threadIdx.x, frame = index / POWER_BANDS, bins = term.fft.size / 2;
+    wait_for_previous_kernel();
+    if (frame >= term.count) return;
+    const PowerBand band = texture.bands[index % POWER_BANDS];
+    const Compressed *made = term.spectra + size_t(frame) * bins + band.first_bin, *real = made + size_t(term.count) * bins;
+    // Each power holds its epsilon already, and the shares add up to 1.
+    float2 powers = band.bins ? float2{} : float2{1, 1};
+#pragma unroll 4
+    for (int k = 0; k < band.bins; k++) powers = powers + float2{made[k].power(), real[k].power()} * texture.shares[band.first_share + k];
+    const float own = powf(powers.x, COMPRESSION / 2), difference = own - powf(powers.y, COMPRESSION / 2), weight = band.weight * texture.of_band;
+    texture.powers[index] = sign(difference) * weight * (COMPRESSION / 2) * own / powers.x;
+    const int item = frame / term.per_item, place = index - item * term.per_item * POWER_BANDS;
+    term.errors[size_t(item) * term.errors_per_item + texture.first_band_error + place] = fabsf(difference) * weight;
+}
+
+// The gradient of the loudness of `made`, which is bin `k` of `frame`, through its bands' powers.
+DEVICE float band_gradient(const Texture &texture, const Compressed &made, int frame, int k) {
+    const BandPair pair = texture.pairs[k];
+    const float *powers = texture.powers + size_t(frame) * POWER_BANDS;
+    const float of_power = powers[pair.band[0]] * pair.share[0] + powers[pair.band[1]] * pair.share[1];
+    return of_power * (2 / COMPRESSION) * made.power() * reciprocal_approximate(made.loudness);
+}
+
+// The patches' gradient of the loudness of `made`, which is bin `k` of its frame.
 DEVICE float texture_gradient(const Texture &texture, const Compressed *made, int item, int time, int k) {
     if (time >= texture.rows * PATCH_FRAMES) return 0;
     const float2 *row = texture.patches + (item * texture.rows + time / PATCH_FRAMES) * texture.columns;
@@ -189,14 +260,16 @@ FRAME_KERNEL spectrum_errors(const __grid_constant__ Term term) {
                 if (offset < 0) error += power * per_size;
                 of_root = of_root + miss * other * per_size;
             };
-            if (term.of_time_step != 0) {
+            if (term.of_time_step != 0 && k < term.phase_bins) {
                 step(time > 0, -bins, weight * term.of_time_step);
                 step(time + 1 < term.per_item, bins, weight * term.of_time_step);
                 step(k > 0, -1, weight * term.of_bin_step);
-                step(k + 1 < bins, 1, term.bin_weights[min(k + 1, bins - 1)] * term.of_bin_step);
+                step(k + 1 < term.phase_bins, 1, term.bin_weights[min(k + 1, bins - 1)] * term.of_bin_step);
             }
             float of_loudness = sign(difference) * weight * term.of_magnitude;
             if (term.texture.patches) of_loudness += texture_gradient(term.texture, made, item, time, k);
+            if (term.texture.steady) of_loudness += term.texture.steady[item * bins + k];
+            if (term.texture.powers) of_loudness += band_gradient(term.texture, a, f.frame, k);
             f.spectrum[k] = a.backward(of_root, of_loudness);
         });
         store_error(term, f, error);

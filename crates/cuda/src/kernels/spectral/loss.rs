@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use melwave_core::spectral::constants::{PATCH_BINS, PATCH_FRAMES, PULSE_SIZE, ROUGHNESS_REACH};
+use melwave_core::spectral::constants::PULSE_SIZE;
 
-use super::fft::{FRAME_THREADS, FftPlan, RawSignal};
+use super::fft::{FftPlan, RawSignal};
+use super::texture::{Counts, RawTexture, Texture, TextureTerm};
 use super::{Address, Fft, Signal, View, grid};
 use crate::device::{Argument, Gpu, GpuBuffer, Launch, Module};
 
@@ -20,8 +21,9 @@ pub struct LossTerm<'a> {
     pub hop: usize,
     pub bin_weights: &'a [f32],
     pub weight: f32,
-    /// The share of the phase steps.
+    /// The share of the phase steps, and how many bins have them.
     pub phase: f32,
+    pub phase_bins: usize,
 }
 
 /// Two `[items, samples]` signals, and the part of each item that counts.
@@ -46,19 +48,10 @@ struct Term {
     count: u32,
     first_error: u32,
     errors_per_item: u32,
+    phase_bins: u32,
     factors: [f32; 3],
     pulse_coupling: f32,
-    texture: Texture,
-}
-
-#[derive(Default)]
-#[repr(C)]
-struct Texture {
-    patches: Address,
-    rows: u32,
-    columns: u32,
-    first_error: u32,
-    of_patch: f32,
+    texture: RawTexture,
 }
 
 #[repr(C)]
@@ -78,8 +71,7 @@ struct Resolution {
     hop: usize,
     weight: f32,
     phase: f32,
-    /// Of each frame's samples.
-    gradient: GpuBuffer<f32>,
+    phase_bins: usize,
 }
 
 const SPECTRA: usize = 4;
@@ -96,28 +88,58 @@ pub struct LossKernels {
     gpu: Gpu,
     resolutions: Vec<Resolution>,
     pulse_coupling: f32,
-    /// The resolution whose spectra the texture term reads too.
-    textured: Option<usize>,
-    patches: GpuBuffer<[f32; 2]>,
+    texture: Option<Texture>,
+}
+
+/// The memory of a call, which the kernels of any terms can share.
+pub struct LossScratch {
     gains: GpuBuffer<f32>,
     spectra: GpuBuffer<f32>,
     loudness: GpuBuffer<f32>,
     errors: GpuBuffer<f32>,
+    texture: GpuBuffer<f32>,
+    /// For each resolution, of each frame's samples.
+    gradients: Vec<GpuBuffer<f32>>,
+}
+
+impl LossScratch {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        Ok(Self {
+            gains: gpu.zeros(0)?,
+            spectra: gpu.zeros(0)?,
+            loudness: gpu.zeros(0)?,
+            errors: gpu.zeros(0)?,
+            texture: gpu.zeros(0)?,
+            gradients: (0..=PULSES).map(|_| gpu.zeros(0)).collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// What one item has.
+struct Sizes {
+    scored: usize,
+    /// Of each resolution.
+    frames: [usize; 6],
+    texture: Option<Counts>,
+    /// The floats of each part of the scratch memory.
+    spectra: usize,
+    loudness: usize,
+    errors: usize,
+    texture_gradients: usize,
+    gradients: [usize; 6],
 }
 
 impl LossKernels {
-    /// `pulses` are the pulse term's STFT of the signal, and its STFT of each bin's loudness. A texture term reads the
-    /// `textured` one of the `spectra`.
+    /// `pulses` are the pulse term's STFT of the signal, and its STFT of each bin's loudness.
     pub fn new(
         gpu: &Gpu,
         spectra: [LossTerm; SPECTRA],
         pulses: [LossTerm; 2],
         pulse_coupling: f32,
-        textured: Option<usize>,
+        texture: Option<TextureTerm>,
     ) -> Result<Self> {
         let [of_signal, of_loudness] = pulses.each_ref().map(|term| term.window.len());
         assert!([PULSE_SIZE, 2 * PULSE_SIZE].contains(&of_signal) && of_loudness == PULSE_SIZE);
-        assert!(textured.is_none_or(|index| index < SPECTRA));
         let resolution = |(index, term): (usize, &LossTerm)| {
             let bins = term.window.len() / 2;
             assert!(index >= SPECTRA || bins == term.bin_weights.len());
@@ -128,19 +150,14 @@ impl LossKernels {
                 hop: term.hop,
                 weight: term.weight,
                 phase: term.phase,
-                gradient: gpu.zeros(0)?,
+                phase_bins: term.phase_bins.min(bins),
             })
         };
         Ok(Self {
             gpu: gpu.clone(),
             resolutions: spectra.iter().chain(&pulses).enumerate().map(resolution).collect::<Result<_>>()?,
             pulse_coupling,
-            textured,
-            patches: gpu.zeros(0)?,
-            gains: gpu.zeros(0)?,
-            spectra: gpu.zeros(0)?,
-            loudness: gpu.zeros(0)?,
-            errors: gpu.zeros(0)?,
+            texture: texture.map(|term| Texture::new(gpu, &term)).transpose()?,
         })
     }
 
@@ -154,66 +171,76 @@ impl LossKernels {
         std::array::from_fn(|index| if index == PULSES { pulses } else { count(index, scored) })
     }
 
-    /// The texture term's whole patches in one item: in time, and in frequency.
-    fn patch_grid(&self, scored: usize) -> [usize; 2] {
-        self.textured.map_or([0; 2], |index| {
-            let inner_bins = self.resolutions[index].fft.size() / 2 - 2 * ROUGHNESS_REACH;
-            [self.frames(scored)[index] / PATCH_FRAMES, inner_bins / PATCH_BINS]
-        })
+    /// The resolution whose spectra the texture terms read too.
+    fn textured(&self) -> Option<(usize, &Texture)> {
+        let texture = self.texture.as_ref()?;
+        let index = self.resolutions[..SPECTRA].iter().position(|own| own.fft.size() == texture.size);
+        Some((index.expect("the texture's STFT is a resolution's"), texture))
     }
 
-    fn patch_count(&self, scored: usize) -> usize {
-        self.patch_grid(scored).iter().product()
-    }
-
-    /// For one item, the floats of the spectra, the loudness and the errors, and of each resolution's gradient.
-    fn floats(&self, scored: usize) -> ([usize; 3], [usize; 6]) {
+    fn sizes(&self, scored: usize) -> Sizes {
         let frames = self.frames(scored);
         let samples: [usize; 6] = std::array::from_fn(|index| frames[index] * self.resolutions[index].fft.size());
-        let loudness = self.resolutions[LOUDNESS].fft.size() * pitch(frames[LOUDNESS]);
         let errors = (0..SPECTRA).chain([PULSES]).map(|index| frames[index] * self.resolutions[index].fft.warps());
-        let errors = errors.sum::<usize>() + self.patch_count(scored);
-        ([samples[..PULSES].iter().max().unwrap_or(&0) * BIN_FLOATS / 2, loudness, errors], samples)
+        let texture = self.textured().map(|(index, texture)| texture.counts(frames[index]));
+        Sizes {
+            scored,
+            frames,
+            texture,
+            spectra: samples[..PULSES].iter().max().unwrap_or(&0) * BIN_FLOATS / 2,
+            loudness: self.resolutions[LOUDNESS].fft.size() * pitch(frames[LOUDNESS]),
+            errors: errors.sum::<usize>() + texture.map_or(0, Counts::errors),
+            texture_gradients: texture.map_or(0, Counts::gradients),
+            gradients: samples,
+        }
     }
 
+    /// Of the scratch memory, and at least those of the tables.
     pub fn bytes(&self, items: usize, scored: usize) -> usize {
-        let (shared, gradients) = self.floats(scored);
-        4 * items * (1 + 2 * self.patch_count(scored) + shared.iter().chain(&gradients).sum::<usize>())
+        let Sizes { spectra, loudness, errors, texture_gradients, gradients, .. } = self.sizes(scored);
+        let tables: usize = self.resolutions.iter().map(|own| 32 * own.fft.size()).sum();
+        tables + 4 * items * (1 + spectra + loudness + errors + texture_gradients + gradients.iter().sum::<usize>())
     }
 
     /// Writes each item's loss times its scored samples to `output`, and, if asked, the gradient of their sum times a scale.
-    pub fn run(&mut self, compared: Compared, output: View, gradient: Option<(f32, View)>) -> Result<()> {
+    pub fn run(
+        &self,
+        scratch: &mut LossScratch,
+        compared: Compared,
+        output: View,
+        gradient: Option<(f32, View)>,
+    ) -> Result<()> {
         let Compared { made, real, items, samples, scored } = compared;
-        let (frames, ([spectra, loudness, errors], gradients)) = (self.frames(scored.len()), self.floats(scored.len()));
+        let sizes = self.sizes(scored.len());
+        let Sizes { frames, errors, .. } = sizes;
         assert!(scored.end <= samples && frames.iter().all(|&count| count > 1), "the items are too short for the loss");
-        let patches = items * self.patch_count(scored.len());
-        self.patches.set_len(patches)?;
-        self.gains.set_len(items)?;
-        self.spectra.set_len(items * spectra)?;
-        self.loudness.set_len(items * loudness)?;
-        self.errors.set_len(items * errors)?;
-        for (resolution, floats) in self.resolutions.iter_mut().zip(gradients) {
-            resolution.gradient.set_len(if gradient.is_some() { items * floats } else { 0 })?;
+        scratch.gains.set_len(items)?;
+        scratch.spectra.set_len(items * sizes.spectra)?;
+        scratch.loudness.set_len(items * sizes.loudness)?;
+        scratch.errors.set_len(items * errors)?;
+        scratch.texture.set_len(items * sizes.texture_gradients)?;
+        for (buffer, floats) in scratch.gradients.iter_mut().zip(sizes.gradients) {
+            buffer.set_len(if gradient.is_some() { items * floats } else { 0 })?;
         }
 
         let launch = |name: &str, launch: Launch, arguments: &[&dyn Argument]| {
             // SAFETY: the buffers were sized above for these frames, and each view is checked below.
             unsafe { self.gpu.kernel(&MODULE, name)?.launch(launch, arguments) }
         };
-        let gains = self.gains.ptr();
+        let gains = scratch.gains.ptr();
         let part = Scored([samples, scored.start, scored.len()].map(|value| value as u32));
         launch("unit_gains", grid(items, 1, SUM_THREADS), &[&real.floats(items * samples), &part, &gains])?;
         let [made, real] = [made, real].map(|signal| signal.floats(items * samples));
         let pitch = pitch(frames[LOUDNESS]) as u32;
         let on_frames = |index: usize, rows: usize| self.resolutions[index].fft.launch(items * frames[index], rows);
-        let term = |index: usize| self.term(index, &frames, [items, scored.len(), errors], gradient.is_some());
+        let term = |index: usize| self.term(index, scratch, &sizes, items);
         for index in 0..=LOUDNESS {
             let term = term(index);
-            let loudness = if index == LOUDNESS { self.loudness.ptr().0 } else { 0 };
+            let loudness = if index == LOUDNESS { scratch.loudness.ptr().0 } else { 0 };
             let arguments: [&dyn Argument; 7] = [&term, &made, &real, &part, &gains, &loudness, &pitch];
             launch("compressed_spectra", on_frames(index, 2), &arguments)?;
-            if self.textured == Some(index) {
-                launch("texture_errors", grid(patches.div_ceil(FRAME_THREADS / 32), 1, FRAME_THREADS), &[&term])?;
+            if let Some(counts) = sizes.texture.filter(|_| self.textured().is_some_and(|(own, _)| own == index)) {
+                counts.launches(items).into_iter().try_for_each(|(name, grid)| launch(name, grid, &[&term]))?;
             }
             if index < SPECTRA {
                 launch("spectrum_errors", on_frames(index, 1), &[&term])?;
@@ -221,15 +248,15 @@ impl LossKernels {
         }
         let bins = self.resolutions[LOUDNESS].fft.size() / 2;
         let windows = frames[PULSES] / bins;
-        let arguments: [&dyn Argument; 4] = [&term(PULSES), &self.loudness.ptr(), &pitch, &(windows as u32)];
+        let arguments: [&dyn Argument; 4] = [&term(PULSES), &scratch.loudness.ptr(), &pitch, &(windows as u32)];
         launch("pulse_errors", on_frames(PULSES, 1), &arguments)?;
-        let arguments: [&dyn Argument; 3] = [&self.errors.ptr(), &(errors as u32), &output.floats(items)];
+        let arguments: [&dyn Argument; 3] = [&scratch.errors.ptr(), &(errors as u32), &output.floats(items)];
         launch("sum_errors", grid(items, 1, SUM_THREADS), &arguments)?;
 
         let Some((scale, gradient)) = gradient else { return Ok(()) };
         let framed = |index: usize, count: usize| {
-            let Resolution { gradient, fft, hop, .. } = &self.resolutions[index];
-            Signal::framed(gradient.into(), count, fft.size(), *hop)
+            let Resolution { fft, hop, .. } = &self.resolutions[index];
+            Signal::framed((&scratch.gradients[index]).into(), count, fft.size(), *hop)
         };
         let of_loudness = framed(PULSES, windows).raw(items * bins);
         launch("loudness_backward", on_frames(LOUDNESS, 1), &[&term(LOUDNESS), &of_loudness])?;
@@ -239,32 +266,31 @@ impl LossKernels {
         launch("signal_gradient", Launch::elementwise(items * samples), &arguments)
     }
 
-    fn term(&self, index: usize, frames: &[usize; 6], [items, scored, errors]: [usize; 3], trains: bool) -> Term {
-        let Resolution { fft, window, bin_weights, hop, weight, phase, gradient } = &self.resolutions[index];
+    fn term(&self, index: usize, scratch: &LossScratch, sizes: &Sizes, items: usize) -> Term {
+        let Resolution { fft, window, bin_weights, hop, weight, phase, phase_bins } = &self.resolutions[index];
+        let Sizes { scored, frames, errors, .. } = *sizes;
+        let gradient = &scratch.gradients[index];
         let count = frames[index];
         let bins = fft.size() / 2;
         let mean_of = |terms: usize| weight * scored as f32 / terms as f32;
         let earlier = (0..index.min(SPECTRA)).map(|index| frames[index] * self.resolutions[index].fft.warps());
-        let [rows, columns] = self.patch_grid(scored);
-        let texture = (self.textured == Some(index)).then(|| Texture {
-            patches: self.patches.ptr().0,
-            rows: rows as u32,
-            columns: columns as u32,
-            first_error: (errors - rows * columns) as u32,
-            of_patch: scored as f32 / (rows * columns) as f32,
-        });
+        let texture =
+            self.textured().filter(|&(own, _)| own == index).zip(sizes.texture).map(|((_, texture), counts)| {
+                texture.raw(counts, (&scratch.texture).into(), [items, scored, errors - counts.errors()])
+            });
         Term {
             fft: fft.plan,
             window: window.ptr().0,
             bin_weights: bin_weights.ptr().0,
-            spectra: self.spectra.ptr().0,
-            errors: self.errors.ptr().0,
-            gradient: if trains { gradient.ptr().0 } else { 0 },
+            spectra: scratch.spectra.ptr().0,
+            errors: scratch.errors.ptr().0,
+            gradient: if gradient.len() > 0 { gradient.ptr().0 } else { 0 },
             hop: *hop as u32,
             per_item: count as u32,
             count: (items * count) as u32,
             first_error: earlier.sum::<usize>() as u32,
             errors_per_item: errors as u32,
+            phase_bins: *phase_bins as u32,
             factors: [mean_of(count * bins), phase * mean_of((count - 1) * bins), phase * mean_of(count * (bins - 1))],
             pulse_coupling: self.pulse_coupling,
             texture: texture.unwrap_or_default(),

@@ -4,10 +4,12 @@
 
 mod fft;
 mod first_tokens;
+mod lent;
 mod loss;
 mod mlp;
 mod source;
 mod stft;
+mod texture;
 mod tokens;
 mod weight_grad;
 mod weights;
@@ -19,14 +21,16 @@ use bytemuck::Pod;
 
 pub use self::fft::{Fft, Signal};
 pub use self::first_tokens::FirstWeights;
-pub use self::loss::{Compared, LossKernels, LossTerm};
+pub use self::lent::{FrameGains, LentMels};
+pub use self::loss::{Compared, LossKernels, LossScratch, LossTerm};
 pub use self::mlp::{MlpGradients, MlpIndices, MlpSlots, MlpWeights};
 pub use self::source::{PitchBuffers, SourceInputs};
-pub use self::stft::{BinRow, FrameBuffers, RecipeTables, StageSpectra, Stft};
+pub use self::stft::{BinRow, FrameBuffers, Progress, RecipeTables, StageSpectra, Stft};
+pub use self::texture::TextureTerm;
 pub use self::tokens::{BandWeights, Hidden, NormGradient, Slice, TokenShape, Tokens};
 pub use self::weights::{Order, Packed, PartialSlot, PartialSums, PartialsLayout, Slot};
 use super::context::grid;
-use crate::device::{Argument, Gpu, GpuBuffer, Launch, Module};
+use crate::device::{Argument, Gpu, GpuBuffer, Launch, LentMemory, Module};
 use melwave_kernels::Precision;
 
 /// A frame has up to so many slices of eight bands.
@@ -46,6 +50,12 @@ pub struct View<'a> {
 impl<'a, T: Pod> From<&'a GpuBuffer<T>> for View<'a> {
     fn from(buffer: &'a GpuBuffer<T>) -> Self {
         Self { start: buffer.ptr().0, bytes: buffer.len() * size_of::<T>(), memory: PhantomData }
+    }
+}
+
+impl From<LentMemory> for View<'_> {
+    fn from(memory: LentMemory) -> Self {
+        Self { start: memory.ptr().0, bytes: 4 * memory.len(), memory: PhantomData }
     }
 }
 

@@ -42,10 +42,21 @@ struct Recipe {
 
 // What the pitch source knows of a frame.
 struct __align__(16) Pitch {
-    float hertz, voicing;
+    float hertz, salience;
     float peak;     // of the envelope
     unsigned turn;  // at the frame's centre, in TURN_STEPS parts
 };
+
+// As `first_phase` in the model's `transform.rs`.
+DEVICE float2 first_phase(unsigned key, unsigned bin) {
+    unsigned x = key * PHASE_STRIDE + bin;
+    for (int i = 0; i < 2; i++) x = (x ^ x >> 16) * PHASE_MULTIPLIER;
+    float2 unit;
+    sincosf((x ^ x >> 16) % PHASE_STEPS * (6.283185307179586f / PHASE_STEPS), &unit.y, &unit.x);
+    return unit;
+}
+
+DEVICE float logistic(float x) { return 1 / (1 + expf(-x)); }
 
 // What every kernel over the recipe's frames is given.
 struct Frames {
@@ -55,7 +66,10 @@ struct Frames {
     // Null without the pitch source.
     Pitch *pitches;
     float2 *pulses;  // [count, bins]
-    int per_item, count;
+    // Null, or how many of its frames each item really has. The others stay silent, so that they change no earlier one.
+    const int *lengths;
+    // A launch computes the frames from `first` up to `count`. In a stream, those before are there already.
+    int per_item, first, count;
 };
 
 template <int SIZE> struct StftFrame : Fft<SIZE> {
@@ -69,6 +83,7 @@ template <int SIZE> struct StftFrame : Fft<SIZE> {
     float *levels, *ratios, *segments;
 
     DEVICE StftFrame(const Frames &frames) : Fft<SIZE>(frames.recipe.fft), recipe(frames.recipe) {
+        frame += frames.first;
         item = unsigned(frame) / frames.per_item, time = frame - item * frames.per_item;
         has_earlier = time > 0, has_later = time + 1 < frames.per_item;
         first_bin = size_t(frame) * bins();
@@ -100,6 +115,9 @@ template <int SIZE> struct StftFrame : Fft<SIZE> {
         }
         this->transform();
     }
+
+    // 0 past the item's length, and else 1.
+    DEVICE float presence(const Frames &frames) const { return !frames.lengths || time < frames.lengths[item]; }
 
     DEVICE float *samples_in(float *frames) const { return frames + 2 * first_bin; }
     DEVICE float2 &at(int k) const { return this->own(this->spectrum, k); }
@@ -147,12 +165,13 @@ template <int SIZE> struct StftFrame : Fft<SIZE> {
     }
 };
 
-// Calls `body(frame)` in the threads that have one. The usual size is compiled as a constant, which halves its instructions.
+// Calls `body(frame)` in the threads that have one. The usual sizes are compiled as constants, which halves their instructions.
 template <class Body> DEVICE void with_frame(const Frames &frames, Body body) {
     auto run = [&](auto frame) {
         wait_for_previous_kernel();
         if (frame.frame < frames.count) body(frame);
     };
     if (frames.recipe.fft.size == 1024 && frames.recipe.fft.lane_bits == 7) run(StftFrame<1024>(frames));
+    else if (frames.recipe.fft.size == 2048) run(StftFrame<2048>(frames));
     else run(StftFrame<0>(frames));
 }

@@ -8,13 +8,27 @@ struct Source {
     const float *lifter, *pulse_window;
     float *salience;  // [count, 2, PITCHES]: each candidate's own, then the largest near it
     const unsigned *keys;
-    // Null, or for each frame and for each item.
+    // Null, or for each frame and for each item. A frame whose hertz are 0 keeps those that are found.
     const float *given_hertz;
     const unsigned *given_turns;
+    // `Combs`, with their rows as [low_bands, rows].
+    const float *combs;
+    const int *first_rows;
     double steps_per_hertz;
-    int sieved;
-    float rate;
+    int sieved, low_bands;
+    float rate, least_fit;
+    // `Voicing`. With a slope of 0 the pulses stay whole.
+    float voicing_middle, voicing_slope;
+
+    DEVICE bool is_given(int frame) const { return given_hertz && given_hertz[frame] > 0; }
 };
+
+// The hertz at the top of a parabola through the score of the candidate `best` and its neighbours'.
+DEVICE float summit(const float *score, int best) {
+    const float left = score[-1], peak = score[0], right = score[1];
+    const float offset = fminf(fmaxf(0.5f * (left - right) / fminf(left - 2 * peak + right, -CURVATURE_EPSILON), -0.5f), 0.5f);
+    return LOWEST_PITCH * exp2f((best + offset) / PITCHES_PER_OCTAVE);
+}
 
 constexpr int SIEVE_FRAMES = 8, SIEVE_THREADS = (PITCHES + 31) / 32 * 32, TRACK_THREADS = 256;
 
@@ -23,7 +37,7 @@ constexpr int SIEVE_FRAMES = 8, SIEVE_THREADS = (PITCHES + 31) / 32 * 32, TRACK_
 extern "C" __global__ __launch_bounds__(SIEVE_THREADS, 1) void sieve(const __grid_constant__ Frames frames, const __grid_constant__ Source source) {
     __shared__ float of_frames[SIEVE_FRAMES][PITCHES];
     float *roots = reinterpret_cast<float *>(dynamic_shared_memory());  // [sieved, SIEVE_FRAMES]
-    const int first = blockIdx.x * SIEVE_FRAMES, bins = frames.recipe.fft.size / 2;
+    const int first = frames.first + blockIdx.x * SIEVE_FRAMES, bins = frames.recipe.fft.size / 2;
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, candidate = threadIdx.x;
     wait_for_previous_kernel();
     if (warp < SIEVE_FRAMES) {
@@ -60,9 +74,9 @@ extern "C" __global__ __launch_bounds__(SIEVE_THREADS, 1) void sieve(const __gri
     }
 }
 
-// A warp writes one frame's `hertz` and `voicing`. The frames before it and the one after help to choose among the peaks.
+// A warp writes one frame's `hertz` and `salience`. The frames before it and the one after help to choose among the peaks.
 extern "C" __global__ __launch_bounds__(TRACK_THREADS) void find_pitch(const __grid_constant__ Frames frames, const __grid_constant__ Source source) {
-    const int frame = (blockIdx.x * TRACK_THREADS + threadIdx.x) / 32, lane = threadIdx.x % 32, time = frame % frames.per_item;
+    const int frame = frames.first + (blockIdx.x * TRACK_THREADS + threadIdx.x) / 32, lane = threadIdx.x % 32, time = frame % frames.per_item;
     wait_for_previous_kernel();
     if (frame >= frames.count) return;
     const float *own = source.salience + size_t(frame) * 2 * PITCHES;
@@ -87,17 +101,60 @@ extern "C" __global__ __launch_bounds__(TRACK_THREADS) void find_pitch(const __g
     int best = max(rough - PEAK_REACH, 1);
     for (int candidate = best + 1; candidate <= min(rough + PEAK_REACH, PITCHES - 2); candidate++)
         if (own[candidate] > own[best]) best = candidate;
-    const float left = own[best - 1], peak = own[best], right = own[best + 1];
-    const float offset = fminf(fmaxf(0.5f * (left - right) / fminf(left - 2 * peak + right, -CURVATURE_EPSILON), -0.5f), 0.5f);
-    frames.pitches[frame].hertz = source.given_hertz ? source.given_hertz[frame] : LOWEST_PITCH * exp2f((best + offset) / PITCHES_PER_OCTAVE);
-    frames.pitches[frame].voicing = 1 / (1 + expf((VOICED - peak) / VOICING_WIDTH));
+    frames.pitches[frame].hertz = source.is_given(frame) ? source.given_hertz[frame] : summit(own + best, best);
+    frames.pitches[frame].salience = own[best];
+}
+
+// A block moves one frame's `hertz` to the nearby pitch that best explains its low bands, if that explains enough.
+extern "C" __global__ __launch_bounds__(TRACK_THREADS) void refine_pitch(const __grid_constant__ Frames frames, const __grid_constant__ Source source) {
+    // The candidates in reach of the lowest pitch, and their two neighbours.
+    constexpr int MOST_FITS = 2 * int(FIT_REACH / LOWEST_PITCH) + 3;
+    __shared__ float squares[MOST_FITS * FIT_HARMONICS], fits[MOST_FITS];
+    float *low = reinterpret_cast<float *>(dynamic_shared_memory());
+    const Recipe &recipe = frames.recipe;
+    const int frame = frames.first + blockIdx.x, bands = source.low_bands, rows = source.first_rows[PITCHES];
+    wait_for_previous_kernel();
+    if (source.is_given(frame)) return;
+    for (int band = threadIdx.x; band < bands; band += TRACK_THREADS) {
+        const float mean = frames.mel[size_t(frame) * recipe.mels + band] * recipe.bands[band].inverse_sum;
+        low[band] = recipe.squared ? sqrtf(mean) : mean;
+    }
+    const float hertz = fmaxf(frames.pitches[frame].hertz, LOWEST_PITCH);
+    const int found = rintf(log2f(hertz / LOWEST_PITCH) * PITCHES_PER_OCTAVE), reach = fmaxf(FIT_REACH / hertz, LEAST_FIT_REACH);
+    const int first = max(found - reach, 1) - 1, count = min(found + reach, PITCHES - 2) + 2 - first;
+    const int first_row = source.first_rows[first], end_row = source.first_rows[first + count];
+    __syncthreads();
+    float most = 1e-37f, total = 1e-37f;
+    for (int band = 0; band < bands; band++) most = fmaxf(most, low[band]);
+    const float scale = 1 / most;
+    for (int row = first_row + threadIdx.x; row < end_row; row += TRACK_THREADS) {
+        float sum = 0;
+#pragma unroll 8
+        for (int band = 0; band < bands; band++) sum += source.combs[band * rows + row] * low[band];
+        squares[row - first_row] = (sum * scale) * (sum * scale);
+    }
+    __syncthreads();
+    if (threadIdx.x < count) {
+        float sum = 0;
+        for (int band = 0; band < bands; band++) total += (low[band] * scale) * (low[band] * scale);
+        for (int row = source.first_rows[first + threadIdx.x]; row < source.first_rows[first + threadIdx.x + 1]; row++) sum += squares[row - first_row];
+        fits[threadIdx.x] = sum / total;
+    }
+    __syncthreads();
+    if (threadIdx.x) return;
+    int best = 1;
+    for (int other = 2; other < count - 1; other++)
+        if (fits[other] > fits[best]) best = other;
+    if (fits[best] > source.least_fit) frames.pitches[frame].hertz = summit(fits + best, first + best);
 }
 
 // A block writes each `turn` of one item, as `next_turn` in the core sums them. Each thread has a run of frames.
 extern "C" __global__ __launch_bounds__(TRACK_THREADS) void sum_turns(const __grid_constant__ Frames frames, const __grid_constant__ Source source) {
     __shared__ unsigned of_runs[TRACK_THREADS];
     Pitch *pitches = frames.pitches + size_t(blockIdx.x) * frames.per_item;
-    const int run = (frames.per_item + TRACK_THREADS - 1) / TRACK_THREADS, first = threadIdx.x * run, end = min(first + run, frames.per_item);
+    // Only a stream, which is one item, computes part of its frames.
+    const int stop = min(frames.count, frames.per_item), run = (stop - frames.first + TRACK_THREADS - 1) / TRACK_THREADS;
+    const int first = frames.first + threadIdx.x * run, end = min(first + run, stop);
     auto steps = [&](int time) {
         return unsigned(llrint((double(pitches[max(time - 1, 0)].hertz) + double(pitches[time].hertz)) * source.steps_per_hertz));
     };
@@ -109,6 +166,7 @@ extern "C" __global__ __launch_bounds__(TRACK_THREADS) void sum_turns(const __gr
     if (first >= end) return;
     // TURN_STEPS divides 2^32, so the sums may wrap.
     unsigned turn = source.given_turns ? source.given_turns[blockIdx.x] : source.keys[blockIdx.x] * TURN_MULTIPLIER;
+    if (frames.first) turn = pitches[frames.first - 1].turn;
     for (int other = 0; other < threadIdx.x; other++) turn += of_runs[other];
     for (int time = first; time < end; time++) pitches[time].turn = (turn += steps(time)) % TURN_STEPS;
 }
@@ -148,10 +206,17 @@ FRAME_KERNEL pulses(const __grid_constant__ Frames frames, const __grid_constant
             return (sinf(PI * distance) * reciprocal_approximate(PI * distance) * bell - speed) * rsqrt_approximate(speed);
         });
         f.transform();
+        const bool is_mixed = source.voicing_slope != 0 && !source.is_given(f.frame);
+        const float voiced = logistic((pitch->salience - source.voicing_middle) * source.voicing_slope);
         f.for_each(f.bins(), [&](int k) {
             float2 ringing;
             sincosf(f.levels[k], &ringing.y, &ringing.x);
-            frames.pulses[f.first_bin + k] = f.bin(k) * ringing;
+            float2 pulse = f.bin(k) * ringing;
+            if (is_mixed) {
+                const float2 noise = first_phase(source.keys[f.item] + f.time, k);
+                pulse = noise + (pulse - noise) * voiced;
+            }
+            frames.pulses[f.first_bin + k] = pulse;
         });
     });
 }

@@ -2,13 +2,13 @@
 // A signal stays in windowed frames, which the next kernel overlap-adds as it reads them.
 #include "recipe.cuh"
 
-// From the recipe's mel to the linear one and its envelope.
+// From the recipe's mel, which has only the frames to compute, to the linear one and its envelope.
 FRAME_KERNEL envelope(const __grid_constant__ Frames frames, const float *log_mel) {
     const Recipe &recipe = frames.recipe;
     with_frame(frames, [&](auto &f) {
         f.for_each(recipe.mels, [&](int band) {
             MelBand own = recipe.bands[band];
-            float linear = expf(log_mel[size_t(f.frame) * recipe.mels + band] * own.scale + own.shift) - recipe.offset;
+            float linear = expf(log_mel[size_t(f.frame - frames.first) * recipe.mels + band] * own.scale + own.shift) - recipe.offset;
             f.mel[band] = linear = fminf(fmaxf(linear, recipe.least), recipe.most);
             f.ratios[band] = linear * own.inverse_sum;
         });
@@ -25,24 +25,15 @@ FRAME_KERNEL envelope(const __grid_constant__ Frames frames, const float *log_me
     });
 }
 
-// As `first_phase` in the model's `transform.rs`.
-DEVICE float2 first_phase(unsigned key, unsigned bin) {
-    unsigned x = key * PHASE_STRIDE + bin;
-    for (int i = 0; i < 2; i++) x = (x ^ x >> 16) * PHASE_MULTIPLIER;
-    float2 unit;
-    sincosf((x ^ x >> 16) % PHASE_STEPS * (6.283185307179586f / PHASE_STEPS), &unit.y, &unit.x);
-    return unit;
-}
-
 // Round 0 starts from the keys' phases and any pulses, and the others from `signal`. Each ends with the next one's projections.
 FRAME_KERNEL griffin_lim(const __grid_constant__ Frames frames, int round, int projections, const unsigned *keys,
                          Signal signal, float2 *last, float *output) {
     with_frame(frames, [&](auto &f) {
         if (round == 0) {
+            const float voicing = frames.pulses ? logistic((frames.pitches[f.frame].salience - VOICED) / VOICING_WIDTH) : 0;
             f.for_each(f.bins(), [&](int k) {
                 float2 phase = first_phase(keys[f.item] + f.time, k);
-                if (frames.pulses)
-                    phase = phase + (frames.pulses[f.first_bin + k] - phase) * (frames.pitches[f.frame].voicing * f.recipe.pulsed[k]);
+                if (frames.pulses) phase = phase + (frames.pulses[f.first_bin + k] - phase) * (voicing * f.recipe.pulsed[k]);
                 f.set(k, phase * f.envelope[k]);
             });
         } else {
@@ -58,7 +49,8 @@ FRAME_KERNEL griffin_lim(const __grid_constant__ Frames frames, int round, int p
             f.for_each_bin([&](int k) { f.set(k, f.at(k) * f.gain(k)); });
         }
         f.find_ratios();
-        f.for_each_bin([&](int k) { f.at(k) = f.at(k) * f.gain(k); });
+        const float presence = f.presence(frames);
+        f.for_each_bin([&](int k) { f.at(k) = f.at(k) * (f.gain(k) * presence); });
         f.synthesize(f.recipe.synthesis, f.samples_in(output));
     });
 }
@@ -78,11 +70,11 @@ FRAME_KERNEL relative_spectrum(const __grid_constant__ Frames frames, Signal sig
     });
 }
 
-// Writes [items, samples].
-extern "C" __global__ void overlap_add(Signal signal, unsigned items, unsigned samples, float *output) {
+// Writes [items, samples], from each item's sample `first` on.
+extern "C" __global__ void overlap_add(Signal signal, unsigned items, unsigned first, unsigned samples, float *output) {
     wait_for_previous_kernel();
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x, item = i / samples;
-    if (item < items) output[i] = signal.at<float>(item, i - item * samples);
+    if (item < items) output[i] = signal.at<float>(item, first + i - item * samples);
 }
 
 // Writes [items, signal.count, signal.size]: what each frame sees of the signal.

@@ -1,8 +1,10 @@
 //! Launchers for `stft.cu` and `stage.cu`.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use bytemuck::Pod;
-use melwave_core::spectral::constants::{LEVEL_NATS, PER_BIN, PITCHED_PER_BIN};
+use melwave_core::spectral::constants::{LEVEL_NATS, NEIGHBOURS_PER_BIN, PER_BIN, PITCHED_PER_BIN};
 use melwave_core::spectral::pitched::PitchedTransform;
 
 use super::fft::{FftPlan, RawSignal, Reach};
@@ -35,6 +37,8 @@ pub struct RecipeTables<'a> {
     /// Where each bin's numbers lie among a frame's `columns`.
     pub column: Vec<u32>,
     pub columns: usize,
+    /// How many of those a bin has.
+    pub per_bin: usize,
     pub squared: bool,
     /// `gain_epsilon`, `offset`, `least` and `most`.
     pub levels: [f32; 4],
@@ -71,6 +75,9 @@ pub(super) enum Part {
 pub struct FrameBuffers<'a> {
     pub items: usize,
     pub per_item: usize,
+    /// How many of those frames each item really has, if they differ.
+    pub lengths: Option<View<'a>>,
+    pub progress: Progress,
     pub mel: View<'a>,
     pub envelope: View<'a>,
     /// With the pitch source.
@@ -81,11 +88,34 @@ impl FrameBuffers<'_> {
     pub fn count(&self) -> usize {
         self.items * self.per_item
     }
+
+    /// For the part of the model that waits for the next frame of the part before.
+    pub fn after_next(self) -> Self {
+        Self { progress: Progress { lag: self.progress.lag + 1, ..self.progress }, ..self }
+    }
+
+    /// Those that a launch computes.
+    pub fn computed(&self) -> Range<usize> {
+        let Progress { known, goes_on, lag } = self.progress;
+        assert!(self.items == 1 || (known == 0 && !goes_on), "a stream is one item");
+        known.saturating_sub(lag)..self.count().saturating_sub(if goes_on { lag } else { 0 })
+    }
+}
+
+/// Of a stream. The default is that of whole items.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// The frames that earlier passes had too.
+    pub known: usize,
+    /// Whether more frames will come.
+    pub goes_on: bool,
+    /// How many frames this part of the model runs behind the mel.
+    pub lag: usize,
 }
 
 /// `Frames` in `recipe.cuh`.
 #[repr(C)]
-pub(super) struct RawFrames(Recipe, [Address; 4], [u32; 2]);
+pub(super) struct RawFrames(Recipe, [Address; 5], [u32; 3]);
 
 impl Argument for RawFrames {}
 
@@ -122,6 +152,8 @@ pub struct Stft {
     pub(super) on: Launcher,
     pub(super) fft: Fft,
     recipe: Recipe,
+    /// What the names of the stage's kernels begin with.
+    form: &'static str,
     pub(super) source: Option<SourceTables>,
     _tables: Vec<GpuBuffer<u32>>,
 }
@@ -137,11 +169,15 @@ impl Stft {
                 && tables.synthesis.len() == n_fft
                 && column.iter().all(|&at| at as usize + PER_BIN <= *columns)
         );
+        let form = match tables.per_bin {
+            PER_BIN => "",
+            PITCHED_PER_BIN => "pitched_",
+            NEIGHBOURS_PER_BIN => "neighbours_",
+            other => panic!("no kernel has {other} numbers for a bin"),
+        };
         // The kernels of the pitch source do without `column`.
-        assert!(
-            tables.source.is_none()
-                || (*columns >= n_fft / 2 * PITCHED_PER_BIN && columns.is_multiple_of(PITCHED_PER_BIN))
-        );
+        let covered = tables.source.and_then(|source| source.octaves.last()).map(|last| last.end());
+        assert_eq!(covered.map(|bins| bins * tables.per_bin), (!form.is_empty()).then_some(*columns));
         let bands: Vec<_> = tables.bands.iter().map(|&[scale, shift, inverse]| [scale, shift, inverse, 0.0]).collect();
         let matrices = [by_band(basis, mels), by_band(spread, mels)];
         let segments = matrices.each_ref().map(|[first_quads, ..]| first_quads.len() as u32);
@@ -172,7 +208,7 @@ impl Stft {
             levels: tables.levels,
             unit_level: 1.0 + tables.source.map_or(0.0, |source| source.level_scale.ln() / LEVEL_NATS),
         };
-        Ok(Self { on: on.clone(), fft, recipe, source, _tables: uploads })
+        Ok(Self { on: on.clone(), fft, recipe, form, source, _tables: uploads })
     }
 
     /// The signal whose windowed frames are in `buffer`.
@@ -187,31 +223,32 @@ impl Stft {
 
     /// Writes the linear mel and the envelope of `frames`.
     pub fn envelope(&self, frames: FrameBuffers, log_mel: View) -> Result<()> {
+        let log_mel = log_mel.floats(frames.computed().len() * self.recipe.mels as usize);
         // SAFETY: each view was checked.
-        unsafe { self.launch("envelope", frames, Part::Start, &[&self.per_band(frames, log_mel)]) }
+        unsafe { self.launch("envelope", frames, Part::Start, &[&log_mel]) }
     }
 
-    /// The rounds write to the two `buffers` in turn. `last` is scratch memory.
+    /// Each round writes to its `buffer`, which is another than that of the round before. `last` is scratch memory.
     pub fn griffin_lim<'a>(
         &self,
         frames: FrameBuffers,
         rounds: usize,
         keys: &GpuBuffer<u32>,
         last: View,
-        buffers: [View<'a>; 2],
+        buffer: impl Fn(usize) -> View<'a>,
     ) -> Result<Signal<'a>> {
         let keys = View::from(keys).floats(frames.items);
         let last = self.per_sample(frames, last);
         let reach = self.reach(Reach { after: 0, ..Reach::ALL });
         for round in 0..=rounds {
             let projections: u32 = if round == rounds { 1 } else { 2 };
-            let signal = self.signal(frames, buffers[(round + 1) % 2]).reaching(reach).raw(frames.items);
-            let output = self.per_sample(frames, buffers[round % 2]);
+            let signal = self.signal(frames, buffer(round.saturating_sub(1))).reaching(reach).raw(frames.items);
+            let output = self.per_sample(frames, buffer(round));
             let arguments: [&dyn Argument; 6] = [&(round as u32), &projections, &keys, &signal, &last, &output];
             // SAFETY: each view was checked.
             unsafe { self.launch("griffin_lim", frames, Part::Start, &arguments) }?;
         }
-        Ok(self.signal(frames, buffers[rounds % 2]))
+        Ok(self.signal(frames, buffer(rounds)))
     }
 
     /// Writes the stage's `relative` and `ratios`.
@@ -269,7 +306,7 @@ impl Stft {
         if self.source.is_some() {
             self.cut_frames(frames, signal, output)
         } else {
-            self.overlap_add(frames, signal, output)
+            self.overlap_add(frames, signal, 0..self.samples(frames.per_item), output)
         }
     }
 
@@ -291,14 +328,18 @@ impl Stft {
         unsafe { kernel.launch(Launch::elementwise(frames.count() * self.fft.size()), &arguments) }
     }
 
-    /// Writes `[items, samples]`.
-    pub fn overlap_add(&self, frames: FrameBuffers, signal: Signal, output: View) -> Result<()> {
+    /// Writes these `samples` of each item.
+    pub fn overlap_add(&self, frames: FrameBuffers, signal: Signal, samples: Range<usize>, output: View) -> Result<()> {
         let items = frames.items;
-        let samples = self.samples(frames.per_item);
-        let count = items * samples;
+        let count = items * samples.len();
         let kernel = self.on.gpu.kernel(&MODULE, "overlap_add")?;
-        let arguments: [&dyn Argument; 4] =
-            [&signal.raw(items), &(items as u32), &(samples as u32), &output.floats(count)];
+        let arguments: [&dyn Argument; 5] = [
+            &signal.raw(items),
+            &(items as u32),
+            &(samples.start as u32),
+            &(samples.len() as u32),
+            &output.floats(count),
+        ];
         // SAFETY: each view was checked.
         unsafe { kernel.launch(Launch::elementwise(count), &arguments) }
     }
@@ -326,15 +367,21 @@ impl Stft {
             frames.envelope.floats(frames.count() * self.fft.size() / 2),
             frames.pitch.map_or(0, |pitch| pitch.pitches.holding(frames.count() * PitchBuffers::PITCH_BYTES)),
             frames.pitch.map_or(0, |pitch| self.per_sample(frames, pitch.pulses)),
+            frames.lengths.map_or(0, |lengths| lengths.floats(frames.items)),
         ];
-        RawFrames(Recipe { window, synthesis, ..self.recipe }, buffers, [frames.per_item as u32, frames.count() as u32])
+        let computed = frames.computed();
+        RawFrames(
+            Recipe { window, synthesis, ..self.recipe },
+            buffers,
+            [frames.per_item, computed.start, computed.end].map(|count| count as u32),
+        )
     }
 
     /// # Safety
     /// `more` must match the kernel's parameters after the frames, and cover all the memory that it touches.
     unsafe fn launch(&self, name: &str, frames: FrameBuffers, part: Part, more: &[&dyn Argument]) -> Result<()> {
         let raw = self.raw(frames, part);
-        let launch = self.fft.launch(frames.count(), 1);
+        let launch = self.fft.launch(frames.computed().len(), 1);
         // SAFETY: the caller's promise.
         unsafe { self.on.gpu.kernel(&MODULE, name)?.launch(launch, &[&[&raw as &dyn Argument], more].concat()) }
     }
@@ -362,9 +409,9 @@ impl Stft {
             signal: signal.unwrap_or(self.signal(frames, stage.relative)).raw(frames.items),
             output,
         };
-        let prefix = if self.source.is_some() { "pitched_" } else { "" };
+        let launch = self.fft.launch(frames.computed().len(), 1);
         // SAFETY: each view was checked, and the callers give each kernel those that it uses.
-        unsafe { self.on.launch(&STAGE, &format!("{prefix}{name}"), self.fft.launch(frames.count(), 1), &argument) }
+        unsafe { self.on.launch(&STAGE, &format!("{}{name}", self.form), launch, &argument) }
     }
 }
 

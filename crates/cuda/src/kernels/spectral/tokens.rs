@@ -106,16 +106,17 @@ struct BandLayer {
 }
 
 #[repr(C)]
-struct Conv([Address; 5], [u32; 5]);
+struct Conv([Address; 5], [u32; 6]);
 
 impl Argument for BandLayer {}
 impl Argument for Conv {}
 
-/// The tokens of `frames` frames, in items of `per_item`.
+/// The tokens of `frames` frames, in items of `per_item`. They lie after the `first` so many in each buffer.
 #[derive(Clone, Copy)]
 pub struct Tokens<'a> {
     pub on: &'a Launcher,
     pub shape: &'a TokenShape,
+    pub first: usize,
     pub frames: usize,
     pub per_item: usize,
 }
@@ -136,7 +137,7 @@ impl Tokens<'_> {
         assert!(
             after.rms.is_some() && !(is_shared && before.rms.is_some()) && weights.iter().all(|own| own.1.is_some())
         );
-        let before = Self { frames: if is_shared { 1 } else { self.frames }, ..*self }.hidden(before);
+        let before = if is_shared { self.one_frame() } else { *self }.hidden(before);
         let layer = self.band_layer(weights, features, false);
         self.launch_bands(
             "bins_to_tokens",
@@ -178,11 +179,20 @@ impl Tokens<'_> {
     }
 
     pub(super) fn rows(&self, view: View) -> Address {
-        self.on.values(view, self.count() * self.shape.padded())
+        self.of_frames(view, self.shape.bands * self.shape.padded() * self.on.precision.bytes())
+    }
+
+    /// In a buffer with so many `bytes` for each frame.
+    fn of_frames(&self, view: View, bytes: usize) -> Address {
+        view.part(self.first * bytes, self.frames * bytes).start
+    }
+
+    pub(super) fn one_frame(&self) -> Self {
+        Self { first: 0, frames: 1, ..*self }
     }
 
     pub(super) fn hidden(&self, hidden: Hidden) -> [Address; 2] {
-        [self.rows(hidden.normalized), hidden.rms.map_or(0, |rms| rms.floats(self.count()))]
+        [self.rows(hidden.normalized), hidden.rms.map_or(0, |rms| self.of_frames(rms, 4 * self.shape.bands))]
     }
 
     pub(super) fn norm_gradient(&self, norm: NormGradient) -> RawNormGradient {
@@ -208,7 +218,7 @@ impl Tokens<'_> {
         BandLayer {
             shape: self.raw_shape(),
             slices: std::array::from_fn(|index| slice(index).unwrap_or_default()),
-            bins: self.on.values(bins, self.frames * self.shape.columns()),
+            bins: self.of_frames(bins, self.shape.columns() * self.on.precision.bytes()),
             before: [0; 2],
             after: [0; 2],
             norm: RawNormGradient::default(),
@@ -232,10 +242,13 @@ impl Tokens<'_> {
         let ([weights, source, target], padded) = (views, self.shape.padded());
         let buffers =
             [self.on.values(weights, FILTER_TAPS * padded), self.rows(source), self.rows(target), more[0], more[1]];
-        assert!(self.frames.is_multiple_of(self.per_item));
+        // The filter reads no frame after these, unless they end with their items.
+        assert!(self.frames.is_multiple_of(self.per_item) && self.first == 0 || self.shape.is_causal);
         let back = if self.shape.is_causal { FILTER_FRAMES - 1 } else { FILTER_FRAMES / 2 };
-        let conv =
-            Conv(buffers, [self.per_item, self.frames, self.shape.bands, padded, back].map(|value| value as u32));
+        let conv = Conv(
+            buffers,
+            [self.per_item, self.frames, self.shape.bands, padded, self.first, back].map(|value| value as u32),
+        );
         let bands = if self.shape.bands == BANDS { "_usual" } else { "" };
         let width = if (self.on.precision, padded) == (Precision::Bf16, 96) { "_96" } else { "" };
         // SAFETY: each view was checked, and the backward has a part for each column of blocks.
