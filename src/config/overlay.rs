@@ -26,6 +26,7 @@ pub const BUILT_IN: &[(&str, &str)] = &built_in!(
     "spectral-small",
     "spectral-base",
     "universal",
+    "universal-small",
     "fine-tune",
     "voice",
     "demo"
