@@ -48,11 +48,11 @@ pub(super) fn is_quiet() -> bool {
 
 /// Whether stderr is a screen that can be redrawn, rather than a log.
 pub(super) fn is_interactive() -> bool {
-    std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb")
+    std::io::stderr().is_terminal() && anstyle_query::term_supports_color()
 }
 
 pub(super) fn wants_colour() -> bool {
-    is_interactive() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    is_interactive() && !anstyle_query::no_color() && anstyle_query::windows::enable_ansi_colors().unwrap_or(true)
 }
 
 pub fn note(message: impl Display) {

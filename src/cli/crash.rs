@@ -13,15 +13,16 @@ pub const ALLOCATOR: Tallied = Tallied { on_failure: out_of_memory };
 
 static LAST_PANIC: Mutex<Option<String>> = Mutex::new(None);
 
-/// Unfinished outputs have no name yet, so nothing is left to clean up.
+/// Unfinished outputs are hidden or have no name, so this leaves them as a kill would.
 fn out_of_memory(bytes: usize) {
     let mut buffer = [0; 256];
     let mebibytes = bytes.div_ceil(1 << 20);
     let mut text = std::io::Cursor::new(&mut buffer[..]);
     let _ = writeln!(text, "error: out of memory: the system refused another {mebibytes} MiB");
-    let _ = writeln!(text, "help: raise the limit (ulimit -v), or choose a smaller model, batch, input or --streams");
+    let more = if cfg!(target_os = "linux") { "raise the limit (ulimit -v)" } else { "close other programs" };
+    let _ = writeln!(text, "help: {more}, or choose a smaller model, batch, input or --streams");
     let length = text.position() as usize;
-    let _ = rustix::io::write(std::io::stderr(), &buffer[..length]);
+    let _ = std::io::stderr().write_all(&buffer[..length]);
     signal_hook::low_level::exit(1)
 }
 

@@ -68,9 +68,10 @@ enum Command {
 
 /// Runs melwave with the arguments of this process.
 pub fn run() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| {
+    // On Windows no shell expands `*.npy`.
+    let cli = Cli::try_parse_from(wild::args_os()).unwrap_or_else(|error| {
         // The message quotes arguments, whose control characters must not reach the terminal.
-        let spelled_out = std::env::args_os().map(|argument| shown(argument.as_ref()));
+        let spelled_out = wild::args_os().map(|argument| shown(argument.as_ref()));
         Cli::try_parse_from(spelled_out).err().unwrap_or(error).exit()
     });
     console::set_quiet(cli.quiet);
@@ -78,7 +79,7 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch(command: Command) -> Result<ExitCode> {
-    signals::listen(&console::Console)?;
+    signals::listen()?;
     match command {
         Command::Preprocess(args) => preprocess::run(args)?,
         Command::Train(args) => return train::run(args),

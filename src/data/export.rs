@@ -61,7 +61,7 @@ impl<'a> Exporter<'a> {
     /// Writes below `staging`, which is inside the dataset's folder.
     pub fn write(&self, exports: &[Export], staging: &Path) -> Result<()> {
         if exports.contains(&Export::OneHot) {
-            self.require_room(rustix::fs::statvfs(staging).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?)?;
+            self.require_room(fs4::available_space(staging)?)?;
         }
         let unwritable = |error| cannot_write(&self.dataset.folder, error);
         self.dataset.records.par_iter().enumerate().try_for_each(|(clip, record)| {

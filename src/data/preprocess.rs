@@ -1,9 +1,9 @@
 //! Making a dataset folder, whole or not at all.
 
 use std::ffi::OsString;
-use std::fs::{self, File, TryLockError};
-use std::io;
+use std::fs::{self, TryLockError};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -17,9 +17,11 @@ use crate::device::Device;
 use crate::error::{failure, usage};
 use crate::features::SharedExtractor;
 use crate::observer::Observer;
-use crate::output::{Guard, Output, cannot_write};
+use crate::output::{Guard, Lock, Output, cannot_write, file_id, remove_unfinished, rename, sync};
 use crate::wording::shown;
 
+/// In the dataset's folder, while it is being written.
+const LOCK_FILE: &str = ".melwave-lock";
 /// In the staging folder: which process is writing.
 const PID_FILE: &str = "pid";
 
@@ -51,15 +53,12 @@ impl Preprocessing<'_> {
         let report = ingest.run(&datasets, inputs)?;
         report.tell(inputs, observer);
         let dataset = Dataset::just_written(output.file().try_clone()?, out)?;
-        let (synced, written) = rayon::join(
-            || output.file().sync_all(),
-            || Exporter::new(&dataset, observer).write(exports, &staging.path),
-        );
+        let (synced, written) =
+            rayon::join(|| sync(output.file()), || Exporter::new(&dataset, observer).write(exports, &staging.path));
         written.and(synced.map_err(unwritable))?;
         observer.go_on()?;
         // The dataset file comes last, so a new dataset never appears without its exports.
-        staging.move_exports(&replaced).map_err(unwritable)?;
-        output.finish_synced()?;
+        staging.move_exports(&replaced, || output.finish_synced())?;
         Ok((dataset, report))
     }
 
@@ -105,8 +104,7 @@ impl Preprocessing<'_> {
 struct Staging {
     out: PathBuf,
     path: PathBuf,
-    /// The dataset's folder, locked against a second writer.
-    _lock: File,
+    lock: Lock,
     is_new: bool,
 }
 
@@ -115,15 +113,16 @@ impl Staging {
         let is_new = !out.exists();
         let path = out.join(PARTIAL_DATASET);
         let unwritable = |error| cannot_write(out, error);
-        let lock = fs::create_dir_all(out).and_then(|()| File::open(out)).map_err(unwritable)?;
-        // Some network file systems cannot lock a folder, which is no reason to refuse them.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+        let mut lock = Lock::open(out.join(LOCK_FILE)).map_err(unwritable)?;
+        // Some network file systems have no locks, which is no reason to refuse them.
+        if let Err(TryLockError::WouldBlock) = lock.take(Duration::ZERO) {
             let pid = fs::read_to_string(path.join(PID_FILE)).ok().and_then(|text| text.parse::<u32>().ok());
             let process = pid.map(|pid| format!(", as process {pid}")).unwrap_or_default();
             let cause = format!("another melwave is writing the dataset {}{process}", shown(out));
             return Err(failure(cause, "wait for it to end, or choose another --out"));
         }
-        let staging = Self { out: out.into(), path, _lock: lock, is_new };
+        let staging = Self { out: out.into(), path, lock, is_new };
+        remove_unfinished(out);
         if staging.path.exists() {
             fs::remove_dir_all(&staging.path).map_err(unwritable)?;
         }
@@ -132,27 +131,60 @@ impl Staging {
         Ok(staging)
     }
 
-    fn move_exports(&self, replaced: &[Export]) -> io::Result<()> {
-        for export in replaced {
+    /// Puts the new exports in the place of the earlier ones, and calls `commit`. Windows refuses either while another
+    /// program has a file open, and then the earlier dataset gets its exports back.
+    fn move_exports(&self, replaced: &[Export], commit: impl FnOnce() -> Result<()>) -> Result<()> {
+        let dataset = || file_id(&self.out.join(DATASET_FILE));
+        let earlier = dataset();
+        let mut moved = Vec::new();
+        let swapped = replaced.iter().try_for_each(|export| {
             let staged = self.path.join(export.folder());
             let place = self.out.join(export.folder());
-            if place.exists() {
-                fs::rename(&place, staged.with_extension("old"))?;
+            for (from, to) in [(place.clone(), staged.with_extension("old")), (staged, place.clone())] {
+                if from.exists() {
+                    rename(&from, &to).map_err(|error| cannot_write(&place, error))?;
+                    moved.push((from, to));
+                }
             }
-            if staged.exists() {
-                fs::rename(staged, place)?;
-            }
+            Ok(())
+        });
+        let committed = swapped.and_then(|()| commit());
+        if committed.is_err() && dataset() == earlier {
+            let _ = moved.iter().rev().try_for_each(|(from, to)| rename(to, from));
         }
-        Ok(())
+        committed
     }
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.path);
+        let _ = self.lock.delete();
         if self.is_new {
             // This removes only an empty folder, as a failure leaves it.
             let _ = fs::remove_dir(&self.out);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::write;
+
+    #[test]
+    fn a_dataset_that_cannot_be_replaced_keeps_its_exports() -> Result<()> {
+        let out = tempfile::tempdir()?;
+        let mel = out.path().join("mel/a.npy");
+        write(&mel, b"earlier")?;
+        let staging = Staging::claim(out.path())?;
+        for name in ["mel/a.npy", "codes/a.npy"] {
+            write(&staging.path.join(name), b"new")?;
+        }
+        let refused = staging.move_exports(&Export::ALL, || Err(anyhow::Error::msg(fs::read_to_string(&mel)?)));
+        drop(staging);
+        assert_eq!([refused.unwrap_err().to_string(), fs::read_to_string(&mel)?], ["new", "earlier"]);
+        assert_eq!(fs::read_dir(&out)?.count(), 1);
+        Ok(())
     }
 }

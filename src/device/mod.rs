@@ -9,6 +9,7 @@ pub mod machine;
 mod member;
 mod runner;
 mod selection;
+pub mod signals;
 pub mod table;
 
 use std::sync::Arc;

@@ -1,7 +1,6 @@
 //! A model, as a file holds it or as a config describes it.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -14,6 +13,7 @@ use crate::data::load_stats;
 use crate::data::mel_file::holds_weights;
 use crate::features::MelBasis;
 use crate::model::{Model, Spec};
+use crate::offsets::FileExt;
 use crate::report::visual::{Picture, bars};
 use crate::train::Checkpoint;
 use crate::wording::{rounded, shown};

@@ -2,21 +2,27 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use file_id::FileId;
+use same_file::Handle;
 
 use crate::error::usage;
 use crate::wording::shown;
 
 /// Knows a command's input files. It is asked about every output before the first is written.
 #[derive(Default)]
-pub struct Guard(HashMap<(u64, u64), PathBuf>);
+pub struct Guard(HashMap<FileId, PathBuf>);
 
 /// What stays the same however a file is reached.
-pub fn file_id(path: &Path) -> Option<(u64, u64)> {
-    fs::metadata(path).ok().map(|found| (found.dev(), found.ino()))
+pub fn file_id(path: &Path) -> Option<FileId> {
+    file_id::get_file_id(path).ok()
+}
+
+/// Whether a shell has given this file to the command, as in `< path`.
+fn is_stdin(path: &Path) -> bool {
+    Handle::stdin().is_ok_and(|stdin| Handle::from_path(path).is_ok_and(|own| own == stdin))
 }
 
 impl Guard {
@@ -38,8 +44,10 @@ impl Guard {
                 None => Ok(()),
             };
         };
-        if let Some(input) = self.0.get(&(found.dev(), found.ino())) {
+        if let Some(input) = file_id(path).and_then(|id| self.0.get(&id)) {
             Err(usage(format!("the output would overwrite the input {}", shown(input)), elsewhere))
+        } else if found.is_file() && is_stdin(path) {
+            Err(usage(format!("the output would overwrite the input {}, which is stdin", shown(path)), elsewhere))
         } else if found.is_dir() {
             Err(usage(format!("the output {} is a folder", shown(path)), elsewhere))
         } else if found.is_file() && !is_own(path) {

@@ -1,5 +1,9 @@
-use std::fs;
+use std::fs::{self, TryLockError};
+#[cfg(unix)]
 use std::os::unix::fs::symlink;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_file as symlink;
+use std::time::Duration;
 
 use super::*;
 
@@ -14,10 +18,46 @@ fn an_unfinished_output_changes_nothing() {
 }
 
 #[test]
+fn only_what_a_kill_left_is_removed() {
+    let folder = tempfile::tempdir().unwrap();
+    make_hidden(folder.path(), |name| File::create_new(name)).unwrap().keep().unwrap();
+    let others = [".melwave-lock", "mine.tmp"].map(|name| folder.path().join(name));
+    others.iter().for_each(|path| fs::write(path, "").unwrap());
+    remove_unfinished(folder.path());
+    assert!(others.iter().all(|path| path.exists()) && fs::read_dir(&folder).unwrap().count() == 2);
+}
+
+#[test]
+fn a_reader_keeps_the_file_that_was_replaced_under_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("model");
+    write(&path, b"old").unwrap();
+    let reader = File::open(&path).unwrap();
+    write_synced(&path, b"new").unwrap();
+    assert_eq!([io::read_to_string(reader).unwrap(), fs::read_to_string(&path).unwrap()], ["old", "new"]);
+}
+
+#[test]
+fn a_lock_has_one_holder_even_after_its_file_was_deleted() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = || Lock::open(folder.path().join("lock")).unwrap();
+    let is_refused = |lock: &mut Lock| matches!(lock.take(Duration::ZERO), Err(TryLockError::WouldBlock));
+    let [mut first, mut second] = [open(), open()];
+    first.take(Duration::ZERO).unwrap();
+    assert!(is_refused(&mut second));
+    first.delete().unwrap();
+    // A test beside this one may be starting a process, which shares the lock until then.
+    second.take(Duration::from_secs(10)).unwrap();
+    assert!(is_refused(&mut open()) && second.is_in_place() && !first.is_in_place());
+}
+
+#[test]
 fn links_are_written_through_even_before_their_target_exists() {
     let folder = tempfile::tempdir().unwrap();
     let [first, second, endless] = ["first", "second", "endless"].map(|name| folder.path().join(name));
-    for (target, link) in [("second", &first), ("disk/file", &second), ("endless", &endless)] {
+    for (target, link) in
+        [("second".into(), &first), (Path::new("disk").join("file"), &second), ("endless".into(), &endless)]
+    {
         symlink(target, link).unwrap();
     }
     write(&first, b"through").unwrap();

@@ -94,7 +94,8 @@ impl MetricsFile {
         let is_new = |metric: Metric| metric.step() > metric.validation().map_or(step, |_| validated);
         let is_later = |line: &[u8]| serde_json::from_slice(line).is_ok_and(is_new);
         let kept: usize = lines(&std::fs::read(path)?).take_while(|line| !is_later(line)).map(<[u8]>::len).sum();
-        file.set_len(kept as u64)?;
+        // Windows cuts no file through a handle that appends.
+        File::options().write(true).open(path)?.set_len(kept as u64)?;
         Ok(Self(file))
     }
 
@@ -103,7 +104,7 @@ impl MetricsFile {
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.0.sync_data()
+        crate::output::sync(&self.0)
     }
 }
 

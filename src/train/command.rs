@@ -1,9 +1,7 @@
 //! What a `train` command names. A run remembers it in `command.json`, so that a resume may leave any of it out.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Result, ensure};
@@ -13,6 +11,7 @@ use crate::config::{Overlay, built_in};
 use crate::error::failure;
 use crate::mel_array::MelLayout;
 use crate::model::Model;
+use crate::paths::StoredPath;
 use crate::wording::shown;
 
 pub const FILE_NAME: &str = "command.json";
@@ -63,25 +62,8 @@ pub struct Remembered {
 }
 
 /// Absolute, so that it holds in any working directory.
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum StoredPath {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
-impl StoredPath {
-    fn new(path: impl AsRef<Path>) -> Self {
-        let path = absolute(&path).unwrap_or_else(|_| path.as_ref().into()).into_os_string();
-        path.into_string().map_or_else(|bytes| Self::Bytes(bytes.into_vec()), Self::Text)
-    }
-
-    fn path(&self) -> PathBuf {
-        match self {
-            Self::Text(text) => text.into(),
-            Self::Bytes(bytes) => OsString::from_vec(bytes.clone()).into(),
-        }
-    }
+fn stored(path: impl AsRef<Path>) -> StoredPath {
+    StoredPath::new(&absolute(&path).unwrap_or_else(|_| path.as_ref().into()))
 }
 
 impl Remembered {
@@ -149,15 +131,15 @@ impl Command {
 
     pub(super) fn remembered(&self) -> Remembered {
         let init = self.init.as_deref().map(|model| match Model::is_built_in(model) {
-            true => StoredPath::Text(model.display().to_string()),
-            false => StoredPath::new(model),
+            true => StoredPath::new(model),
+            false => stored(model),
         });
         Remembered {
             format: FORMAT,
-            inputs: self.inputs.iter().map(StoredPath::new).collect(),
-            valid: self.valid.iter().map(StoredPath::new).collect(),
-            audio_dir: self.audio_dir.as_ref().map(StoredPath::new),
-            mels: self.mels.as_ref().map(StoredPath::new),
+            inputs: self.inputs.iter().map(stored).collect(),
+            valid: self.valid.iter().map(stored).collect(),
+            audio_dir: self.audio_dir.as_ref().map(stored),
+            mels: self.mels.as_ref().map(stored),
             frames_first: self.layout.map(|layout| layout == MelLayout::FramesFirst),
             init,
             config_file: self.config_file.as_ref().map(|file| file.keys.clone()).unwrap_or_default(),
@@ -181,14 +163,17 @@ mod tests {
         let mut command = Command { valid: vec!["/moved".into()], config_file: Some(file), ..Command::default() };
         assert_eq!(command.changes_since(&earlier)[0].keys.keys().collect::<Vec<_>>(), ["train.log_every"]);
         command.fill_in(&earlier);
-        assert_eq!(command.inputs, [OsString::from("/data/wavs"), OsString::from_vec(b"/\xe9".into())]);
+        assert_eq!(command.inputs, ["/data/wavs".into(), StoredPath::Bytes(b"/\xe9".into()).path()]);
         assert_eq!(command.valid, [Path::new("/moved")]);
         assert_eq!(
             (command.mels.as_deref(), command.layout),
             (Some("/data/mels".as_ref()), Some(MelLayout::FramesFirst))
         );
-        let json = |remembered: &Remembered| serde_json::json!(remembered)["inputs"].clone();
-        assert_eq!(json(&command.remembered()), json(&earlier));
+        // On Windows these paths would get a drive.
+        if cfg!(unix) {
+            let json = |remembered: &Remembered| serde_json::json!(remembered)["inputs"].clone();
+            assert_eq!(json(&command.remembered()), json(&earlier));
+        }
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use crate::audio::{is_generated, write_wav};
 use crate::config::MelConfig;
 use crate::features::log_mel;
 use crate::model::{MODEL_FILE, Model};
-use crate::output::{cannot_write, write_synced};
+use crate::output::{InUse, cannot_write, write_synced};
 use crate::report::metrics::{self, Metric, MetricsFile};
 use crate::report::visual::{Events, loss_plot, spectrograms};
 
@@ -36,6 +36,11 @@ pub fn sample_path(run: &Path, step: u64) -> PathBuf {
 
 fn about(run: &Path, name: &str) -> impl Fn(io::Error) -> anyhow::Error {
     move |error| cannot_write(&run.join(name), error)
+}
+
+/// A run goes on while someone listens to its sample or looks at its plot.
+fn unless_in_use(written: Result<()>) -> Result<()> {
+    written.or_else(|error| if error.is::<InUse>() { Ok(()) } else { Err(error) })
 }
 
 impl Files {
@@ -92,13 +97,13 @@ impl Files {
         let path = sample_path(&self.run, *step);
         for (path, samples) in [(&path.with_file_name("original.wav"), original), (&path, generated)] {
             if !path.exists() || is_generated(path) {
-                write_wav(path, rate, samples)?;
+                unless_in_use(write_wav(path, rate, samples))?;
             }
         }
         let title = format!("generated at step {step}");
         let mels = [original, generated].map(|clip| log_mel(clip, &self.mel));
         let picture = spectrograms(&[("original", &mels[0]), (&title, &mels[1])], &self.mel);
-        picture.save(&path.with_extension("png"))?;
+        unless_in_use(picture.save(&path.with_extension("png")))?;
 
         let unwritable = about(&self.run, TENSORBOARD);
         self.events.audio("audio/original", *step, rate, original).map_err(&unwritable)?;
@@ -110,6 +115,6 @@ impl Files {
     fn plot(&mut self) -> Result<()> {
         self.plotted = Instant::now();
         let metrics = metrics::read(&self.run.join(metrics::FILE_NAME)).map_err(about(&self.run, PLOT_FILE))?;
-        loss_plot(&metrics).save(&self.run.join(PLOT_FILE))
+        unless_in_use(loss_plot(&metrics).save(&self.run.join(PLOT_FILE)))
     }
 }

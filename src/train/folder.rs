@@ -1,9 +1,8 @@
 //! A run folder, held against other writers for as long as this process lives.
 
-use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, TryLockError};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -14,7 +13,7 @@ use crate::data::inputs::is_dataset;
 use crate::error::{failure, usage};
 use crate::model::MODEL_FILE;
 use crate::observer::Observer;
-use crate::output::{cannot_write, file_id, write_synced};
+use crate::output::{Lock, cannot_write, file_id, remove_unfinished, write_synced};
 use crate::report::metrics::{self, Metric};
 use crate::wording::shown;
 
@@ -29,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct RunFolder {
     pub path: PathBuf,
-    lock: File,
+    lock: Lock,
     /// What claiming it made: the lock file, and folders, innermost first.
     made_lock: bool,
     made: Vec<PathBuf>,
@@ -42,20 +41,15 @@ impl RunFolder {
         }
         let made = path.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
         let made_lock = !path.join(LOCK_FILE).exists();
-        let open = || File::options().write(true).create(true).truncate(false).open(path.join(LOCK_FILE));
-        let lock = fs::create_dir_all(path).and_then(|()| open()).map_err(|error| cannot_write(path, error))?;
-        let began = Instant::now();
-        loop {
-            match lock.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::WouldBlock) if began.elapsed() < PATIENCE => std::thread::sleep(PATIENCE / 40),
-                Err(TryLockError::WouldBlock) => {
-                    let cause = format!("another melwave is already training in {}", shown(path));
-                    return Err(failure(cause, "wait for it or stop it, or give this run another --out"));
-                }
-                Err(TryLockError::Error(error)) => {
-                    break observer.warn(&format!("cannot lock {} ({error}): start no second run in it", shown(path)));
-                }
+        let mut lock = Lock::open(path.join(LOCK_FILE)).map_err(|error| cannot_write(path, error))?;
+        match lock.take(PATIENCE) {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                let cause = format!("another melwave is already training in {}", shown(path));
+                return Err(failure(cause, "wait for it or stop it, or give this run another --out"));
+            }
+            Err(TryLockError::Error(error)) => {
+                observer.warn(&format!("cannot lock {} ({error}): start no second run in it", shown(path)))
             }
         }
         Ok(Self { path: path.into(), lock, made_lock, made })
@@ -81,8 +75,7 @@ impl RunFolder {
 
     /// Comes before every write, since by now the path may lead to another run.
     pub fn check_held(&self) -> Result<()> {
-        let own = self.lock.metadata().ok().map(|own| (own.dev(), own.ino()));
-        if own.is_some() && own == file_id(&self.path.join(LOCK_FILE)) {
+        if self.lock.is_in_place() {
             return Ok(());
         }
         let cause = format!("the run folder {} was deleted or moved while it trained", shown(&self.path));
@@ -94,7 +87,9 @@ impl RunFolder {
         self.check_held()?;
         for folder in [store::FOLDER, SAMPLES, TENSORBOARD].map(|name| self.path.join(name)) {
             fs::create_dir_all(&folder).map_err(|error| cannot_write(&folder, error))?;
+            remove_unfinished(&folder);
         }
+        remove_unfinished(&self.path);
         write_synced(&self.path.join(CONFIG_FILE), config.to_toml().as_bytes())?;
         write_synced(&self.path.join(command::FILE_NAME), &serde_json::to_vec_pretty(&command.remembered())?)
     }
@@ -103,7 +98,7 @@ impl RunFolder {
 impl Drop for RunFolder {
     fn drop(&mut self) {
         let is_unused = self.made_lock && self.check_held().is_ok() && stored_config(&self.path).is_err();
-        if is_unused && fs::remove_file(self.path.join(LOCK_FILE)).is_ok() {
+        if is_unused && self.lock.delete().is_ok() {
             let _ = self.made.iter().try_for_each(fs::remove_dir);
         }
     }

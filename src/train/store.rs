@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use super::checkpoint::Checkpoint;
 use crate::error::{Problem, failure};
+use crate::output::remove_unless_in_use;
 use crate::wording::shown;
 
 pub const FOLDER: &str = "checkpoints";
@@ -59,5 +60,5 @@ pub fn newest(run: &Path) -> Result<Newest> {
 /// Removes all but the last few checkpoints and the best.
 pub fn prune(run: &Path, best: Option<u64>) -> io::Result<()> {
     let old = steps(run)?.into_iter().rev().skip(KEPT).filter(|&step| Some(step) != best);
-    old.map(|step| path_of(run, step)).try_for_each(fs::remove_file)
+    old.map(|step| path_of(run, step)).try_for_each(|path| remove_unless_in_use(&path))
 }

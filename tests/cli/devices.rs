@@ -92,6 +92,7 @@ fn devices_lists_what_a_wrong_id_is_answered_with() {
     assert!(scene.train("run", "--device-ids=99").fails(2).contains(cpu["name"].as_str().unwrap()));
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn free_memory_is_what_a_ulimit_leaves() {
     for flag in ["-v", "-d"] {

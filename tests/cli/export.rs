@@ -26,7 +26,7 @@ fn an_export_repeats_and_replaces_no_input() {
     assert!(scene.read("new/a.onnx") == scene.read("b.onnx") && result["bytes"] == scene.read("b.onnx").len());
 
     let model = scene.read("run/model.safetensors");
-    std::os::unix::fs::symlink("run/model.safetensors", scene.path("link.onnx")).unwrap();
+    crate::support::symlink("run/model.safetensors", scene.path("link.onnx"));
     assert!(scene.melwave("export run --out link.onnx").fails(2).contains("overwrite the input"));
     assert!(scene.melwave("export run --out audio/0.wav").fails(2).contains(".onnx"));
     assert!(scene.melwave("export run --recipe whisper --out c.onnx").fails(2).contains("n_fft"));

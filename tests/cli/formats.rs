@@ -1,14 +1,12 @@
 //! People's audio files and folders, as the commands take them.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
 
 use hound::{SampleFormat, WavSpec, WavWriter};
 
-use crate::support::{Melwave, TINY, binary, in_checkout, melwave, number, write_tone};
+use crate::support::{Melwave, TINY, binary, in_checkout, melwave, number};
 
 fn write_floats(path: &Path, rate: u32, channels: u16, samples: impl Iterator<Item = f32>) {
     let spec = WavSpec { channels, sample_rate: rate, bits_per_sample: 32, sample_format: SampleFormat::Float };
@@ -96,8 +94,15 @@ fn floats_on_an_unknown_scale_are_not_guessed_at() {
     assert!(refusal.contains("no clip can be used, of 3") && refusal.contains("reach 3000"), "{refusal}");
 }
 
+/// Only Linux has such names.
+#[cfg(target_os = "linux")]
 #[test]
 fn bad_files_are_skipped_or_salvaged_by_name_unless_strict() {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
+    use crate::support::write_tone;
+
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &[u8]| folder.path().join("in").join(OsStr::from_bytes(name));
     write_tone(path(b"good \xff.wav"), 0.2);

@@ -94,7 +94,7 @@ fn a_plot_never_replaces_what_the_command_reads() {
     let clip = fs::read(in_checkout("data/demo/synthetic-02.flac")).unwrap();
     fs::write(folder.path().join("in/a.flac"), &clip).unwrap();
     fs::write(folder.path().join("config.png"), "[mel]").unwrap();
-    std::os::unix::fs::symlink("in/a.flac", folder.path().join("link.png")).unwrap();
+    crate::support::symlink("in/a.flac", folder.path().join("link.png"));
     melwave(&folder).line("preprocess in --out set --npy").ok();
     for line in [
         "in --plot link.png",

@@ -21,3 +21,5 @@ mod synth;
 mod train;
 mod universal;
 mod usage;
+#[cfg(windows)]
+mod windows;

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::{Melwave, TINY, binary, in_checkout, melwave, write_tone};
+use crate::support::{binary, in_checkout, melwave, symlink, write_tone};
 
 /// A scratch folder with three clips under `wavs`.
 fn scratch() -> TempDir {
@@ -32,11 +30,12 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 /// melwave under a limit on the size of files, which is an error like a full disk's.
-fn with_small_disk(folder: &TempDir) -> Melwave {
+#[cfg(unix)]
+fn with_small_disk(folder: &TempDir) -> crate::support::Melwave {
     let script = "trap '' XFSZ; ulimit -f 16; exec \"$0\" \"$@\"";
     let mut command = Command::new("sh");
     command.current_dir(folder).args(["-c", script]).arg(binary());
-    Melwave(command)
+    crate::support::Melwave(command)
 }
 
 #[test]
@@ -75,11 +74,13 @@ fn devices_share_the_clips_and_a_dataset_is_an_input() {
 #[test]
 fn a_bad_file_is_skipped_with_its_reason_unless_strict() {
     let folder = scratch();
-    fs::write(folder.path().join("wavs/\"empty\".wav"), "").unwrap();
-    assert!(melwave(&folder).line("preprocess wavs --out set --strict").fails(1).contains("\"empty\".wav"));
+    // Windows allows no double quote in a name.
+    let empty = if cfg!(windows) { "wavs/'empty'.wav" } else { "wavs/\"empty\".wav" };
+    fs::write(folder.path().join(empty), "").unwrap();
+    assert!(melwave(&folder).line("preprocess wavs --out set --strict").fails(1).contains(empty));
     assert!(!folder.path().join("set").exists());
     let result = melwave(&folder).line("preprocess wavs --out set").json();
-    assert_eq!((&result["clips"], &result["skipped"][0]["path"]), (&json!(3), &json!("wavs/\"empty\".wav")));
+    assert_eq!((&result["clips"], &result["skipped"][0]["path"]), (&json!(3), &json!(empty)));
     assert!(result["skipped"][0]["reason"].as_str().unwrap().contains("empty"));
 }
 
@@ -156,12 +157,15 @@ fn a_full_disk_or_a_second_writer_leaves_the_earlier_dataset_as_it_was() {
     let folder = scratch();
     melwave(&folder).line("preprocess wavs/a.wav --out set --npy").ok();
     let before = contents(folder.path());
+    #[cfg(unix)]
     for out in ["set", "new"] {
         assert!(with_small_disk(&folder).line("preprocess wavs --out").arg(out).fails(1).contains("ulimit -f"));
     }
-    let first_writer = File::open(folder.path().join("set")).unwrap();
+    let first_writer = File::create(folder.path().join("set/.melwave-lock")).unwrap();
     first_writer.lock().unwrap();
     assert!(melwave(&folder).line("preprocess wavs --out set").fails(1).contains("another melwave is writing"));
+    drop(first_writer);
+    fs::remove_file(folder.path().join("set/.melwave-lock")).unwrap();
     assert!(contents(folder.path()) == before);
 }
 
@@ -170,8 +174,10 @@ fn a_folder_that_cannot_be_written_is_named() {
     let folder = scratch();
     let locked = folder.path().join("locked");
     fs::create_dir(&locked).unwrap();
-    fs::set_permissions(&locked, fs::Permissions::from_mode(0o555)).unwrap();
-    // Permissions do not stop root, but a file in the way does.
+    let mut permissions = locked.metadata().unwrap().permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(&locked, permissions).unwrap();
+    // That stops neither root nor Windows, but a file in the way does.
     let out = if File::create(locked.join("file")).is_ok() { "locked/file/set" } else { "locked/set" };
     assert!(melwave(&folder).line("preprocess wavs --out").arg(out).fails(1).contains(&format!("cannot write {out}")));
 }
@@ -179,22 +185,27 @@ fn a_folder_that_cannot_be_written_is_named() {
 #[test]
 fn a_killed_preprocess_is_no_dataset_and_can_be_run_again() {
     let folder = scratch();
-    (0..2000).for_each(|link| symlink("wavs/a.wav", folder.path().join(format!("{link}.wav"))).unwrap());
+    (0..2000).for_each(|link| symlink("wavs/a.wav", folder.path().join(format!("{link}.wav"))));
     let mut running = melwave(&folder).line("preprocess . --out set --one-hot --quiet").0.spawn().unwrap();
     while !folder.path().join("set/.melwave-partial").exists() && running.try_wait().unwrap().is_none() {
         std::thread::yield_now();
     }
     running.kill().unwrap();
-    assert_eq!(running.wait().unwrap().code(), None);
+    assert!(!running.wait().unwrap().success());
     assert!(melwave(&folder).line("preprocess set --out copy").fails(1).contains("not a finished dataset"));
     melwave(&folder).line("preprocess wavs --out set").ok();
     assert_eq!(fs::read_dir(folder.path().join("set")).unwrap().count(), 1);
     assert_eq!(melwave(&folder).line("preprocess set --out copy").json()["clips"], 3);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "writes 2.5 GB"]
 fn a_recording_of_three_hours_stays_out_of_the_heap() {
+    use std::io::Write;
+
+    use crate::support::TINY;
+
     let folder = scratch();
     let clip = fs::read(folder.path().join("wavs/a.wav")).unwrap();
     let (header, half_second) = clip.split_at(40);

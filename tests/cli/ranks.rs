@@ -1,19 +1,19 @@
 //! One process for each device, as launchers start them.
 
-use std::io::Write;
 use std::net::TcpListener;
 use std::process::Command;
 
-use rustix::fs::{OFlags, fcntl_setfl};
+#[cfg(unix)]
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::scene::{ENDLESS, LSTM, Running, Scene, step_of, wait_until};
-use crate::support::{Melwave, in_checkout};
+use crate::support::Melwave;
 
 pub const TORCHRUN: [&str; 4] = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"];
 const SRUN: [&str; 4] = ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST"];
 const MPIRUN: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE", "MASTER_ADDR"];
+#[cfg(unix)]
 const MPICH: [&str; 4] = ["PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE", "MASTER_ADDR"];
 
 /// Starts `ranks` processes with the variables that a launcher would give them.
@@ -61,6 +61,7 @@ fn a_killed_rank_ends_the_others_by_name_and_one_device_resumes() {
     assert_eq!(scene.losses("run").len() as u64, steps);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_frozen_rank_ends_the_others_after_the_timeout() {
     let scene = Scene::new();
@@ -74,8 +75,13 @@ fn a_frozen_rank_ends_the_others_after_the_timeout() {
     assert!(ranks.remove(0).ends_with(1).1.contains("rank 1 has been silent for 2 s"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_rank_that_blocks_on_its_log_ends_the_others_after_the_stall_timeout() {
+    use std::io::Write;
+
+    use rustix::fs::{OFlags, fcntl_setfl};
+
     let (scene, (_unread, mut log)) = (Scene::new(), std::io::pipe().unwrap());
     fcntl_setfl(&log, OFlags::NONBLOCK).unwrap();
     while log.write(b".").is_ok() {}
@@ -90,18 +96,20 @@ fn a_rank_that_blocks_on_its_log_ends_the_others_after_the_stall_timeout() {
     assert!(ranks.remove(1).ends_with(1).1.contains("rank 0 is stuck"));
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "needs unshare and ip"]
 fn machines_meet_at_a_name_that_appears_late_and_is_loopback_on_the_master() {
     let scene = Scene::new();
     let (Melwave(inner), mut machines) = (scene.train("run", "--steps=2 --json"), Command::new("unshare"));
-    machines.args(["--map-root-user", "--net", "sh"]).arg(in_checkout("tests/cli/two_machines.sh"));
+    machines.args(["--map-root-user", "--net", "sh"]).arg(crate::support::in_checkout("tests/cli/two_machines.sh"));
     machines.arg(inner.get_program()).args(inner.get_args()).current_dir(scene.path(""));
     let said = Melwave(machines).ok();
     assert_eq!(serde_json::from_str::<Value>(&said.stdout).unwrap()["devices"].as_array().unwrap().len(), 2);
     assert!(said.stderr.contains("it belongs to another job"), "{}", said.stderr);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_signal_to_any_rank_saves_and_stops_all() {
     let scene = Scene::new();
@@ -142,6 +150,7 @@ fn two_ranks_under_mpirun_match_one_device() {
     assert_launcher_works("mpirun.openmpi", "-n 2 --oversubscribe --allow-run-as-root");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "needs Open MPI and two cores"]
 fn a_rank_that_mpirun_has_bound_keeps_its_threads_and_unbound_ones_divide_them() {

@@ -1,10 +1,9 @@
 //! A run resumes from its own folder alone.
 
 use std::fs;
-use std::process::Command;
 
 use crate::scene::{ENDLESS, LSTM, Scene};
-use crate::support::{in_checkout, melwave, number, write_tone};
+use crate::support::{copy_fixture, melwave, number, write_tone};
 
 const AS_BEFORE: &str = "--device-ids=cpu --precision=f32";
 
@@ -56,8 +55,7 @@ fn before_the_first_checkpoint_the_folder_restarts_the_run_and_a_whole_command_r
 #[test]
 fn the_best_model_of_an_earlier_release_is_scored_again() {
     let scene = Scene::new();
-    let fixture = in_checkout("tests/fixtures/run-format-1");
-    assert!(Command::new("cp").arg("-R").arg(fixture).arg(scene.path("run")).status().unwrap().success());
+    copy_fixture("run-format-1", &scene.path("run"));
     let best_loss = || number(&scene.melwave("inspect run").json()["best"]["valid_nll"]);
     let stored = best_loss();
     // Another model in its place stands for another way of scoring.

@@ -39,6 +39,8 @@ fn a_run_lives_beside_other_files_and_replaces_no_recording() {
     assert!(scene.read("run/samples/original.wav") == recording && scene.read("run/notes.txt") == b"mine");
 }
 
+/// Windows does not let it be moved.
+#[cfg(unix)]
 #[test]
 fn a_run_whose_folder_is_moved_away_writes_nothing_in_its_place() {
     let scene = Scene::new();
@@ -46,6 +48,18 @@ fn a_run_whose_folder_is_moved_away_writes_nothing_in_its_place() {
     fs::rename(scene.path("run"), scene.path("moved")).unwrap();
     assert!(running.ends_with(1).1.contains("deleted or moved"));
     assert!(!scene.path("run").exists());
+}
+
+#[test]
+fn a_second_writer_is_turned_away_until_the_first_is_killed_and_what_that_left_is_cleared() {
+    let scene = Scene::new();
+    let first = scene.under_way("run", scene.train("run", ENDLESS));
+    assert!(scene.train("run", ENDLESS).fails(1).contains("already training in run"));
+    drop(first);
+    let unfinished = ["run", "run/checkpoints"].map(|folder| scene.path(folder).join(".melwave-a1B2c3.tmp"));
+    unfinished.iter().for_each(|file| fs::write(file, "half").unwrap());
+    scene.train("run", ENDLESS).arg("--minutes=0.001").ok();
+    assert!(!unfinished.iter().any(|file| file.exists()));
 }
 
 #[test]

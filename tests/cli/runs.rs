@@ -1,17 +1,18 @@
 //! A run survives kills, signals, damage and full disks.
 
 use std::fs;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
+#[cfg(unix)]
 use rustix::process::Signal;
 
 use crate::scene::{ENDLESS, LSTM, PITCHED, Running, SPECTRAL, Scene, WAVENET, step_of, wait_until};
-use crate::support::{Melwave, in_checkout, write_tone};
+use crate::support::{Melwave, copy_fixture, write_tone};
 
 /// The same command, after a shell has run `first`.
+#[cfg(unix)]
 fn in_shell(first: &str, Melwave(command): Melwave) -> Melwave {
-    let mut shell = Command::new("sh");
+    let mut shell = std::process::Command::new("sh");
     shell.current_dir(command.get_current_dir().unwrap()).args(["-c", &format!("{first}; exec \"$@\""), "sh"]);
     shell.arg(command.get_program()).args(command.get_args());
     Melwave(shell)
@@ -29,8 +30,12 @@ fn assert_kills_change_nothing(model: &str, kills: u32) -> u32 {
     let whole = began.elapsed();
     let mut killed = 0;
     let mut during_save = 0;
-    // A file that is being written has no name yet.
+    // A file that is being written has no name yet, or outside Linux a hidden one.
     let is_saving = |running: &Running, run: &str| {
+        if !cfg!(target_os = "linux") {
+            let mut files = fs::read_dir(scene.path(run).join("checkpoints")).into_iter().flatten().flatten();
+            return files.any(|file| file.path().extension() == Some("tmp".as_ref()));
+        }
         let open = fs::read_dir(format!("/proc/{}/fd", running.0.id())).into_iter().flatten().flatten();
         let mut files = open.flat_map(|entry| fs::read_link(entry.path()));
         files.any(|file| file.starts_with(scene.path(run)) && file.to_string_lossy().ends_with("(deleted)"))
@@ -49,6 +54,7 @@ fn assert_kills_change_nothing(model: &str, kills: u32) -> u32 {
                 running.ends_with(0);
                 break;
             }
+            #[cfg(unix)]
             running.signal(Signal::STOP);
             (killed, during_save) = (killed + 1, during_save + u32::from(is_saving(&running, &run)));
         }
@@ -148,13 +154,12 @@ fn a_resume_names_what_differs_and_changes_nothing() {
 #[test]
 fn a_run_of_checkpoint_format_1_resumes() {
     let scene = Scene::new();
-    let fixture = in_checkout("tests/fixtures/run-format-1");
-    let copy = Command::new("cp").arg("-R").arg(&fixture).arg(scene.path("run")).status();
-    assert!(copy.unwrap().success());
+    copy_fixture("run-format-1", &scene.path("run"));
     let said = scene.melwave("train run/tone.wav --out run --config run/config.toml --steps 4 --device-ids cpu").ok();
     assert!(said.stderr.contains("after step 3") && said.stdout.contains("step 4 of 4"), "{}", said.stderr);
 }
 
+#[cfg(unix)]
 #[test]
 fn signals_and_the_time_limit_save_the_step_they_stop_at() {
     let scene = Scene::new();
@@ -163,8 +168,9 @@ fn signals_and_the_time_limit_save_the_step_they_stop_at() {
         assert!(result["finished"] == false && result["step"] == scene.losses("run").len(), "{result}");
         assert_eq!(result["step"], step_of(scene.checkpoints("run").last().unwrap()));
     };
-    // Under `nohup` the child would inherit an ignored SIGHUP, and never stop.
-    let command = || in_shell(r#"set -- env --default-signal=HUP "$@""#, scene.train("run", ENDLESS).arg("--json"));
+    // Under `nohup` the child would inherit an ignored SIGHUP, and never stop. Only GNU's `env` can undo that.
+    let first = if cfg!(target_os = "linux") { r#"set -- env --default-signal=HUP "$@""# } else { ":" };
+    let command = || in_shell(first, scene.train("run", ENDLESS).arg("--json"));
     for (signal, status) in [(Signal::INT, 130), (Signal::TERM, 143), (Signal::HUP, 129)] {
         let running = scene.under_way("run", command());
         let before = scene.checkpoints("run").pop();
@@ -178,6 +184,7 @@ fn signals_and_the_time_limit_save_the_step_they_stop_at() {
     assert_saved(&command().arg("--minutes=0.001").ok().stdout);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_run_under_nohup_outlives_its_terminal() {
     let scene = Scene::new();
@@ -200,12 +207,13 @@ fn a_step_is_saved_before_it_is_validated() {
     assert!(run["saved_step"] == 2 && run["best"].is_null() && run["valid_nll"].is_null(), "{run}");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_second_ctrl_c_does_not_wait_for_the_save() {
     let scene = Scene::new();
     let mut running = scene.under_way("run", scene.train("run", ENDLESS));
     // A pipe that nobody reads stands in for a disk that hangs.
-    rustix::fs::mkfifoat(rustix::fs::CWD, scene.path("run/model.safetensors"), 0o600.into()).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(scene.path("run/model.safetensors")).status().unwrap().success());
     running.signal(Signal::INT);
     wait_until(|| !scene.checkpoints("run").is_empty());
     std::thread::sleep(Duration::from_millis(100));
@@ -214,6 +222,7 @@ fn a_second_ctrl_c_does_not_wait_for_the_save() {
     running.ends_with(130);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_second_writer_is_turned_away() {
     let scene = Scene::new();
@@ -226,6 +235,7 @@ fn a_second_writer_is_turned_away() {
     first.ends_with(143);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_file_that_cannot_grow_stops_the_run_and_harms_nothing_saved() {
     let scene = Scene::new();

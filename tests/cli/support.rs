@@ -29,6 +29,24 @@ pub fn in_checkout(path: &str) -> PathBuf {
     std::path::absolute(path).unwrap()
 }
 
+/// A symbolic link to a file.
+pub fn symlink(target: &str, link: impl AsRef<Path>) {
+    #[cfg(unix)]
+    std::os::unix::fs::symlink(target, link).unwrap();
+    #[cfg(windows)]
+    std::os::windows::fs::symlink_file(target.replace('/', "\\"), link).unwrap();
+}
+
+/// Copies a folder of `tests/fixtures`.
+pub fn copy_fixture(name: &str, to: &Path) {
+    for entry in walkdir::WalkDir::new(in_checkout("tests/fixtures").join(name)).into_iter().map(Result::unwrap) {
+        match entry.file_type().is_dir() {
+            true => std::fs::create_dir_all(to.join(entry.relative_path())).unwrap(),
+            false => _ = std::fs::copy(entry.path(), to.join(entry.relative_path())).unwrap(),
+        }
+    }
+}
+
 /// `melwave(folder).args([...]).json()`.
 pub fn melwave(folder: impl AsRef<Path>) -> Melwave {
     let mut command = Command::new(binary());
@@ -76,6 +94,7 @@ impl Melwave {
     }
 
     /// Runs to success, and returns the most memory seen that no file backs, in MiB.
+    #[cfg(target_os = "linux")]
     pub fn heap_mib(mut self) -> usize {
         let mut child = self.0.spawn().unwrap();
         let mut peak = 0;

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
@@ -13,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::audio::Findings;
 use crate::config::{AudioConfig, MelConfig};
 use crate::error::failure;
+use crate::offsets::FileExt;
 use crate::wording::shown;
 
 const MAGIC: [u8; 8] = *b"melwaveD";
@@ -42,7 +42,7 @@ pub struct Index {
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
-    #[serde(with = "any_bytes")]
+    #[serde(with = "crate::paths::stored")]
     pub name: PathBuf,
     pub samples: usize,
     /// The level to which `dynamic_range` raised this clip's logarithms.
@@ -159,35 +159,5 @@ impl Record {
             && holds(&self.audio, self.samples * if self.pcm16 { 2 } else { 4 })
             && holds(&self.mel, mel.columns(self.samples) * mel.mels * 4)
             && holds(&self.moments, 2 * mel.mels * 8)
-    }
-}
-
-/// A name is a JSON string, or a list of bytes when it is not UTF-8.
-mod any_bytes {
-    use std::ffi::OsString;
-    use std::os::unix::ffi::{OsStrExt, OsStringExt};
-    use std::path::{Path, PathBuf};
-
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Name {
-        Text(String),
-        Bytes(Vec<u8>),
-    }
-
-    pub fn serialize<S: Serializer>(name: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-        match name.to_str() {
-            Some(text) => text.serialize(serializer),
-            None => name.as_os_str().as_bytes().serialize(serializer),
-        }
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
-        Ok(match Name::deserialize(deserializer)? {
-            Name::Text(text) => text.into(),
-            Name::Bytes(bytes) => OsString::from_vec(bytes).into(),
-        })
     }
 }

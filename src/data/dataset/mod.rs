@@ -10,7 +10,6 @@ mod writer;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
@@ -26,6 +25,7 @@ use crate::audio::Warnings;
 use crate::config::{AudioConfig, MelConfig};
 use crate::error::{failure, usage};
 use crate::features::copy_reflected;
+use crate::offsets::FileExt;
 use crate::wording::shown;
 
 const VERIFIED_BYTES: usize = 1 << 18;

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -10,6 +9,7 @@ use super::format::{ALIGNMENT, Header, Index, PCM16_SCALE, Record, Section};
 use crate::audio::Findings;
 use crate::config::{AudioConfig, MelConfig};
 use crate::data::statistics::add_moments;
+use crate::offsets::FileExt;
 
 const BLOCK_SAMPLES: usize = 1 << 17;
 const SENT_AT_ONCE: usize = 4 << 20;

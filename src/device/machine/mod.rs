@@ -3,6 +3,8 @@
 #[cfg(feature = "cuda")]
 mod cuda;
 mod host;
+#[cfg(target_os = "linux")]
+mod linux;
 
 use anyhow::Result;
 
@@ -63,7 +65,11 @@ impl Machine for ThisMachine {
     fn cards(&self) -> Result<Vec<Card>, NoGpu> {
         Err(NoGpu {
             reason: "this melwave was built without CUDA".into(),
-            remedy: "with the CUDA toolkit installed, run `cargo install --path . --features cuda` in melwave's source",
+            remedy: if cfg!(target_os = "linux") {
+                "with the CUDA toolkit installed, run `cargo install --path . --features cuda` in melwave's source"
+            } else {
+                "use the CPU: melwave runs on GPUs only under Linux"
+            },
         })
     }
 

@@ -1,5 +1,3 @@
-use std::process::{Command, Stdio};
-
 use proptest::prelude::*;
 
 use super::*;
@@ -25,6 +23,7 @@ fn a_batch_script_or_a_single_rank_is_on_its_own() {
     assert_eq!(launch(&format!("RANK=0 WORLD_SIZE=1 {SRUN}")).unwrap(), None);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_slurm_shell_is_on_its_own_and_the_tasks_that_it_starts_are_ranks() {
     let shell = SRUN.replace("PROCID=5", "PROCID=0") + " SLURM_PTY_PORT=4040";
@@ -32,7 +31,7 @@ fn a_slurm_shell_is_on_its_own_and_the_tasks_that_it_starts_are_ranks() {
     assert_eq!(launch(&format!("{shell} PMI_RANK=0 PMI_SIZE=8")).unwrap(), None);
     assert_eq!(launch(&format!("{SRUN} SLURM_PTY_PORT=4040")).unwrap().unwrap().rank, 5);
 
-    let mut script = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let mut script = std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
     for task in [std::process::id(), script.id()] {
         assert_eq!(launch(&format!("{shell} SLURM_TASK_PID={task}")).unwrap().unwrap().ranks, 8);
     }
