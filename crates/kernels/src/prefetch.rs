@@ -68,6 +68,11 @@ impl Cursor {
             use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
             _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(self.address));
         }
-        self.address += self.step;
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch reads nothing and never faults. The intrinsic for it is not stable.
+        unsafe {
+            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) self.address, options(nomem, nostack, preserves_flags));
+        }
+        self.address = self.address.wrapping_add(self.step);
     }
 }

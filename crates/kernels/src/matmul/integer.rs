@@ -1,4 +1,4 @@
-//! Products of 16-bit integers, of which AVX2 does twice as many as of f32 in the same time.
+//! Products of 16-bit integers, of which AVX2 and WebAssembly do twice as many as of f32 in the same time.
 //!
 //! Each token and each output's weights are scaled to the same length by themselves. So no sum can overflow, a token's
 //! result depends on no other, and the rounding is about 75 dB down, where that of bf16 is 53.
@@ -63,29 +63,21 @@ mod avx2 {
     }
 }
 
-/// The plain form, which is not fast.
 impl Integers for Portable {
+    #[inline(always)]
     fn to_words(self, first: Self::Vector, second: Self::Vector) -> Self::Vector {
-        let word = |[first, second]: [f32; 2]| bytemuck::cast([first, second].map(|x| x.round_ties_even() as i16));
-        lane_by_lane(self, [first, second], word)
+        Self::Vector::words(first, second)
     }
 
+    #[inline(always)]
     fn dot_words(self, left: Self::Vector, right: Self::Vector, sum: Self::Vector) -> Self::Vector {
-        lane_by_lane(self, [left, right, sum], |[left, right, sum]| {
-            let [left, right] = [left, right].map(|word| bytemuck::cast::<f32, [i16; 2]>(word).map(i32::from));
-            bytemuck::cast(bytemuck::cast::<f32, i32>(sum) + left[0] * right[0] + left[1] * right[1])
-        })
+        sum.add_dot_of_words(left, right)
     }
 
+    #[inline(always)]
     fn to_floats(self, sum: Self::Vector) -> Self::Vector {
-        lane_by_lane(self, [sum], |[sum]| bytemuck::cast::<f32, i32>(sum) as f32)
+        sum.integers_to_floats()
     }
-}
-
-fn lane_by_lane<S: Simd, const N: usize>(simd: S, inputs: [S::Vector; N], each: fn([f32; N]) -> f32) -> S::Vector {
-    let mut lanes = [[0.0f32; MOST_LANES]; N];
-    lanes.iter_mut().zip(inputs).for_each(|(lanes, input)| simd.store(lanes, input));
-    simd.load(&std::array::from_fn::<f32, MOST_LANES, _>(|lane| each(lanes.map(|lanes| lanes[lane]))))
 }
 
 macro_rules! dispatch_integers {
@@ -109,7 +101,8 @@ pub fn integers_are_fastest(isa: Isa) -> bool {
     match isa {
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2(_) => true,
-        _ => false,
+        // NEON multiplies no more i16 at once than f32. Its instruction for dot products takes only i8.
+        _ => cfg!(target_feature = "simd128"),
     }
 }
 
@@ -188,13 +181,15 @@ impl Product<'_> {
         let tokens = self.tokens.words.len() / self.depth;
         let outputs = self.weights.words.len() / self.depth;
         assert!(out.len() == tokens * outputs && outputs.is_multiple_of(VECTORS * S::LANES));
-        let tiles = tokens.div_ceil(ROWS);
+        let tallest = const { if S::REGISTERS < 16 { 2 } else { ROWS } };
+        let tiles = tokens.div_ceil(tallest);
         let [height, taller] = [tokens / tiles, tokens % tiles];
         for column in (0..outputs).step_by(VECTORS * S::LANES) {
             let mut row = 0;
             for tile in 0..tiles {
                 let height = height + usize::from(tile < taller);
-                match height {
+                // The bound lets the compiler drop the taller tiles.
+                match height.clamp(1, tallest) {
                     1 => self.tile::<S, 1>(simd, row, column, outputs, out),
                     2 => self.tile::<S, 2>(simd, row, column, outputs, out),
                     3 => self.tile::<S, 3>(simd, row, column, outputs, out),

@@ -405,6 +405,18 @@ mod tests {
     }
 
     #[test]
+    fn lanes_slide_from_one_vector_into_the_next() {
+        let values: Vec<f32> = (0..32u8).map(f32::from).collect();
+        for isa in Isa::available() {
+            dispatch!(isa, |simd| for first in 0..simd.lanes() {
+                let mut got = vec![0.0f32; simd.lanes()];
+                simd.store(&mut got, simd.load(&values).lanes_from(simd.load(&values[simd.lanes()..]), first));
+                assert_eq!(got, values[first..][..simd.lanes()], "{isa:?}");
+            });
+        }
+    }
+
+    #[test]
     fn reductions_see_every_lane() {
         for isa in Isa::available() {
             dispatch!(isa, |simd| for lane in 0..simd.lanes() {
