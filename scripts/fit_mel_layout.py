@@ -1,4 +1,4 @@
-"""Fit the weights of src/mel_array/layout.rs, which tells a square mel's bands from its frames.
+"""Fit the weights of crates/mel-file/src/layout.rs, which tells a square mel's bands from its frames.
 
     python scripts/fit_mel_layout.py TRAIN_FOLDER... --test FOLDER...
 

@@ -1,11 +1,13 @@
 //! Errors that a user can act on: a one-line cause, a remedy and an exit status.
 
 mod interface;
+mod text;
 
 use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 
 pub use self::interface::Interface;
+pub use self::text::{json_path, printable, shown, with_slashes};
 
 /// Travels inside an [`anyhow::Error`]; the command line prints it as `error:` and `help:` lines.
 #[derive(Debug)]

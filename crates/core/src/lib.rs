@@ -21,6 +21,8 @@ pub mod error;
 pub mod file;
 pub mod layout;
 pub mod mel;
+#[cfg(feature = "room")]
+pub mod room;
 pub mod speaker;
 pub mod spectral;
 #[doc(hidden)]

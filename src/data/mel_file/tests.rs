@@ -54,8 +54,8 @@ fn refusals_name_the_file_and_the_cause() {
 fn a_header_that_claims_too_much_is_refused() {
     for shape in ["80, 99999999999", "4294967296, 4294967296", "80, 2"] {
         let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({shape}), }}\n");
-        let bytes = [NPY_MAGIC, &[1, 0, header.len() as u8, 0], header.as_bytes(), &[0; 400]].concat();
-        assert!(Matrix::parse(&bytes).err().unwrap().to_string().contains("its header claims"), "{shape}");
+        let bytes = [&b"\x93NUMPY"[..], &[1, 0, header.len() as u8, 0], header.as_bytes(), &[0; 400]].concat();
+        assert!(Matrix::from_bytes(&bytes).err().unwrap().to_string().contains("its header claims"), "{shape}");
     }
 }
 
@@ -67,7 +67,7 @@ fn fuzzed_files_are_refused_or_give_the_values_of_their_shape() {
         let original = fs::read(path).unwrap();
         for case in 0..fuzz_cases(500) {
             let bytes = mutate(&original, &mut Random::new("mel fuzz", &[index, case]));
-            match Matrix::parse(&bytes) {
+            match Matrix::from_bytes(&bytes) {
                 Ok(Matrix { shape, values, .. }) => {
                     assert_eq!(values.len(), shape[0] * shape[1]);
                     read += 1;

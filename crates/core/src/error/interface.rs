@@ -11,6 +11,10 @@ pub enum Interface {
     Python,
     /// The fields of `Options`.
     Rust,
+    /// The fields of `melwave_options`.
+    C,
+    /// The options of `Vocoder.open`.
+    JavaScript,
 }
 
 impl Interface {
@@ -27,8 +31,11 @@ impl Interface {
             is_command ^= word.matches('`').count() % 2 == 1;
             reworded.push(match word {
                 _ if is_command || !word.starts_with("--") => word.to_string(),
-                "--trust-mels" if self == Self::Python => "trust_mels=True".into(),
-                "--trust-mels" => "options.trust_mels = true".into(),
+                "--trust-mels" => match self {
+                    Self::Python => "trust_mels=True".into(),
+                    Self::Rust | Self::C => "options.trust_mels = true".into(),
+                    Self::JavaScript => "trustMels: true".into(),
+                },
                 flag => {
                     let next = words.next()?;
                     let value = next.trim_end_matches(',');
@@ -40,14 +47,20 @@ impl Interface {
     }
 
     fn setting(self, flag: &str, value: &str) -> Option<String> {
+        // These read no TOML, and run on a CPU alone.
+        let is_on_core = matches!(self, Self::C | Self::JavaScript);
         let name = match flag {
+            "--recipe" if is_on_core && value.ends_with(".toml") => return Some("those keys as the recipe".into()),
             "--recipe" => "recipe",
-            "--device-ids" => "device",
+            "--device-ids" if !is_on_core => "device",
+            "--layout" if self == Self::JavaScript => "layout",
             "--set" => {
                 let (key, value) = value.strip_prefix("mel.")?.split_once('=')?;
                 return Some(match self {
                     Self::Python => format!("recipe={{{key:?}: {value}}}"),
                     Self::Rust => format!("options.mel.push(\"{key}={value}\".into())"),
+                    Self::C => format!("{{{key:?}: {value}}} as options.recipe"),
+                    Self::JavaScript => format!("recipe: {{ {key}: {value} }}"),
                 });
             }
             _ => return None,
@@ -55,6 +68,8 @@ impl Interface {
         Some(match self {
             Self::Python => format!("{name}={value:?}"),
             Self::Rust => format!("options.{name} = Some({value:?}.into())"),
+            Self::C => format!("options.{name} = {value:?}"),
+            Self::JavaScript => format!("{name}: {value:?}"),
         })
     }
 }
@@ -81,5 +96,15 @@ mod tests {
             assert_eq!(Interface::Rust.reword(remedy).unwrap(), rust);
         }
         assert_eq!(Interface::Rust.reword("lower --streams or --set train.steps=1"), None);
+    }
+
+    #[test]
+    fn c_and_javascript_are_offered_no_device_and_no_toml_file() {
+        let remedy = "use --device-ids cpu; try --set mel.fmax=7600; read it with --recipe mel.toml; try --recipe f5";
+        let c =
+            r#"try {"fmax": 7600} as options.recipe; read it with those keys as the recipe; try options.recipe = "f5""#;
+        let javascript = r#"try recipe: { fmax: 7600 }; read it with those keys as the recipe; try recipe: "f5""#;
+        assert_eq!(Interface::C.reword(remedy).unwrap(), c);
+        assert_eq!(Interface::JavaScript.reword(remedy).unwrap(), javascript);
     }
 }

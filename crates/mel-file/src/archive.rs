@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use flate2::read::DeflateDecoder;
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::mel_array::{MOST_BYTES, reserve};
+use crate::matrix::{MOST_BYTES, reserve};
 
 const DAMAGED: &str = "it is a truncated or damaged archive";
 
@@ -34,7 +34,7 @@ impl<'a> Archive<'a> {
             return Ok(stored.into());
         }
         ensure!(entry.size() <= MOST_BYTES, "it unpacks to more than the limit of 4 GiB");
-        let mut unpacked = reserve(entry.size() as usize)?;
+        let mut unpacked = reserve(entry.size().try_into()?)?;
         DeflateDecoder::new(stored).take(entry.size()).read_to_end(&mut unpacked).ok().context(DAMAGED)?;
         Ok(unpacked.into())
     }

@@ -6,7 +6,7 @@ use safetensors::{Dtype, SafeTensors};
 
 use super::strided::{Element, Strided};
 use super::{Content, choose};
-use crate::mel_array::Matrix;
+use crate::matrix::Matrix;
 
 pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -21,7 +21,8 @@ pub fn parse_npy(mut bytes: &[u8], content: Content) -> Result<Matrix> {
         (TypeChar::Object, _) => bail!("it holds pickled Python objects, which are never loaded"),
         _ => bail!("its values have the type \"{kind}\", not a float type"),
     };
-    let axes = header.shape().iter().zip(header.strides()).map(|(&length, &stride)| (length as usize, stride as usize));
+    let size = |count: u64| usize::try_from(count).unwrap_or(usize::MAX);
+    let axes = header.shape().iter().zip(header.strides()).map(|(&length, &stride)| (size(length), size(stride)));
     Strided { bytes, element, big_endian: kind.endianness() == Endianness::Big, offset: 0, axes: axes.collect() }
         .to_matrix(content)
 }

@@ -8,7 +8,7 @@ use super::archive::Archive;
 use super::pickle::{Object, Pickle};
 use super::strided::{Element, Strided};
 use super::{Content, choose};
-use crate::mel_array::Matrix;
+use crate::matrix::Matrix;
 
 const BARE_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 const DAMAGED: &str = "it is truncated or damaged";

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use half::{bf16, f16};
 
 use super::Content;
-use crate::mel_array::{MOST_BYTES, Matrix, reserve};
+use crate::matrix::{MOST_BYTES, Matrix, reserve};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Element {
