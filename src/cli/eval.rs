@@ -22,7 +22,7 @@ use crate::workers::Workers;
   melwave eval models/voice held-out
   melwave eval models/voice held-out --generate --temperature 0.8 --json")]
 pub struct Args {
-    /// A model file, a checkpoint, a run folder or universal
+    /// A model file, a checkpoint, a run folder, universal or universal-small
     model: PathBuf,
 
     /// Audio files, folders of them, datasets or list files

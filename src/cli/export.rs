@@ -18,14 +18,14 @@ use crate::wording::{json_path, shown};
   melwave export models/voice --out voice.onnx
   melwave export models/voice --recipe hifigan --out for-matcha.onnx")]
 pub struct Args {
-    /// A model file, a checkpoint, a run folder or universal
+    /// A model file, a checkpoint, a run folder, universal or universal-small
     model: PathBuf,
 
     /// The file to write
     #[arg(long, value_name = "FILE.onnx")]
     out: PathBuf,
 
-    /// The recipe of the mels that it will be given, which universal needs [default: the model's]
+    /// The recipe of the mels that it will be given, which a built-in voice needs [default: the model's]
     #[arg(long, value_name = "NAME|FILE")]
     recipe: Option<String>,
 

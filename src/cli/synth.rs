@@ -29,7 +29,7 @@ use crate::wording::{json_path, shown};
   melwave synth universal hello.npy --recipe hifigan --out hello.wav
   tts | melwave synth models/voice - --out - | aplay")]
 pub struct Args {
-    /// A model file, a checkpoint or a run folder; universal, the built-in voice; or griffin-lim, to do without a model
+    /// A model file, a checkpoint or a run folder; universal or universal-small, the built-in voices; or griffin-lim, to do without a model
     model: PathBuf,
 
     /// Mel files, audio files, folders of them, datasets or list files; or - for float32 frames on stdin
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     out: PathBuf,
 
-    /// The recipe of the mels; universal needs it for mel files and stdin, and a WaveNet or LSTM refuses any but its own [default: the model's, or tacotron2]
+    /// The recipe of the mels; a built-in voice needs it for mel files and stdin, and a WaveNet or LSTM refuses any but its own [default: the model's, or tacotron2]
     #[arg(long, value_name = "NAME|FILE")]
     recipe: Option<String>,
 

@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
     seed: Option<i64>,
 
-    /// Start from this model, checkpoint or run, or from universal: its weights, config and mel statistics, with a fresh optimizer
+    /// Start from this model, checkpoint or run, or from universal or universal-small: its weights, config and mel statistics, with a fresh optimizer
     #[arg(long, value_name = "MODEL")]
     init: Option<PathBuf>,
 

@@ -22,8 +22,10 @@ use crate::wording::shown;
 pub const MODEL_FILE: &str = "model.safetensors";
 /// The tensors of a model that are not trained.
 const STATISTICS: [&str; 2] = ["cond.mean", "cond.std"];
-const UNIVERSAL: &str = "universal";
-static UNIVERSAL_FILE: &[u8] = include_bytes!("../../models/universal.safetensors");
+static BUILT_IN_VOICES: [(&str, &[u8]); 2] = [
+    ("universal", include_bytes!("../../models/universal.safetensors")),
+    ("universal-small", include_bytes!("../../models/universal-small.safetensors")),
+];
 
 impl Spec {
     /// The sections of the config that this kind of model has, but for `[train]`.
@@ -68,17 +70,22 @@ impl Model {
         if path.is_dir() { path.join(MODEL_FILE) } else { path.into() }
     }
 
-    /// Whether `path` means the built-in voice, as it does unless a model of that name is there.
+    /// Whether `path` means a built-in voice, as its name does unless a model of that name is there.
     pub fn is_built_in(path: &Path) -> bool {
-        path.as_os_str() == UNIVERSAL && !Self::file_of(path).exists()
+        Self::built_in_file(path).is_some()
+    }
+
+    fn built_in_file(path: &Path) -> Option<&'static [u8]> {
+        let voice = BUILT_IN_VOICES.iter().find(|(name, _)| path.as_os_str() == *name);
+        voice.filter(|_| !Self::file_of(path).exists()).map(|(_, file)| *file)
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        if Self::is_built_in(path) {
-            return Self::from_bytes(UNIVERSAL_FILE);
+        if let Some(file) = Self::built_in_file(path) {
+            return Self::from_bytes(file);
         }
         let file = Self::file_of(path);
-        let remedy = "name a model.safetensors or checkpoint that `melwave train` wrote, its run folder, or universal";
+        let remedy = "name a model.safetensors or checkpoint that `melwave train` wrote, its run folder, universal or universal-small";
         if !file.exists() {
             let what = if path.is_dir() { "holds no model.safetensors" } else { "does not exist" };
             return Err(usage(format!("the model {} {what}", shown(path)), remedy));

@@ -13,7 +13,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The feature `universal` embeds the built-in voice, and `threads` lets a vocoder use a rayon pool. The modules are
+//! The features `universal` and `universal-small` embed those voices, and `threads` lets a vocoder use a rayon pool. The modules are
 //! what the trainer, `melwave`, builds on, and change with it.
 #![forbid(unsafe_code)]
 

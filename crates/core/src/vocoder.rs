@@ -67,6 +67,13 @@ impl Vocoder {
         Self::from_bytes(include_bytes!("../universal.safetensors"), &options)
     }
 
+    /// The small built-in voice, which needs its mels' `recipe` likewise.
+    #[cfg(feature = "universal-small")]
+    pub fn universal_small(recipe: MelConfig, options: &Options) -> Result<Self, Error> {
+        let options = Options { recipe: Some(recipe), ..options.clone() };
+        Self::from_bytes(include_bytes!("../universal-small.safetensors"), &options)
+    }
+
     /// Around other speakers than the core's own, each of which is [`Guarded`]. One is opened at once.
     #[doc(hidden)]
     pub fn with_speakers(

@@ -149,10 +149,11 @@ impl Stft {
         let tracked = frames.computed().len();
         launch("find_pitch", frames, grid(tracked.div_ceil(TRACK_THREADS / 32), 1, TRACK_THREADS))?;
         if let Some(combs) = combs {
+            // The compiler reads the bands in whole vectors.
             launch(
                 "refine_pitch",
                 frames,
-                Launch { shared_bytes: 4 * combs.bands, ..grid(tracked, 1, TRACK_THREADS) },
+                Launch { shared_bytes: 4 * combs.bands.next_multiple_of(8), ..grid(tracked, 1, TRACK_THREADS) },
             )?;
         }
         launch("sum_turns", frames, grid(frames.items, 1, TRACK_THREADS))?;
