@@ -12,5 +12,5 @@ mod wav_writer;
 pub use findings::{Fault, Findings, Warnings, abridged};
 pub use formats::{Unreadable, holds_audio};
 pub use reader::{Recording, decode, decode_channel, read};
-pub use resample::{Resampler, resample};
-pub use wav_writer::{MOST_WAV_SAMPLES, is_generated, pcm, wav_bytes, wav_header, write_wav};
+pub use resample::{Resampler, check_output_rate, resample, resampled_len};
+pub use wav_writer::{Encoding, is_generated, wav_bytes, write_wav};

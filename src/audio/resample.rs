@@ -1,10 +1,26 @@
 //! Changing the sample rate, without delay.
 
+use anyhow::Result;
 use rubato::audioadapter_buffers::direct::InterleavedSlice;
 use rubato::{Fft, FixedSync, Resampler as _, WindowFunction};
 
+use crate::error::usage;
+
 /// The least length of the filter, in samples of the lower rate. It keeps 96% of the band.
 const FILTER_LENGTH: usize = 512;
+
+/// Refuses a `rate` that speech cannot be asked for at. `name` is what the caller calls it.
+pub fn check_output_rate(rate: u32, name: &str) -> Result<()> {
+    if (1000..=384_000).contains(&rate) {
+        return Ok(());
+    }
+    Err(usage(format!("{name} is {rate}, but must be from 1000 to 384000"), "give hertz, such as 16000 or 48000"))
+}
+
+/// How many samples so many become.
+pub fn resampled_len(samples: usize, from: u32, to: u32) -> usize {
+    (samples as u64 * u64::from(to)).div_ceil(u64::from(from)) as usize
+}
 
 /// Resamples a stream. Output sample `k` lies at the time `k / to`, and `n` samples become `ceil(n × to / from)`.
 pub struct Resampler {
@@ -37,6 +53,16 @@ impl Resampler {
         Self { engine, waiting: Vec::new(), chunk, delay, taken: 0, given: 0 }
     }
 
+    /// `None` if there is nothing to change.
+    pub fn between(from: u32, to: u32) -> Option<Self> {
+        (from != to).then(|| Self::new(from, to))
+    }
+
+    /// The most input samples that a sample waits for: a chunk, and the filter's delay.
+    pub fn lookahead(&self) -> usize {
+        self.engine.fft_size_in() * 3 / 2
+    }
+
     /// Appends to `output` what `input` completes.
     pub fn push(&mut self, input: &[f32], output: &mut Vec<f32>) {
         self.taken += input.len() as u64;
@@ -67,10 +93,7 @@ impl Resampler {
 }
 
 pub fn resample(samples: &[f32], from: u32, to: u32) -> Vec<f32> {
-    if from == to {
-        return samples.to_vec();
-    }
-    let mut resampler = Resampler::new(from, to);
+    let Some(mut resampler) = Resampler::between(from, to) else { return samples.to_vec() };
     let mut output = Vec::new();
     for block in samples.chunks(1 << 16) {
         resampler.push(block, &mut output);
@@ -135,13 +158,14 @@ mod tests {
     fn the_result_does_not_depend_on_the_blocks() {
         let mut random = Random::new("resample", &[]);
         for (from, to) in PAIRS {
-            for length in [0, 1, 2, 777, 9_000] {
+            for length in [0_usize, 1, 2, 777, 9_000] {
                 let samples: Vec<f32> = (0..length).map(|_| random.normal()).collect();
                 let mut resampler = Resampler::new(from, to);
                 let mut pieces = Vec::new();
                 samples.chunks(1 + random.below(3_000)).for_each(|block| resampler.push(block, &mut pieces));
+                assert!(pieces.len() >= resampled_len(length.saturating_sub(resampler.lookahead()), from, to));
                 resampler.finish(&mut pieces);
-                assert_eq!(pieces.len(), (length * to as usize).div_ceil(from as usize));
+                assert_eq!(pieces.len(), resampled_len(length, from, to));
                 assert_eq!(pieces, resample(&samples, from, to));
             }
         }

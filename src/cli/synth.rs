@@ -9,6 +9,7 @@ use serde_json::json;
 use super::args::{ComputeArgs, ConfigArgs, InputArgs, MelArgs, OutputArgs, SamplingArgs, dataset_recipe, merged};
 use super::console::{Console, note, warn};
 use super::devices::DeviceArgs;
+use crate::audio::{Encoding, check_output_rate};
 use crate::data::Reading;
 use crate::data::inputs::{Accept, Inputs, Kind, has_clip_extension};
 use crate::device::environment::use_one_work_queue;
@@ -27,6 +28,7 @@ use crate::wording::{json_path, shown};
   melwave synth models/voice hello.wav --out copy.wav
   melwave synth models/voice tts-output --out speech --temperature 0.8
   melwave synth universal hello.npy --recipe hifigan --out hello.wav
+  melwave synth universal hello.npy --recipe f5 --rate 48000 --float --out hello.wav
   tts | melwave synth models/voice - --out - | aplay")]
 pub struct Args {
     /// A model file, a checkpoint or a run folder; universal or universal-small, the built-in voices; or griffin-lim, to do without a model
@@ -48,7 +50,15 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     f0: Option<PathBuf>,
 
-    /// Write bare 16-bit little-endian samples, with no WAV header
+    /// Resample the speech to so many samples a second [default: the recipe's rate]
+    #[arg(long, value_name = "HZ")]
+    rate: Option<u32>,
+
+    /// Write 32-bit floats, which are never clipped, in place of 16-bit integers
+    #[arg(long)]
+    float: bool,
+
+    /// Write bare little-endian samples, with no WAV header
     #[arg(long)]
     raw: bool,
 
@@ -83,7 +93,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let destination = Destination { out: &args.out, raw: args.raw, force: args.force };
+    args.rate.map_or(Ok(()), |rate| check_output_rate(rate, "--rate"))?;
+    let encoding = if args.float { Encoding::Float32 } else { Encoding::Pcm16 };
+    let destination = Destination { out: &args.out, raw: args.raw, encoding, rate: args.rate, force: args.force };
     if destination.is_stdout() && args.output.json {
         return Err(usage("--out - and --json would both write to stdout", "leave one out"));
     }
@@ -116,7 +128,6 @@ pub fn run(args: Args) -> Result<()> {
     let mut guard = Guard::default();
     guard.protect(args.config.config.iter().chain([&Model::file_of(&args.model)]));
     guard.protect(&args.recipe);
-    guard.protect(is_piped.then_some("/dev/stdin"));
 
     let speakers = Speakers::new(voice, workers, sampling);
     let synth =

@@ -1,15 +1,15 @@
 //! Where `synth` writes, and how.
 
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::Result;
 
-use crate::audio::{MOST_WAV_SAMPLES, is_generated, pcm, wav_header};
+use crate::audio::{Encoding, Resampler, is_generated, resampled_len};
 use crate::data::inputs::output_path;
-use crate::error::usage;
+use crate::error::{failure, usage};
 use crate::observer::Observer;
+use crate::offsets::FileExt;
 use crate::output::{Guard, Output, cannot_write};
 use crate::wording::{counted, shown};
 
@@ -22,6 +22,9 @@ pub struct Destination<'a> {
     pub out: &'a Path,
     /// Samples without a header.
     pub raw: bool,
+    pub encoding: Encoding,
+    /// What the samples are resampled to, if anything.
+    pub rate: Option<u32>,
     /// Replace files in a folder that melwave did not write.
     pub force: bool,
 }
@@ -69,36 +72,76 @@ impl Destination<'_> {
         Ok(vec![self.out.into()])
     }
 
-    /// Without a count of `samples`, the header gives the largest, as a streamed WAV's does.
+    /// Refuses so many `samples` at the voice's `rate`, if they do not fit a file.
+    pub(super) fn check_length(&self, path: &Path, rate: u32, samples: usize) -> Result<()> {
+        if self.raw || resampled_len(samples, rate, self.rate.unwrap_or(rate)) <= self.encoding.most_samples() {
+            return Ok(());
+        }
+        Err(failure(format!("{} would pass the 4 GB of a WAV file", shown(path)), "cut the mel"))
+    }
+
+    /// For samples at the voice's `rate`. Without their count the header gives the largest, as a streamed WAV's does.
     pub(super) fn start(&self, path: &Path, rate: u32, samples: Option<usize>) -> Result<SoundFile> {
+        let encoding = self.encoding;
+        let file_rate = self.rate.unwrap_or(rate);
         let mut output = if self.is_stdout() { Output::stdout()? } else { Output::create(path)? };
         if !self.raw {
-            output.write(&wav_header(rate, samples.unwrap_or(MOST_WAV_SAMPLES))?)?;
+            let count = samples.map_or(encoding.most_samples(), |samples| resampled_len(samples, rate, file_rate));
+            output.write(&encoding.wav_header(file_rate, count)?)?;
         }
         let mends_header = samples.is_none() && !self.raw && !self.is_stdout() && output.file().metadata()?.is_file();
-        Ok(SoundFile { output, path: path.into(), rate, mends_header, written: 0, clipped: 0 })
+        Ok(SoundFile {
+            output,
+            path: path.into(),
+            encoding,
+            rate: file_rate,
+            resampler: Resampler::between(rate, file_rate),
+            mends_header,
+            taken: 0,
+            written: 0,
+            clipped: 0,
+        })
     }
 }
 
 pub(super) struct SoundFile {
     output: Output,
     path: PathBuf,
+    encoding: Encoding,
     rate: u32,
+    resampler: Option<Resampler>,
     mends_header: bool,
-    pub written: usize,
+    /// Samples at the voice's rate, and at the file's.
+    pub taken: usize,
+    written: usize,
     clipped: usize,
 }
 
 impl SoundFile {
     pub fn write(&mut self, samples: &[f32]) -> Result<()> {
-        self.written += samples.len();
-        self.clipped += samples.iter().filter(|sample| sample.abs() > 0.999).count();
-        self.output.write(&pcm(samples))
+        self.taken += samples.len();
+        let Some(resampler) = &mut self.resampler else { return self.store(samples) };
+        let mut resampled = Vec::new();
+        resampler.push(samples, &mut resampled);
+        self.store(&resampled)
     }
 
-    pub fn finish(self, clipping: &Clipping) -> Result<()> {
+    fn store(&mut self, samples: &[f32]) -> Result<()> {
+        self.written += samples.len();
+        if self.encoding == Encoding::Pcm16 {
+            self.clipped += samples.iter().filter(|sample| sample.abs() > 0.999).count();
+        }
+        self.output.write(&self.encoding.encode(samples))
+    }
+
+    pub fn finish(mut self, clipping: &Clipping) -> Result<()> {
+        if let Some(resampler) = self.resampler.take() {
+            let mut rest = Vec::new();
+            resampler.finish(&mut rest);
+            self.store(&rest)?;
+        }
         if self.mends_header {
-            let header = wav_header(self.rate, self.written)?;
+            let header = self.encoding.wav_header(self.rate, self.written)?;
             self.output.file().write_all_at(&header, 0).map_err(|error| cannot_write(&self.path, error))?;
         }
         if self.clipped >= Clipping::FEWEST {
@@ -123,7 +166,7 @@ impl Clipping {
         let others = files.len() - 1;
         let others = if others > 0 { format!(" and {}", counted(others, "other file")) } else { String::new() };
         observer.warn(&format!(
-            "{samples} samples of {}{others} pass full scale and are clipped; make the mels quieter",
+            "{samples} samples of {}{others} pass full scale and are clipped; add --float, or make the mels quieter",
             shown(first)
         ));
     }

@@ -14,7 +14,6 @@ use rayon::prelude::*;
 
 pub use self::destination::Destination;
 use self::destination::{Clipping, SoundFile};
-use crate::audio::MOST_WAV_SAMPLES;
 use crate::data::inputs::{Inputs, Kind, Skipped, check_names};
 use crate::data::mel_file::{MelReader, read_f0};
 use crate::data::{Corpus, Reading, SpooledMels};
@@ -84,9 +83,7 @@ impl Synth<'_> {
         let mut writers = Vec::new();
         for (path, clip) in paths.iter().zip(&clips) {
             let samples = clip.mel.len() / recipe.mels * recipe.hop;
-            if samples > MOST_WAV_SAMPLES && !destination.raw {
-                return Err(failure(format!("{} would pass the 4 GB of a WAV file", shown(path)), "cut the mel"));
-            }
+            destination.check_length(path, recipe.rate, samples)?;
             writers.push(ClipFile { destination, path, rate: recipe.rate, samples, open: None, clipping });
         }
         // Generating may take long, so a place that cannot be written to should show first. A pipe opens only once.
@@ -131,7 +128,7 @@ impl Writer for ClipFile<'_> {
         let start = || self.destination.start(self.path, self.rate, Some(self.samples));
         let mut file = self.open.take().map_or_else(start, Ok)?;
         file.write(samples)?;
-        if file.written == self.samples {
+        if file.taken == self.samples {
             return file.finish(self.clipping);
         }
         self.open = Some(file);

@@ -85,7 +85,7 @@ impl Synth<'_> {
         }
         file.write(&stream.finish().map_err(|error| error.inner)?)?;
         let remedy = format!("send whole frames of {} little-endian float32 values, with no header", vocoder.mels());
-        match (held, file.written) {
+        match (held, file.taken) {
             (0, 0) => Err(failure("stdin ended before its first frame", remedy)),
             (0, samples) => {
                 pitch.iter().try_for_each(|pitch| f0::check_length(pitch.hertz.len(), pitch.taken, &pitch.name))?;

@@ -2,15 +2,12 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Stdio};
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::scene::{Running, wait_until};
-use crate::support::{TINY, in_checkout, melwave, number, python, read_wav, with_tiny_model, write_tone};
+use crate::support::{TINY, in_checkout, melwave, number, python, read_wav, symlink, with_tiny_model, write_tone};
 
 /// A float32 `.npy` file of `[bands, frames]`, as `numpy.save` writes it.
 fn write_mel(path: impl AsRef<Path>, bands: usize, values: &[f32]) {
@@ -129,7 +126,7 @@ fn a_folder_loses_only_files_that_synth_wrote_unless_forced_and_never_an_input()
     melwave(&folder).line("synth run wavs --out kept --seed 1").ok();
 
     fs::hard_link(inside("wavs/b.wav"), inside("twin.wav")).unwrap();
-    std::os::unix::fs::symlink("run/model.safetensors", inside("voice.wav")).unwrap();
+    symlink("run/model.safetensors", inside("voice.wav"));
     for line in ["wavs --out wavs", "wavs/b.wav --out twin.wav", "wavs/b.wav --out voice.wav"] {
         assert!(melwave(&folder).line("synth run --force").line(line).fails(2).contains("overwrite the input"));
     }
@@ -178,6 +175,50 @@ fn frames_from_stdin_are_spoken_as_they_come_and_as_their_file_is() {
 }
 
 #[test]
+fn files_and_streams_come_at_any_rate_and_as_floats_that_are_not_clipped() {
+    let folder = tempfile::tempdir().unwrap();
+    let inside = |name: &str| folder.path().join(name);
+    write_tone(inside("tone.wav"), 0.3);
+    melwave(&folder).line("preprocess tone.wav --out dataset --npy --device-ids cpu").ok();
+    let mel = Vec::from_iter(read_mel(inside("dataset/mel/tone.npy")).iter().map(|value| value + 2.0));
+    write_mel(inside("loud.npy"), 80, &mel);
+    let frames = Vec::from_iter((0..mel.len()).flat_map(|at| mel[at % 80 * 26 + at / 80].to_le_bytes()));
+    fs::write(inside("frames"), frames).unwrap();
+    let synth = |line: &str| {
+        let mut command = melwave(&folder).line("synth griffin-lim --quiet --trust-mels").line(line);
+        command.0.stdin(fs::File::open(inside("frames")).unwrap());
+        command
+    };
+    let floats = |name: &str, rate: u32| -> Vec<f32> {
+        let reader = hound::WavReader::open(inside(name)).unwrap();
+        assert_eq!((reader.spec().sample_rate, reader.spec().sample_format), (rate, hound::SampleFormat::Float));
+        reader.into_samples().map(Result::unwrap).collect()
+    };
+    assert_eq!(synth("loud.npy --out speech --float").ok().stderr, "");
+    let plain = floats("speech/loud.wav", 22050);
+    assert!(plain.len() == 26 * 256 && plain.iter().any(|sample| sample.abs() > 1.5));
+
+    // Each run replaces the file of the one before, which it must know as melwave's.
+    for rate in [8000, 44100, 48000] {
+        synth(&format!("loud.npy --out speech --float --rate {rate}")).ok();
+        let samples = floats("speech/loud.wav", rate);
+        assert_eq!(samples.len(), (plain.len() * rate as usize).div_ceil(22050));
+        // Every 20 ms both rates have a sample.
+        let shared = |samples: &[f32], rate: u32| Vec::from_iter(samples.iter().copied().step_by(rate as usize / 50));
+        assert!(shared(&samples, rate).iter().zip(shared(&plain, 22050)).all(|(a, b)| (a - b).abs() < 0.3), "{rate}");
+
+        synth(&format!("- --out piped.wav --float --rate {rate}")).ok();
+        assert!(fs::read(inside("piped.wav")).unwrap() == fs::read(inside("speech/loud.wav")).unwrap());
+        let raw = synth(&format!("- --out - --raw --float --rate {rate}")).0.output().unwrap().stdout;
+        assert!(raw == bytemuck::cast_slice::<_, u8>(&samples));
+        assert!(synth(&format!("loud.npy --out speech --rate {rate}")).ok().stderr.contains("--float"));
+        let integers = Vec::from_iter(samples.iter().map(|sample| (sample * 32768.0).round() as i16));
+        assert!(read_wav(inside("speech/loud.wav")) == (integers, rate));
+    }
+    assert!(synth("loud.npy --out a.wav --rate 48").fails(2).contains("--rate is 48") && !inside("a.wav").exists());
+}
+
+#[test]
 fn griffin_lim_names_clipping_and_keeps_padding_silent() {
     let folder = tempfile::tempdir().unwrap();
     let inside = |name: &str| folder.path().join(name);
@@ -191,8 +232,15 @@ fn griffin_lim_names_clipping_and_keeps_padding_silent() {
     assert_eq!(read_wav(inside("loud.wav")).0[27 * 256..], [0; 3 * 256]);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn ctrl_c_leaves_no_unfinished_file() {
+    use std::os::unix::process::ExitStatusExt;
+
+    use rustix::process::Signal;
+
+    use crate::scene::{Running, wait_until};
+
     let folder = with_tiny_model("");
     write_tone(folder.path().join("long.wav"), 120.0);
     let mut running = Running::start(melwave(&folder).line("synth run long.wav --out speech --streams 1"));
@@ -251,6 +299,7 @@ fn the_benchmark_reports_its_rate_and_kernels() {
     assert_eq!([&result["kernels"], &result["precision"]], ["fused", "f32"]);
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 #[ignore = "speaks for half an hour"]
 fn a_long_recording_is_scored_and_spoken_without_being_held_in_memory() {
