@@ -3,7 +3,7 @@
 python check_inspect.py MELWAVE FOLDER [DRAWS] [SEED]
 
 The recovered section is put through features.py again, so melwave's own measure of the error is not trusted. Blurred
-mels of the named recipes must get their settings. A mel with another clip, or of no config, must be refused.
+mels of the named recipes must get their settings. A mel with another clip must be refused.
 """
 
 import json
@@ -55,6 +55,7 @@ def draw(random: np.random.Generator) -> features.Recipe:
         {}, {}, {"floor": 1e-10}, {"floor": 1e-3}, {"floor": 0, "offset": 1e-4}, {"epsilon": 1e-6}, {"ceiling": 1}
     )
     stats = one((), (), (), [random.normal(-3, 1, mels).tolist(), random.uniform(0.5, 2, mels).tolist()])
+    recipe = replace(recipe, preemphasis=one(0, 0, 0, 0.97, 0.9))
     return replace(recipe, **limits, stats=stats, window=one("periodic", "periodic", "periodic", "symmetric"))
 
 
@@ -115,18 +116,19 @@ def check(number: int, clips: list[Path], seed: int) -> bool:
     return is_named and not found
 
 
-def refuses_styletts2(clip: Path) -> bool:
-    """StyleTTS2 leaves torchaudio's filter bank at 16 kHz, and gives it audio of 24 kHz."""
-    bank = features.Recipe(16000, 2048, 300, 80, 8000, pad=1024, win=1200, scale="htk", norm="none", power=2)
-    bank = replace(bank, floor=0, offset=1e-5, shift=4, factor=0.25)
-    audio = features.read(clip, replace(bank, rate=24000), resample=True)
-    found, seconds = inspect(features.log_mel(audio, bank), audio, 24000)
-    print(f"{'FAIL' if found else 'ok  '} a filter bank for another rate, in {seconds:.1f} s")
-    return not found
+def recovers_further_steps(clip: Path, seed: int) -> bool:
+    """Settings that no named recipe has, with pre-emphasis, and with torchaudio's filter bank left at 16 kHz."""
+    random, passed = np.random.default_rng([seed]), []
+    for label, changes in ("pre-emphasis", {"preemphasis": 0.95}), ("bank", {"bank_rate": 16000, "fmax": 8000}):
+        recipe = replace(features.RECIPES["vocos"], hop=240, **changes)
+        audio = speech(clip, recipe, random)
+        passed.append(recovers(label, recipe, audio, features.log_mel(audio, recipe), 1e-4))
+    return all(passed)
 
 
 if __name__ == "__main__":
     MELWAVE, clips = Path(sys.argv[1]).resolve(), sorted(Path(sys.argv[2]).rglob("*.flac"))
     draws, seed = [*map(int, sys.argv[3:]), *(12, 0)[len(sys.argv) - 3 :]]
-    passed = [check(number, clips, seed) for number in range(draws)] + [refuses_styletts2(clips[seed % len(clips)])]
+    passed = [check(number, clips, seed) for number in range(draws)]
+    passed.append(recovers_further_steps(clips[seed % len(clips)], seed))
     sys.exit(not all(passed))

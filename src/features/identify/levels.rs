@@ -2,8 +2,13 @@
 
 use super::evidence::{Evidence, Line, median};
 use super::guess::{Guess, NO_FLOOR, rounded};
-use super::search::first_near_best;
+use super::search::{EXACT_AXES, first_near_best};
 use crate::config::{LogBase, MelNorm, PadMode};
+
+/// The usual coefficients, the most usual first.
+const PREEMPHASES: [f64; 8] = [0.97, 0.95, 0.98, 0.99, 0.9, 0.85, 0.8, 0.7];
+/// Pre-emphasis has shown in the bands' own lines if it leaves at most this share of the misfit.
+const CLEARLY_BETTER: f64 = 0.7;
 
 /// One line for all bands. Medians keep a few bands from bending it, such as those that a resampler cut.
 pub struct SharedLine {
@@ -63,6 +68,21 @@ impl Evidence<'_> {
         let mut shifts = [0.0].into_iter().chain((1..=6).map(|digits| rounded(shift, digits)));
         let shift = shifts.find(|round| (round - shift).abs() * factor < tolerance * self.spread).unwrap_or(shift);
         self.with_limits(&guess.with(|guess| (guess.mel.log, guess.mel.factor, guess.mel.shift) = (log, factor, shift)))
+    }
+
+    /// For a `plain` guess whose levels are not plain. Pre-emphasis looks much like statistics: it moves each band by its
+    /// own gain. Only a sharp mel also shows the slope within a band, so any other must need no statistics beside it.
+    pub fn with_preemphasis(&self, sampled: &Evidence, plain: &Guess) -> Option<Guess> {
+        let at = |guess: &Guess, preemphasis| guess.with(|guess| guess.mel.preemphasis = preemphasis);
+        let starts = PREEMPHASES.map(|preemphasis| at(plain, preemphasis));
+        let start = first_near_best(starts.into(), |guess| sampled.misfit(guess), 1.0, 0.0);
+        let fitted = sampled.finished(sampled.descend(start, &EXACT_AXES, 0.3, 0.04).guess);
+        if sampled.misfit(&fitted) < CLEARLY_BETTER * sampled.misfit(plain) {
+            return Some(self.with_levels(&fitted));
+        }
+        let mut usual = Vec::from(PREEMPHASES.map(|preemphasis| self.with_levels(&at(&fitted, preemphasis))));
+        usual.retain(|guess| guess.mel.stats.is_empty());
+        (!usual.is_empty()).then(|| first_near_best(usual, |guess| self.error(guess), 1.01, 0.0))
     }
 
     /// With the statistics that take each band of `guess`, which has none, to the given one.

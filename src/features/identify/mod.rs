@@ -38,6 +38,8 @@ const UNRELATED: f64 = 0.6;
 const LEAST_CONTRAST: f64 = 0.75;
 /// A prediction may be this much too loud or too quiet. An FFT of twice the length makes 6 dB.
 const PREDICTED_DECIBELS: f64 = 4.0;
+/// What a filter bank is left at by mistake: torchaudio's default, librosa's, and those of copied configs.
+const BANK_RATES: [u32; 4] = [16_000, 22_050, 24_000, 44_100];
 
 /// A mel, `[frames, mels]`, and the recording that it is said to be of.
 #[derive(Clone, Copy)]
@@ -102,6 +104,24 @@ impl Pair<'_> {
 
     /// None if nothing fits. Among recipes that fit about equally, `expected` comes first, and then the built-in ones.
     pub fn identify(&self, expected: &MelConfig) -> Option<Identified> {
+        let found = self.identify_as_labelled(expected)?;
+        if found.doubt.is_none() {
+            return Some(found);
+        }
+        let mut others = BANK_RATES.into_iter().filter(|&bank_rate| bank_rate != self.rate);
+        others.find_map(|bank_rate| self.identify_with_bank(bank_rate, expected)).or(Some(found))
+    }
+
+    /// A filter bank for another rate makes the ordinary mel of the same samples, played at that rate.
+    fn identify_with_bank(&self, bank_rate: u32, expected: &MelConfig) -> Option<Identified> {
+        let found = Pair { rate: bank_rate, ..*self }.identify_as_labelled(expected)?;
+        let is_certain = found.is_exact && found.doubt.is_none() && found.recipe.rate == bank_rate;
+        let recipe = MelConfig { rate: self.rate, bank_rate, ..found.recipe.clone() };
+        is_certain.then(|| Identified { recipe: named_after_nearest(recipe), ..found })
+    }
+
+    /// The search looks only at filter banks that were made for their recipe's rate.
+    fn identify_as_labelled(&self, expected: &MelConfig) -> Option<Identified> {
         let counts = self.frames().saturating_sub(TOLERATED_FRAMES)..=self.mel.len() / self.mels + TOLERATED_FRAMES;
         let known = [expected.clone()].into_iter().chain(RECIPES.into_iter().filter_map(MelConfig::named));
         let known = known.filter(|recipe| recipe.mels == self.mels && counts.contains(&self.frames_under(recipe)));
@@ -112,8 +132,7 @@ impl Pair<'_> {
             let mut recipe = guess.recipe().filter(|_| SharedLine::new(whole, &guess).residual < UNRELATED)?;
             let with_last = self.frames_under(&MelConfig { drop_last_frame: false, ..recipe.clone() });
             recipe.drop_last_frame = with_last == self.mel.len() / self.mels + 1;
-            let named = RECIPES.into_iter().filter_map(MelConfig::named);
-            recipe.recipe = named.min_by_key(|named| named.differences(&recipe).len())?.recipe;
+            let recipe = named_after_nearest(recipe);
             let own = log_mel(&resample(self.samples, self.rate, recipe.rate), &recipe);
             let error = mean_difference(&own, &self.mel[..self.frames() * self.mels]);
             let is_exact = error < EXACT * whole.spread;
@@ -132,7 +151,14 @@ impl Pair<'_> {
         let rough = counts.iter().map(rough).min_by(|a, b| a.misfit.total_cmp(&b.misfit))?.guess;
         let is_related = SharedLine::new(sampled, &rough).residual < UNRELATED + 0.1;
         let found = if is_related { sampled.exactly(&rough, expected_rate) } else { Vec::new() };
-        let mut found: Vec<Guess> = found.par_iter().map(|guess| whole.with_levels(guess)).collect();
+        let with_levels = |plain: &Guess| {
+            let levelled = whole.with_levels(plain);
+            // A mild pre-emphasis nearly passes for another norm and a gain.
+            let has_gain = levelled.mel.shift != 0.0 && whole.error(&levelled) > ROUNDING;
+            let emphasised = (has_gain || !levelled.mel.stats.is_empty()).then(|| whole.with_preemphasis(sampled, plain));
+            [levelled].into_iter().chain(emphasised.flatten())
+        };
+        let mut found: Vec<Guess> = found.par_iter().flat_map_iter(with_levels).collect();
         // An offset far above every energy would make a straight line of the logarithm, and so fit a mel that has none.
         let is_logarithmic = |mel: &MelConfig| {
             let energy = |(at, &value): (usize, &f32)| f64::from(mel.energy(at % mel.mels, value));
@@ -164,6 +190,12 @@ impl Pair<'_> {
         let options: Vec<Guess> = options.into_iter().chain(found).filter(|guess| error(guess) < UNRELATED).collect();
         (!options.is_empty()).then(|| first_near_best(options, error, ratio, slack))
     }
+}
+
+fn named_after_nearest(recipe: MelConfig) -> MelConfig {
+    let named = RECIPES.into_iter().filter_map(MelConfig::named);
+    let nearest = named.min_by_key(|named| named.differences(&recipe).len()).expect("there are named recipes");
+    MelConfig { recipe: nearest.recipe, ..recipe }
 }
 
 /// A `known` recipe stands unless the search has beaten it. Settings that were fitted have to show more.

@@ -24,10 +24,15 @@ pub enum Axis {
     Fmax,
     Power,
     Offset,
+    /// Only where there is some already.
+    Preemphasis,
     Blur(usize),
 }
 
 pub const BLUR: [Axis; 2] = [Axis::Blur(0), Axis::Blur(1)];
+/// What is left to find once the rate and the hop are whole numbers.
+pub const EXACT_AXES: [Axis; 9] =
+    [Axis::Fmax, Axis::Fmin, Axis::Onset, Axis::Window, Axis::Power, Axis::Offset, Axis::Preemphasis, BLUR[0], BLUR[1]];
 
 impl Axis {
     /// A step of 1 is about as far as a first guess is out.
@@ -45,6 +50,10 @@ impl Axis {
             Self::Fmax => guess.mel.fmax = mel.fmax * (1.0 + 0.012 * step),
             Self::Power => guess.mel.power = 3 - mel.power,
             Self::Offset => guess.mel.offset = mel.offset * step.exp(),
+            Self::Preemphasis if mel.preemphasis == 0.0 => {}
+            Self::Preemphasis => {
+                guess.mel.preemphasis = (mel.preemphasis + step * (1.02 - mel.preemphasis)).clamp(0.05, 1.0)
+            }
             // A narrower Gaussian leaves the neighbours out.
             Self::Blur(axis) if from.blur[axis] == 0.0 => {
                 guess.blur[axis] = if step > 0.0 { 0.35 + 0.2 * step } else { 0.0 }
@@ -137,21 +146,16 @@ impl Evidence<'_> {
             }
         }
 
-        let axes = [Axis::Fmax, Axis::Fmin, Axis::Onset, Axis::Window, Axis::Power, Axis::Offset, BLUR[0], BLUR[1]];
         let mut ends: Vec<_> =
-            starts.into_par_iter().map(|start| self.descend(start.guess, &axes, 0.2, 0.04)).collect();
+            starts.into_par_iter().map(|start| self.descend(start.guess, &EXACT_AXES, 0.2, 0.04)).collect();
         let best = ends.iter().map(|end| end.misfit).fold(1.0, f64::min);
         ends.retain(|end| end.misfit < 1.2 * best + 0.005);
-        let finish = |guess: Guess| {
-            let guess = self.with_knee(self.with_round_numbers(guess));
-            self.with_round_numbers(self.descend(guess, &axes, 0.03, 0.002).guess)
-        };
         // Wide bands show the FFT's length only once all else is right.
         let with_best_fft = |guess: Guess| {
             let others = self.at_rate(&guess, guess.mel.rate).into_iter();
             let others = others.filter(|other| other.mel.n_fft != guess.mel.n_fft).map(|other| self.scored(other));
             let best = least([self.scored(guess.clone())].into_iter().chain(others).collect()).guess;
-            if best == guess { guess } else { finish(best) }
+            if best == guess { guess } else { self.finished(best) }
         };
         let with_twins = |guess: Guess| {
             let others =
@@ -161,10 +165,16 @@ impl Evidence<'_> {
             let is_bent = guess.mel.epsilon + guess.mel.offset + guess.mel.floor > NO_FLOOR;
             let twins = twins
                 .into_par_iter()
-                .map(move |twin| if is_bent { finish(twin) } else { self.with_round_numbers(twin) });
+                .map(move |twin| if is_bent { self.finished(twin) } else { self.with_round_numbers(twin) });
             rayon::iter::once(guess).chain(twins)
         };
-        ends.into_par_iter().map(|end| with_best_fft(finish(end.guess))).flat_map(with_twins).collect()
+        ends.into_par_iter().map(|end| with_best_fft(self.finished(end.guess))).flat_map(with_twins).collect()
+    }
+
+    /// The last steps, from a `guess` that is nearly right.
+    pub fn finished(&self, guess: Guess) -> Guess {
+        let guess = self.with_knee(self.with_round_numbers(guess));
+        self.with_round_numbers(self.descend(guess, &EXACT_AXES, 0.03, 0.002).guess)
     }
 
     /// The usual rates, the clip's and the expected one, as far as they have room for the bands.
@@ -242,6 +252,10 @@ impl Evidence<'_> {
         });
         choose(&|guess| {
             (1..4).map(|digits| guess.with(|guess| guess.mel.offset = rounded(guess.mel.offset, digits))).collect()
+        });
+        choose(&|guess| {
+            let shorter = |digits| guess.with(|guess| guess.mel.preemphasis = rounded(guess.mel.preemphasis, digits));
+            (1..5).map(shorter).collect()
         });
         guess
     }

@@ -71,20 +71,37 @@ fn what_another_resampler_leaves_in_the_top_bands_is_no_other_recipe() {
 }
 
 #[test]
-fn a_filter_bank_for_another_rate_is_in_doubt() {
-    let bank = MelConfig { rate: 16000, scale: MelScale::Htk, power: 2, hop: 200, ..MelConfig::default() };
-    let found = identify(&log_mel(&speech(1), &bank), 80, &speech(1)).unwrap();
-    assert!(found.doubt.is_some(), "{:?}", found.recipe);
+fn a_filter_bank_for_another_rate_is_recovered() {
+    let base = MelConfig { mels: 40, hop: 200, ..MelConfig::default() };
+    let torchaudio = MelConfig { bank_rate: 16000, scale: MelScale::Htk, norm: MelNorm::None, ..base.clone() };
+    for recipe in [torchaudio, MelConfig { bank_rate: 24000, ..base }] {
+        let found = identify(&mel_of(&speech(1), &recipe), 40, &speech(1)).unwrap();
+        assert!(found.is_exact && found.doubt.is_none(), "{:?}", found.recipe);
+        assert_eq!(found.recipe.differences(&recipe), [""; 0]);
+    }
 }
 
 #[test]
-fn pre_emphasis_is_a_missing_step_and_noise_is_none() {
-    let recipe = MelConfig { fmin: 55.0, ..MelConfig::default() };
+fn pre_emphasis_is_recovered_also_under_statistics() {
+    let base = MelConfig { mels: 40, fmin: 55.0, ..MelConfig::default() };
+    let stats = vec![(0..40).map(|band| -3.0 - 0.1 * f64::from(band % 7)).collect(), vec![2.0; 40]];
+    for recipe in [MelConfig { preemphasis: 0.85, ..base.clone() }, MelConfig { preemphasis: 0.97, stats, ..base }] {
+        let found = identify(&mel_of(&speech(2), &recipe), 40, &speech(2)).unwrap();
+        assert!(found.is_exact && found.doubt.is_none(), "{:?}", found.recipe);
+        assert_eq!(found.recipe.preemphasis, recipe.preemphasis);
+        assert_eq!(found.recipe.stats.len(), recipe.stats.len());
+    }
+}
+
+#[test]
+fn an_echo_is_a_missing_step_and_noise_is_none() {
+    let recipe = MelConfig { mels: 40, fmin: 55.0, ..MelConfig::default() };
     let clip = speech(2);
-    let emphasised: Vec<f32> = [&[0.0], &clip[..]].concat().windows(2).map(|pair| pair[1] - 0.97 * pair[0]).collect();
-    let doubt = identify(&mel_of(&emphasised, &recipe), 80, &clip).unwrap().doubt;
+    let echoed: Vec<f32> = [&[0.0; 60], &clip[..]].concat().windows(61).map(|run| run[60] + 0.5 * run[0]).collect();
+    let doubt = identify(&mel_of(&echoed, &recipe), 40, &clip).unwrap().doubt;
     assert!(matches!(doubt, Some(Doubt::MissingStep)), "{doubt:?}");
 
+    let recipe = MelConfig { mels: 80, ..recipe };
     let mut random = Random::new("noise", &[]);
     let noisy: Vec<f32> = mel_of(&clip, &recipe).iter().map(|value| value + 0.1 * random.normal()).collect();
     let found = identify(&noisy, 80, &clip).unwrap();
