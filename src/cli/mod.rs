@@ -28,6 +28,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 pub use self::crash::ALLOCATOR;
 use crate::error::Problem;
 use crate::observer::Stopped;
+use crate::voice::recipe_table;
 use crate::wording::shown;
 
 const VERSION: &str = if cfg!(feature = "cuda") {
@@ -38,7 +39,7 @@ const VERSION: &str = if cfg!(feature = "cuda") {
 
 /// Trains neural vocoders, which turn mel spectrograms into speech
 #[derive(Parser)]
-#[command(name = "melwave", version = VERSION, max_term_width = 120, after_help = "Examples:
+#[command(name = "melwave", version = VERSION, max_term_width = 120, mut_subcommands = with_recipes, after_help = "Examples:
   melwave synth universal hello.npy --recipe hifigan --out hello.wav
   melwave train recordings --out models/voice
   melwave synth models/voice hello.wav --out copy.wav
@@ -64,6 +65,15 @@ enum Command {
     Devices(devices::Args),
     Config(config::Args),
     Completions(completions::Args),
+}
+
+/// Ends the help of a command that takes `--recipe` with the names to choose from.
+fn with_recipes(command: clap::Command) -> clap::Command {
+    if command.get_arguments().all(|argument| argument.get_long() != Some("recipe")) {
+        return command;
+    }
+    let examples = command.get_after_help().map(|text| format!("{text}\n\n")).unwrap_or_default();
+    command.after_help(format!("{examples}Recipes, by the system that makes the mels:\n{}", recipe_table()))
 }
 
 /// Runs melwave with the arguments of this process.

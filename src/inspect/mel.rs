@@ -9,7 +9,7 @@ use super::Explanation;
 use super::phrases::{duration, recipe_row};
 use crate::audio;
 use crate::audio::Unreadable;
-use crate::config::{MelConfig, RECIPES};
+use crate::config::{MelConfig, recipe_names};
 use crate::error::{failure, usage};
 use crate::features::identify::{Doubt, FEWEST_FRAMES, Identified, Pair};
 use crate::mel_array::{Matrix, mean_and_deviation, readings};
@@ -28,8 +28,8 @@ pub fn explain(path: &Path, recipe: &MelConfig) -> Result<Explanation> {
     let (mean, deviation) = mean_and_deviation(mel.iter());
 
     let fits = |named: &MelConfig| named.mels == bands;
-    let recipes: Vec<_> =
-        RECIPES.into_iter().filter_map(MelConfig::named).filter(fits).map(|named| named.recipe).collect();
+    let mut recipes = recipe_names();
+    recipes.retain(|name| MelConfig::named(name).as_ref().is_some_and(fits));
     let seconds = (frames * recipe.hop) as f64 / f64::from(recipe.rate);
     let length = if fits(recipe) { format!(", {} as {}", duration(seconds), recipe.recipe) } else { String::new() };
     Ok(Explanation {
@@ -86,7 +86,7 @@ pub fn find_recipe(path: &Path, clip: &Path, expected: &MelConfig) -> Result<(Ex
     let Identified { recipe, own, error, is_exact, is_blurred, doubt } = found;
     if let Some(doubt) = doubt {
         let remedy = match doubt {
-            Doubt::MissingStep => "it may have a step that melwave lacks, such as pre-emphasis or another window",
+            Doubt::MissingStep => "it may have a step that melwave lacks, such as another window than Hann's",
             Doubt::Rival(_) => {
                 "a mel computed from the recording shows more than a predicted one, unless it has a step that melwave lacks"
             }

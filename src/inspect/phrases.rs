@@ -17,7 +17,8 @@ pub fn duration(seconds: f64) -> String {
 }
 
 pub fn recipe_row(mel: &MelConfig) -> Row {
-    let MelConfig { recipe, rate, n_fft, hop, mels, fmin, fmax, .. } = mel;
+    let MelConfig { recipe, rate, n_fft, hop, mels, .. } = mel;
+    let [fmin, fmax] = [mel.fmin, mel.fmax].map(|edge| (10.0 * mel.heard_hertz(edge)).round() / 10.0);
     let changes = MelConfig::named(recipe).map(|named| mel.differences(&named)).filter(|changes| !changes.is_empty());
     let changes = changes.map(|changes| format!("; changed: {}", changes.join("; "))).unwrap_or_default();
     ("recipe", format!("{recipe}: {rate} Hz, n_fft {n_fft}, hop {hop}, {mels} mels from {fmin} to {fmax} Hz{changes}"))

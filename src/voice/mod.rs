@@ -8,9 +8,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use self::recipe::{keys_overlay, lacks_recipe, recipe_needed, recipe_overlay};
+pub use self::recipe::{keys_overlay, lacks_recipe, recipe_needed, recipe_overlay, recipe_table};
 pub use self::speakers::{Speakers, Writer};
-use crate::config::{Config, MelConfig, Overlay};
+use crate::config::{Architecture, Config, MelConfig, Overlay};
 use crate::device::Selection;
 use crate::model::{Compute, Model};
 use crate::workers::Workers;
@@ -31,6 +31,21 @@ impl Voice {
         Ok(Self::Trained(Model::load(name)?.configured(overlays)?.into()))
     }
 
+    /// A model file with the recipe in use, or for Griffin-Lim that recipe alone, as JSON.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        match self {
+            Self::Trained(model) => model.to_bytes(),
+            Self::GriffinLim(recipe) => Ok(serde_json::to_vec(recipe)?),
+        }
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Ok(match serde_json::from_slice(bytes) {
+            Ok(keys) => Self::GriffinLim(MelConfig::from_keys(&keys)?.into()),
+            Err(_) => Self::Trained(Model::from_bytes(bytes)?.into()),
+        })
+    }
+
     pub fn recipe(&self) -> &MelConfig {
         match self {
             Self::Trained(model) => &model.spec.mel,
@@ -43,6 +58,10 @@ impl Voice {
             Self::Trained(model) => Some(model),
             Self::GriffinLim(_) => None,
         }
+    }
+
+    pub fn is_spectral(&self) -> bool {
+        self.model().is_some_and(|model| matches!(model.spec.model, Architecture::Spectral(_)))
     }
 
     pub fn is_pitched(&self) -> bool {

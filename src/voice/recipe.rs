@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use anyhow::Result;
+use melwave_core::mel::other_names;
 use toml::Table;
 
-use crate::config::{MelConfig, Overlay, recipe_names, suggestion};
+use crate::config::{MelConfig, Overlay, RECIPES, recipe_names, suggestion};
 use crate::data::load_stats;
 use crate::error::usage;
 use crate::model::Model;
@@ -34,6 +35,15 @@ pub fn recipe_overlay(recipe: &str) -> Result<Overlay> {
     load_stats(overlay, Some(path))
 }
 
+/// A line for each named recipe.
+pub fn recipe_table() -> String {
+    let line = |MelConfig { recipe, rate, mels, hop, .. }| {
+        let names = Vec::from_iter([recipe.as_str()].into_iter().chain(other_names(&recipe).map(|name| name as &str)));
+        format!("  {:34}{rate} Hz, {mels:3} bands, hop {hop}", names.join(", "))
+    };
+    Vec::from_iter(RECIPES.into_iter().filter_map(MelConfig::named).map(line)).join("\n")
+}
+
 /// `KEY=VALUE` texts for keys of `[mel]`.
 pub fn keys_overlay(keys: &[String]) -> Result<Overlay> {
     if let Some(text) = keys.iter().find(|text| !text.contains('=')) {
@@ -53,7 +63,9 @@ pub fn lacks_recipe(model: &Path, overlays: &[Overlay]) -> bool {
 /// The error for that. It lists the recipes that fit the voice, and a mel's `shape` if one is at hand.
 pub fn recipe_needed(voice: &Model, shape: Option<[usize; 2]>) -> anyhow::Error {
     let fits = |recipe: &MelConfig| shape.is_none_or(|shape| shape.contains(&recipe.mels));
-    let names: Vec<String> = voice.spec.fitting_recipes().filter(fits).map(|recipe| recipe.recipe).collect();
+    let fitting: Vec<MelConfig> = voice.spec.fitting_recipes().filter(fits).collect();
+    let mut names = recipe_names();
+    names.retain(|name| MelConfig::named(name).is_some_and(|named| fitting.contains(&named)));
     let by_name = match names.first() {
         Some(first) => format!("name the one that made them, as in --recipe {first} (these fit: {})", names.join(", ")),
         None => "no named one has as many bands".into(),
