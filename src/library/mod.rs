@@ -5,12 +5,18 @@ mod on_device;
 #[cfg(test)]
 mod real_mels;
 mod room;
+mod stream;
 
 use std::path::Path;
 use std::sync::Arc;
 
+use rayon::ThreadPool;
+use rayon::prelude::*;
+
 use self::room::Room;
-use crate::device::Selection;
+pub use self::stream::Stream;
+use crate::audio::{check_output_rate, resample, resampled_len};
+use crate::device::{Device, Selection};
 use crate::error::{Error, failure, usage};
 use crate::mel_array::{Matrix, MelLayout};
 use crate::model::{Compute, Frames, Model, Sampling};
@@ -19,7 +25,8 @@ use crate::voice::{Speakers, Voice, keys_overlay, lacks_recipe, recipe_needed, r
 
 /// Turns mel spectrograms into speech. It is cheap to clone, and several threads may use it at once.
 ///
-/// A mel is a flat slice of `[frames, mels]`: one frame after another. Each frame gives [`hop`](Self::hop) samples.
+/// A mel is a flat slice of `[frames, mels]`: one frame after another. Each frame gives [`hop`](Self::hop) samples,
+/// unless [`Options::output_rate`] resamples them.
 ///
 /// ```
 /// let vocoder = melwave::Vocoder::open("griffin-lim")?;
@@ -35,6 +42,9 @@ pub struct Vocoder {
     voice: Arc<Voice>,
     #[cfg(feature = "cuda")]
     on_device: Option<Arc<on_device::OnDevice>>,
+    rate: u32,
+    /// The threads among which a batch's clips are dealt. They are those that a single clip is spread over.
+    clip_threads: Option<Arc<ThreadPool>>,
 }
 
 /// How to open a [`Vocoder`]. Start from `Options::default()`.
@@ -52,6 +62,8 @@ pub struct Options {
     pub seed: u64,
     /// Speak a mel even if its values show that it is on another scale.
     pub trust_mels: bool,
+    /// What the speech is resampled to. The default is the recipe's rate.
+    pub output_rate: Option<u32>,
 }
 
 impl Vocoder {
@@ -79,7 +91,21 @@ impl Vocoder {
         Self::of_voice(self.voice.clone(), options)
     }
 
+    /// The model and the recipe in use, for [`Self::from_bytes`] in any process or on any machine.
+    pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
+        let _room = Room::for_speaker(&self.voice)?;
+        Ok(self.voice.to_bytes()?)
+    }
+
+    /// From what [`Self::to_bytes`] gave. As in [`Self::reopen`], the recipe of `options` is not read.
+    pub fn from_bytes(bytes: &[u8], options: &Options) -> Result<Self, Error> {
+        let voice = Room::for_floats(bytes.len()).and_then(|_room| Ok(Voice::from_bytes(bytes)?))?;
+        Self::of_voice(voice.into(), options)
+    }
+
     fn of_voice(voice: Arc<Voice>, options: &Options) -> Result<Self, Error> {
+        let rate = options.output_rate.unwrap_or(voice.recipe().rate);
+        check_output_rate(rate, "output_rate")?;
         let selection = Selection::on_this_machine(Some(options.device.as_deref().unwrap_or("cpu")), None, &Silent)?;
         if selection.members.len() > 1 {
             return Err(usage("a vocoder runs on one device", "open one for each device").into());
@@ -89,6 +115,10 @@ impl Vocoder {
         let workers = voice.workers(&selection, Compute::default())?;
         #[cfg(feature = "cuda")]
         let on_device = on_device::OnDevice::new(&voice, &workers, options.seed);
+        let clip_threads = match workers.primary(&Silent).device {
+            Device::Cpu(pool) if voice.is_spectral() => Some(pool.clone()),
+            _ => None,
+        };
         let speakers = Speakers::new(voice.clone(), workers, sampling);
         drop(room);
         let open = move || {
@@ -101,17 +131,34 @@ impl Vocoder {
         Ok(Self {
             core,
             voice,
+            rate,
+            clip_threads,
             #[cfg(feature = "cuda")]
             on_device,
         })
     }
 
-    /// Samples a second.
+    /// Samples a second, of the speech and of what [`mel`](Self::mel) takes.
     pub fn rate(&self) -> u32 {
+        self.rate
+    }
+
+    /// The recipe's rate, which only [`Options::output_rate`] makes differ from [`rate`](Self::rate).
+    pub fn mel_rate(&self) -> u32 {
         self.core.rate()
     }
 
-    /// Samples a frame.
+    /// How many samples so many `frames` give.
+    pub fn samples(&self, frames: usize) -> usize {
+        resampled_len(frames * self.hop(), self.mel_rate(), self.rate)
+    }
+
+    /// Whether it makes a clip's samples all at once, and so far more quickly than they are heard.
+    pub fn is_spectral(&self) -> bool {
+        self.voice.is_spectral()
+    }
+
+    /// Samples a frame, at [`mel_rate`](Self::mel_rate).
     pub fn hop(&self) -> usize {
         self.core.hop()
     }
@@ -123,8 +170,15 @@ impl Vocoder {
 
     /// The mel of mono `samples` at [`rate`](Self::rate), by the recipe that [`speak`](Self::speak) expects.
     pub fn mel(&self, samples: &[f32]) -> Result<Vec<f32>, Error> {
-        let _room = Room::for_floats(3 * self.core.recipe().columns(samples.len()) * self.mels())?;
-        self.core.mel(samples)
+        let length = resampled_len(samples.len(), self.rate, self.mel_rate());
+        let is_resampled = self.rate != self.mel_rate();
+        let copies = if is_resampled { 3 * length } else { 0 };
+        let _room = Room::for_floats(copies + 3 * self.core.recipe().columns(length) * self.mels())?;
+        if is_resampled {
+            self.core.mel(&resample(samples, self.rate, self.mel_rate()))
+        } else {
+            self.core.mel(samples)
+        }
     }
 
     /// Puts a row-major array into the order that [`speak`](Self::speak) takes. Its shape is one that a mel file may
@@ -154,6 +208,13 @@ impl Vocoder {
         frames.map_err(Error::input)
     }
 
+    /// Which way round the values of a square mel are, if they show it beyond doubt.
+    pub fn layout_shown(&self, values: Vec<f32>) -> Option<MelLayout> {
+        let shape = [self.mels(); 2];
+        (values.len() == shape[0] * shape[1])
+            .then(|| Matrix { shape, element: "float32", values }.layout_by_content())?
+    }
+
     /// The samples of a whole clip, as `melwave synth` makes them. They may pass ±1.
     pub fn speak(&self, mel: &[f32]) -> Result<Vec<f32>, Error> {
         self.speak_while(mel, &|| true)
@@ -173,86 +234,39 @@ impl Vocoder {
 
     /// As [`Self::speak_while`], for a mel that may come with its pitch.
     pub fn speak_frames_while(&self, frames: Frames, go_on: &(dyn Fn() -> bool + Sync)) -> Result<Vec<f32>, Error> {
-        let _room = Room::for_frames(&self.voice, frames.mel.len() / self.mels())?;
-        self.core.speak_while(frames, go_on)
+        let _room = self.room(frames.mel.len() / self.mels())?;
+        let samples = self.core.speak_while(frames, go_on)?;
+        Ok(if self.rate == self.mel_rate() { samples } else { resample(&samples, self.mel_rate(), self.rate) })
+    }
+
+    /// The samples that [`Self::speak_frames_while`] gives for each of `clips`. On a CPU a spectral model speaks one on
+    /// each core, and cores that run out of clips help with the last.
+    pub fn speak_batch_while(
+        &self,
+        clips: &[Frames],
+        go_on: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Vec<Vec<f32>>, Error> {
+        let speak = |(item, clip): (usize, &Frames)| {
+            self.speak_frames_while(*clip, go_on).map_err(|error| match clips.len() {
+                1 => error,
+                _ => Error::new(error.kind(), error.inner.context(format!("in item {item} of the batch"))),
+            })
+        };
+        match &self.clip_threads {
+            Some(pool) if clips.len() > 1 => {
+                pool.install(|| clips.par_iter().enumerate().with_max_len(1).map(speak).collect())
+            }
+            _ => clips.iter().enumerate().map(speak).collect(),
+        }
     }
 
     /// Begins an utterance. Any number may be under way at once.
     pub fn stream(&self) -> Result<Stream, Error> {
-        Ok(Stream { core: self.core.stream()?, vocoder: self.clone() })
-    }
-}
-
-/// One utterance, spoken in pieces of any size and in constant memory.
-///
-/// ```
-/// let vocoder = melwave::Vocoder::open("griffin-lim")?;
-/// let mel = vocoder.mel(&vec![0.1; 8000])?;
-/// let (mut stream, mut samples) = (vocoder.stream()?, Vec::new());
-/// for piece in mel.chunks(7 * vocoder.mels()) {
-///     samples.extend(stream.push(piece)?);
-/// }
-/// samples.extend(stream.finish()?);
-/// assert_eq!(samples, vocoder.speak(&mel)?);
-/// # Ok::<(), melwave::Error>(())
-/// ```
-pub struct Stream {
-    core: melwave_core::Stream,
-    vocoder: Vocoder,
-}
-
-impl Stream {
-    /// Takes the next frames, and returns the samples that are ready. Frames that are refused change nothing.
-    pub fn push(&mut self, mel: &[f32]) -> Result<Vec<f32>, Error> {
-        let _room = self.room(mel.len())?;
-        self.core.push(mel)
+        Stream::new(self)
     }
 
-    /// As [`push`](Self::push), with these frames' pitch as [`Vocoder::speak_with_f0`] takes it.
-    pub fn push_with_f0(&mut self, mel: &[f32], f0: &[f32]) -> Result<Vec<f32>, Error> {
-        let _room = self.room(mel.len())?;
-        self.core.push_with_f0(mel, f0)
-    }
-
-    /// As [`push`](Self::push), for an array that [`frames`](Self::frames) takes.
-    pub fn push_array(&mut self, values: Vec<f32>, shape: &[usize]) -> Result<Vec<f32>, Error> {
-        self.push(&self.frames(values, shape)?)
-    }
-
-    /// Puts a row-major array of `[mels, frames]` or `[1, mels, frames]` into the order that [`push`](Self::push) takes.
-    /// An array the other way round is refused, a square one too where its values show that beyond doubt.
-    pub fn frames(&self, values: Vec<f32>, shape: &[usize]) -> Result<Vec<f32>, Error> {
-        let mels = self.vocoder.mels();
-        let wrong = |what: &str| {
-            let cause = format!("the mel has the shape {shape:?}{what}, but a stream takes [{mels}, frames]");
-            Error::input(failure(cause, "give one mel at a time, with its bands first"))
-        };
-        let frames = match *shape {
-            [rows, columns] | [1, rows, columns] if rows == mels && rows.checked_mul(columns) == Some(values.len()) => {
-                columns
-            }
-            _ => return Err(wrong("")),
-        };
-        let matrix = Matrix { shape: [mels, frames], element: "float32", values };
-        if frames == mels && matrix.layout_by_content() == Some(MelLayout::FramesFirst) {
-            return Err(wrong(" with its frames first"));
-        }
-        self.vocoder.frames(matrix.values, shape, Some(MelLayout::BandsFirst))
-    }
-
-    /// Ends the utterance, and returns the rest of its samples. A very short one on another scale is refused only here.
-    pub fn finish(self) -> Result<Vec<f32>, Error> {
-        let _room = self.room(0)?;
-        self.core.finish()
-    }
-
-    /// The most frames that [`push`](Self::push) waits for before it returns a frame's samples.
-    pub fn lookahead(&self) -> usize {
-        self.core.lookahead()
-    }
-
-    /// For so many more values, and the frames that wait.
-    fn room(&self, values: usize) -> Result<Room, Error> {
-        Room::for_frames(&self.vocoder.voice, self.lookahead() + values / self.vocoder.mels())
+    /// For speaking so many frames.
+    fn room(&self, frames: usize) -> Result<Room, Error> {
+        Room::for_frames(&self.voice, frames, if self.rate == self.mel_rate() { 0 } else { self.samples(frames) })
     }
 }

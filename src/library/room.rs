@@ -56,8 +56,8 @@ impl Room {
         Self::for_floats(COPIES * (templates + voice.model().map_or(0, |model| model.weights.len())))
     }
 
-    /// For speaking so many frames.
-    pub fn for_frames(voice: &Voice, frames: usize) -> Result<Self, Error> {
+    /// For speaking so many frames, which become so many `resampled` samples besides their own.
+    pub fn for_frames(voice: &Voice, frames: usize, resampled: usize) -> Result<Self, Error> {
         let &MelConfig { n_fft, hop, mels, .. } = voice.recipe();
         let tokens = match voice.model().map(|model| model.spec.model) {
             Some(Architecture::Spectral(shape)) => 2 * BANDS * shape.width,
@@ -65,7 +65,7 @@ impl Room {
         };
         // A frame's tokens before and after a block and its few spectra, twice while their buffers grow.
         let computed = (frames + CONTEXT_FRAMES).min(MOST_FRAMES) * 2 * (tokens + 4 * n_fft);
-        Self::for_floats(computed + COPIES * frames * (mels + hop))
+        Self::for_floats(computed + COPIES * (frames * (mels + hop) + resampled))
     }
 }
 

@@ -1,15 +1,34 @@
 """Arrays cross as the bytes of native float32, and a mel as `[frames, mels]` unless it comes with a shape."""
 
 from os import PathLike
-from typing import final
+from typing import TypedDict, final
 
-__all__ = ["Stream", "Vocoder"]
+from . import _Settings
+
+__all__ = ["HAS_CUDA", "VERSION", "Stream", "Vocoder"]
+
+HAS_CUDA: bool
+VERSION: str
+
+class _LentBatch(TypedDict):
+    mels: int
+    frames: int
+    lengths: list[int]
+    f0: bytes | None
+    samples: int
+    stream: int
 
 @final
 class Vocoder:
     def __new__(
-        cls, model: str | PathLike[str], recipe: str | None, mel: list[str], device: str, seed: int, trust_mels: bool
+        cls, model: str | PathLike[str], recipe: str | None, mel: list[str], settings: _Settings
     ) -> Vocoder: ...
+    @staticmethod
+    def from_bytes(bytes: bytes, settings: _Settings) -> Vocoder: ...
+    def to_bytes(self) -> bytes: ...
+    def reopen(self, settings: _Settings) -> Vocoder: ...
+    @property
+    def mel_rate(self) -> int: ...
     @property
     def rate(self) -> int: ...
     @property
@@ -17,6 +36,12 @@ class Vocoder:
     @property
     def mels(self) -> int: ...
     def speak(self, values: bytes, shape: tuple[int, ...], f0: bytes | None, layout: str | None) -> bytearray: ...
+    def speak_batch(self, mels: list[bytes], f0: list[bytes] | None) -> list[bytearray]: ...
+    # These two are there only if `HAS_CUDA`.
+    def speaks_on_device(self, frames: int) -> bool: ...
+    def speak_on_device(self, lent: _LentBatch) -> None: ...
+    def samples(self, frames: int) -> int: ...
+    def shows_frames_first(self, square: bytes) -> bool | None: ...
     def mel(self, samples: bytes) -> bytearray: ...
     def stream(self) -> Stream: ...
 

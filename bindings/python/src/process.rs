@@ -19,28 +19,34 @@ pub fn out_of_memory(error: impl Display) -> PyErr {
     PyMemoryError::new_err(format!("out of memory: {error}"))
 }
 
-/// Python hears Ctrl-C only on the calling thread, so work gets another. Inside this pool of one, no parallel loop
-/// reaches rayon's global pool, whose threads a fork would lose.
-pub struct CallThread(ThreadPool);
+/// Where a call does its work.
+pub enum CallThread {
+    /// For work that is over before anyone could miss Ctrl-C, and has no parallel loop outside its vocoder's own pool.
+    Callers,
+    /// Python hears Ctrl-C only on the calling thread, so other work gets another. Inside this pool of one, no parallel
+    /// loop reaches rayon's global pool, whose threads a fork would lose.
+    Own(ThreadPool),
+}
 
 impl CallThread {
-    pub fn new() -> PyResult<Self> {
+    pub fn own() -> PyResult<Self> {
         // A thread that starts without this memory would abort the interpreter.
         MmapMut::map_anon(THREAD_BYTES).map(drop).map_err(out_of_memory)?;
         let pool = ThreadPoolBuilder::new().num_threads(1).panic_handler(drop).build();
-        pool.map(Self).map_err(|error| PyRuntimeError::new_err(error.to_string()))
+        pool.map(Self::Own).map_err(|error| PyRuntimeError::new_err(error.to_string()))
     }
 
     /// Runs `work` without the GIL. It is told through its argument when nobody waits for it any more.
     pub fn run<T: Send + 'static>(
-        &self,
+        self,
         py: Python,
         work: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> T + Send + 'static,
     ) -> PyResult<T> {
+        let Self::Own(thread) = self else { return Ok(py.allow_threads(|| work(&|| true))) };
         let (sender, receiver) = channel();
         let is_wanted = Arc::new(AtomicBool::new(true));
         let go_on = is_wanted.clone();
-        self.0.spawn(move || drop(sender.send(work(&|| go_on.load(Ordering::Relaxed)))));
+        thread.spawn(move || drop(sender.send(work(&|| go_on.load(Ordering::Relaxed)))));
         let wait = move || loop {
             match receiver.recv_timeout(SIGNAL_POLL) {
                 Ok(result) => return Ok(result),
@@ -52,14 +58,6 @@ impl CallThread {
         };
         py.allow_threads(wait).inspect_err(|_| is_wanted.store(false, Ordering::Relaxed))
     }
-}
-
-/// [`CallThread::run`] on a thread for this one call.
-pub fn interruptibly<T: Send + 'static>(
-    py: Python,
-    work: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> T + Send + 'static,
-) -> PyResult<T> {
-    CallThread::new()?.run(py, work)
 }
 
 /// A value with threads of its own, which the child of a fork does not inherit.

@@ -172,15 +172,17 @@ class InAProcess(unittest.TestCase):
         with self.assertRaises(KeyboardInterrupt):
             # An hour of speech. The timer needs the GIL to fire.
             long = np.tile(mel, 60_000)
-            threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            threading.Timer(1, signal.raise_signal, (signal.SIGINT,)).start()
             vocoder(long)
         np.testing.assert_array_equal(vocoder(mel), before)
 
+    @unittest.skipUnless(sys.platform == "linux", "reads /proc and sets RLIMIT_DATA")
     def test_a_call_that_does_not_fit_raises_and_changes_nothing(self) -> None:
         for model in MODELS:
             with self.subTest(model):
                 subprocess.run([sys.executable, "-c", UNDER_LIMITS, model, recipe_for(model) or ""], check=True)
 
+    @unittest.skipUnless(hasattr(os, "fork"), "needs fork")
     def test_the_child_of_a_fork_speaks_as_its_parent(self) -> None:
         for model in MODELS:
             vocoder = open_model(model)
