@@ -155,7 +155,8 @@ impl Pair<'_> {
             let levelled = whole.with_levels(plain);
             // A mild pre-emphasis nearly passes for another norm and a gain.
             let has_gain = levelled.mel.shift != 0.0 && whole.error(&levelled) > ROUNDING;
-            let emphasised = (has_gain || !levelled.mel.stats.is_empty()).then(|| whole.with_preemphasis(sampled, plain));
+            let emphasised =
+                (has_gain || !levelled.mel.stats.is_empty()).then(|| whole.with_preemphasis(sampled, plain));
             [levelled].into_iter().chain(emphasised.flatten())
         };
         let mut found: Vec<Guess> = found.par_iter().flat_map_iter(with_levels).collect();
