@@ -7,19 +7,22 @@ use std::panic::{self, AssertUnwindSafe};
 
 use symphonia::core::errors::Error;
 use symphonia::core::formats::probe::Hint;
-use symphonia::core::formats::well_known::{FORMAT_ID_FLAC, FORMAT_ID_MKV};
+use symphonia::core::formats::well_known::FORMAT_ID_MKV;
 use symphonia::core::formats::{FormatReader, TrackType};
 use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
+use symphonia::core::packet::Packet;
 
 use super::chunks::ChunkedFile;
 use super::codec::Codec;
 use super::extent::Extent;
+use super::flac::FlacFrames;
 use super::{Decoder, Format, Opened, Unreadable, shortfall, unreadable};
 
 const NOT_AUDIO: &str = "not a known audio format";
 
 struct PacketDecoder {
     container: Box<dyn FormatReader>,
+    flac: Option<FlacFrames>,
     track: u32,
     codec: Codec,
     format: Format,
@@ -52,22 +55,6 @@ fn closing_id3_tag(source: &ChunkedFile) -> Option<u64> {
     source.length.checked_sub(128).filter(|&start| source.bytes(start) == Ok(*b"TAG"))
 }
 
-/// Where the APE tag that ends at `end` begins. Its footer has its length, which leaves out the optional header.
-fn closing_ape_tag(source: &ChunkedFile, end: u64) -> Option<u64> {
-    let is_mark = |offset: &u64| source.bytes(*offset) == Ok(*b"APETAGEX");
-    let footer = end.checked_sub(32).filter(is_mark)?;
-    let items = end.checked_sub(u32::from_le_bytes(source.bytes(footer + 12).ok()?).into())?;
-    Some(items.checked_sub(32).filter(is_mark).unwrap_or(items))
-}
-
-/// Symphonia would take a closing tag for a part of the last frame, which would then fail its checksum.
-pub fn open_flac(file: File) -> Result<Opened, Unreadable> {
-    let source = ChunkedFile::new(file, true)?;
-    let end = closing_id3_tag(&source).unwrap_or(source.length);
-    let end = closing_ape_tag(&source, end).unwrap_or(end);
-    open(source.file, Some(0..end), true)
-}
-
 fn find_container(source: &ChunkedFile, part: Option<Range<u64>>) -> Result<Box<dyn FormatReader>, Error> {
     let mut file = source.file.try_clone()?;
     let content: Box<dyn MediaSource> = match part.or_else(|| Some(0..closing_id3_tag(source)?)) {
@@ -84,32 +71,53 @@ fn find_container(source: &ChunkedFile, part: Option<Range<u64>>) -> Result<Box<
 /// `part` is where the stream lies, if it is not the whole file.
 pub fn open(file: File, part: Option<Range<u64>>, is_recognized: bool) -> Result<Opened, Unreadable> {
     let source = ChunkedFile::new(file, true)?;
-    contained(|| {
-        let mut container = find_container(&source, part)
+    Ok(contained(|| PacketDecoder::new(&source, part, is_recognized))?.opened())
+}
+
+/// The stream's marker is at `start`.
+pub fn open_flac(file: File, start: u64) -> Result<Opened, Unreadable> {
+    let source = ChunkedFile::new(file, true)?;
+    let decoder = contained(|| PacketDecoder::new(&source, None, true))?;
+    let flac = Some(FlacFrames::new(source, start, decoder.extent.claimed));
+    Ok(PacketDecoder { flac, ..decoder }.opened())
+}
+
+impl PacketDecoder {
+    fn new(source: &ChunkedFile, part: Option<Range<u64>>, is_recognized: bool) -> Result<Self, Unreadable> {
+        let mut container = find_container(source, part)
             .map_err(|error| Unreadable(if is_recognized { explain(&error) } else { NOT_AUDIO.into() }))?;
         let track = container.default_track(TrackType::Audio).cloned();
         let audio = track.as_ref().and_then(|track| Some((track, track.codec_params.as_ref()?.audio()?)));
         let Some((track, parameters)) = audio else { return unreadable("the file has no audio track of a known kind") };
         let (codec, format) = Codec::new(parameters)?;
-        let extent = Extent::of(container.as_mut(), track, format.rate, &source);
+        let extent = Extent::of(container.as_mut(), track, format.rate, source);
         format.check_length(extent.claimed.unwrap_or(0))?;
-        let decoder = PacketDecoder {
+        Ok(Self {
             container,
+            flac: None,
             track: track.id,
             codec,
-            format: format.clone(),
+            format,
             extent,
             is_recognized,
             packet: Vec::new(),
             decoded_frames: 0,
             kept_frames: 0,
             damage: None,
-        };
-        Ok((Box::new(decoder) as Box<dyn Decoder>, format))
-    })
-}
+        })
+    }
 
-impl PacketDecoder {
+    fn opened(self) -> Opened {
+        let format = self.format.clone();
+        (Box::new(self), format)
+    }
+
+    fn next_packet(&mut self) -> Result<Option<Packet>, Error> {
+        let Some(flac) = &mut self.flac else { return self.container.next_packet() };
+        let decodes = |packet: &Packet| self.codec.decode(packet, &self.format, &mut self.packet).is_ok();
+        flac.next_packet(self.container.as_mut(), decodes)
+    }
+
     /// Browsers write WebM that does not mark its end.
     fn is_live_recording(&self) -> bool {
         self.container.format_info().format == FORMAT_ID_MKV && self.container.media_info().duration.is_none()
@@ -117,7 +125,7 @@ impl PacketDecoder {
 
     /// Returns false at the end.
     fn decode_packet(&mut self, samples: &mut Vec<f32>) -> bool {
-        let packet = match self.container.next_packet() {
+        let packet = match self.next_packet() {
             Ok(Some(packet)) if packet.track_id == self.track => packet,
             Ok(other) => return other.is_some(),
             Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof && self.is_live_recording() => {
@@ -128,11 +136,6 @@ impl PacketDecoder {
                 return false;
             }
         };
-        // Symphonia would go on with some of the frames of a second FLAC file.
-        if self.container.format_info().format == FORMAT_ID_FLAC && packet.pts.get() == 0 && self.decoded_frames > 0 {
-            self.damage.get_or_insert_with(|| explain(&Error::ResetRequired));
-            return false;
-        }
         if let Err(cause) = self.codec.decode(&packet, &self.format, &mut self.packet) {
             let seconds = self.kept_frames as f64 / f64::from(self.format.rate);
             self.damage.get_or_insert_with(|| format!("damaged parts are left out, from {seconds:.1} s on ({cause})"));
@@ -153,6 +156,10 @@ impl Decoder for PacketDecoder {
     fn decode(&mut self, samples: &mut Vec<f32>) -> Result<bool, Unreadable> {
         let goes_on = contained(|| Ok(self.decode_packet(samples)))?;
         if self.damage.is_some() && !self.is_recognized { unreadable(NOT_AUDIO) } else { Ok(goes_on) }
+    }
+
+    fn claimed_frames(&self) -> Option<u64> {
+        self.extent.claimed
     }
 
     fn damage(&self) -> Option<String> {

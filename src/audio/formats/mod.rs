@@ -5,6 +5,7 @@ mod chunks;
 mod codec;
 mod compressed;
 mod extent;
+mod flac;
 mod pcm;
 mod signature;
 mod sphere;
@@ -93,6 +94,9 @@ pub(super) trait Decoder: Send {
     /// Appends some whole frames, interleaved. Returns false once there are no more.
     fn decode(&mut self, samples: &mut Vec<f32>) -> Result<bool, Unreadable>;
 
+    /// How many frames the header says there are, if it does so exactly.
+    fn claimed_frames(&self) -> Option<u64>;
+
     /// What was lost, once the end is reached.
     fn damage(&self) -> Option<String>;
 }
@@ -113,13 +117,37 @@ pub(super) fn open(path: &Path) -> Result<Opened, Unreadable> {
         Some(Signature::Wav { start }) => wav::open(file, start),
         Some(Signature::Sphere) => sphere::open(file),
         Some(Signature::Aiff { start }) => aiff::open(file, start),
-        Some(Signature::Flac) => compressed::open_flac(file),
+        Some(Signature::Flac { start }) => compressed::open_flac(file, start),
         Some(Signature::Compressed) => compressed::open(file, None, true),
         Some(Signature::Unsupported(name)) => unreadable(format!("{name} is not supported; convert it to WAV or FLAC")),
         None if signature::is_lfs_pointer(&file) => unreadable("a Git LFS pointer; `git lfs pull` fetches the audio"),
         // MP2, and MP3 that was cut within a frame, have no signature.
         None => compressed::open(file, None, false),
     }
+}
+
+/// How long a recording is.
+#[derive(Clone, Copy)]
+pub struct Length {
+    pub frames: u64,
+    pub rate: u32,
+}
+
+/// Decodes only a file whose header does not say.
+pub fn length(path: &Path) -> Result<Length, Unreadable> {
+    let (mut decoder, Format { rate, channels, .. }) = open(path)?;
+    if let Some(frames) = decoder.claimed_frames() {
+        return Ok(Length { frames, rate });
+    }
+    let mut frames = 0;
+    let mut samples = Vec::new();
+    let mut goes_on = true;
+    while goes_on {
+        samples.clear();
+        goes_on = decoder.decode(&mut samples)?;
+        frames += (samples.len() / channels) as u64;
+    }
+    Ok(Length { frames, rate })
 }
 
 /// Whether a file begins as audio does, whatever its name.

@@ -76,6 +76,7 @@ struct PcmDecoder {
     source: ChunkedFile,
     encoding: Encoding,
     codec: Box<dyn AudioDecoder>,
+    frames: u64,
     frame_bytes: u64,
     unread: Range<u64>,
     bytes: Vec<u8>,
@@ -108,7 +109,10 @@ pub fn open(
     parameters.for_codec(encoding.codec()).with_sample_rate(format.rate).with_channels(Channels::Discrete(1));
     let codec = symphonia::default::get_codecs().make_audio_decoder(&parameters, &Default::default())?;
     let unread = start..start + frames * frame_bytes;
-    Ok((Box::new(PcmDecoder { source, encoding, codec, frame_bytes, unread, bytes: Vec::new(), damage }), format))
+    Ok((
+        Box::new(PcmDecoder { source, encoding, codec, frames, frame_bytes, unread, bytes: Vec::new(), damage }),
+        format,
+    ))
 }
 
 impl Decoder for PcmDecoder {
@@ -130,6 +134,10 @@ impl Decoder for PcmDecoder {
         samples.resize(earlier + decoded.frames(), 0.0);
         decoded.copy_to_slice_interleaved(&mut samples[earlier..]);
         Ok(!self.unread.is_empty())
+    }
+
+    fn claimed_frames(&self) -> Option<u64> {
+        Some(self.frames)
     }
 
     fn damage(&self) -> Option<String> {

@@ -14,7 +14,9 @@ pub enum Signature {
         start: u64,
     },
     Sphere,
-    Flac,
+    Flac {
+        start: u64,
+    },
     Compressed,
     /// Audio in the format of this name.
     Unsupported(&'static str),
@@ -67,7 +69,7 @@ impl Signature {
             (b"riff", b"\x2e\x91\xcf\x11", _) => Some(Self::Unsupported("Wave64")),
             (b".snd", [0, 0, ..], _) => Some(Self::Unsupported("Sun AU")),
             (b"\x30\x26\xb2\x75", b"\x8e\x66\xcf\x11", _) => Some(Self::Unsupported("Windows Media")),
-            (b"fLaC", _, _) => Some(Self::Flac),
+            (b"fLaC", _, _) => Some(Self::Flac { start }),
             (b"\x1a\x45\xdf\xa3", _, _) | (_, b"ftyp", _) => Some(Self::Compressed),
             (b"OggS", [0, ..], _) | (b"caff", [0, 1, ..], _) => Some(Self::Compressed),
             _ if start > 0 => Some(Self::Compressed),

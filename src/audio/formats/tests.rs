@@ -116,23 +116,68 @@ fn samples_past_a_stale_header_are_read_and_a_closing_tag_is_not() {
     }
 }
 
+/// Of many frames, of one, of a length that the header does not state, and behind an ID3 tag.
+fn flac_files() -> [Vec<u8>; 4] {
+    let long = fs::read("data/demo/synthetic-01.flac").unwrap();
+    let mut piped = long.clone();
+    piped[22..26].fill(0);
+    let tagged = [&b"ID3\x03\0\0\0\0\0\x14"[..], &[0; 20], &long].concat();
+    [long, fs::read(fixture("lossless/16.flac")).unwrap(), piped, tagged]
+}
+
 #[test]
-fn tags_that_close_a_flac_file_cost_no_samples() {
-    let flac = fs::read(fixture("lossless/16.flac")).unwrap();
+fn whatever_follows_a_flac_file_costs_no_samples() {
     let item = b"\x01\0\0\0\0\0\0\0Title\0A";
     let mark = [&b"APETAGEX\xd0\x07\0\0"[..], &(32 + item.len() as u32).to_le_bytes(), &[1], &[0; 15]].concat();
     let id3 = [&b"TAG"[..], &[b' '; 125]].concat();
-    for tags in [[&mark[..], item, &mark].concat(), [item, &mark[..], &id3].concat(), id3.clone(), vec![0; 500]] {
-        let (samples, findings) = read_bytes(&[&flac[..], &tags].concat()).unwrap();
-        assert!(samples == sweep() && findings.salvage.is_none(), "{findings:?}");
+    let mut random = Random::new("junk", &[]);
+    let noise = [1, 2, 3, 100, 70_000].map(|count| (0..count).map(|_| random.bits() as u8).collect());
+    let tags = [[&mark[..], item, &mark].concat(), [item, &mark[..], &id3].concat(), id3, vec![0; 500], b"\n".into()];
+    for flac in flac_files() {
+        let whole = read_bytes(&flac).unwrap().0;
+        for junk in tags.iter().chain(&noise) {
+            let (samples, findings) = read_bytes(&[&flac[..], junk].concat()).unwrap();
+            assert!(samples == whole && findings.salvage.is_none(), "{} bytes: {findings:?}", junk.len());
+        }
     }
 }
 
 #[test]
-fn joined_flac_files_give_the_beginning_of_the_first_and_say_so() {
-    let path = Path::new("data/demo/synthetic-01.flac");
-    let (samples, findings) = read_bytes(&fs::read(path).unwrap().repeat(2)).unwrap();
-    assert!(read(path, RATE).unwrap().0.starts_with(&samples) && findings.salvage.unwrap().contains("several"));
+fn joined_flac_files_give_all_of_the_first_and_say_so() {
+    for first in flac_files() {
+        let whole = read_bytes(&first).unwrap().0;
+        for second in flac_files() {
+            let (samples, findings) = read_bytes(&[&first[..], &second].concat()).unwrap();
+            assert!(samples == whole && findings.salvage.unwrap().contains("several"));
+        }
+    }
+}
+
+#[test]
+fn a_damaged_last_frame_before_junk_is_left_out_and_reported() {
+    let [flac, ..] = flac_files();
+    let whole = read_bytes(&flac).unwrap().0;
+    let mut random = Random::new("junk", &[]);
+    let junk = Vec::from_iter((0..200_000).map(|_| random.bits() as u8));
+    for from_end in [1, 3, 9] {
+        let mut bytes = [&flac[..], &junk].concat();
+        bytes[flac.len() - from_end] ^= 0x10;
+        let (samples, findings) = read_bytes(&bytes).unwrap();
+        assert!(samples.len() < whole.len() && whole.starts_with(&samples) && findings.salvage.is_some());
+    }
+}
+
+#[test]
+fn a_length_is_that_of_the_decoded_samples() {
+    check_all(
+        ["lossless", "lossy", "padded"].into_iter().flat_map(|kind| fixtures(&format!("audio/{kind}"))),
+        |path| {
+            let (samples, format) = decode_all(path)?;
+            let Length { frames, rate } = length(path)?;
+            anyhow::ensure!(frames as usize * format.channels == samples.len() && rate == format.rate, "{frames}");
+            Ok(())
+        },
+    );
 }
 
 #[test]
