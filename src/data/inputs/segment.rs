@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Lists round their times. Kaldi allows the same.
-const OVERSHOOT_SECONDS: f64 = 0.5;
+pub(super) const OVERSHOOT_SECONDS: f64 = 0.5;
 /// Lengths that differ by less are the same.
 const ROUNDING_SECONDS: f64 = 0.02;
 /// Times this many times a recording's length have another unit than was assumed.

@@ -55,6 +55,8 @@ pub enum Meaning {
     UnclearPoint,
     /// It looks like a length, as `total_duration` and `seconds` do.
     UnclearLength,
+    /// It is known to be no time, as `speaker` and `client_id` are.
+    Label,
     Other,
 }
 
@@ -153,6 +155,8 @@ fn meaning(name: &str) -> Meaning {
         || words.iter().any(|word| unit(word).is_some() || is_among("time samples frames nsamples nframes", word))
     {
         Meaning::UnclearLength
+    } else if words.last().is_some_and(|word| is_among(HEADER_WORDS, word)) {
+        Meaning::Label
     } else {
         Meaning::Other
     }

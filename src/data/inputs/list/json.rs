@@ -60,7 +60,7 @@ pub fn entries(first_line: usize, text: &str, list: &str) -> Result<Vec<Entry>> 
         let objects = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
         rows.extend(objects.iter().map(|object| row(line, object, &mut fields)));
     }
-    times::entries(rows, true, list)
+    times::entries(rows, list)
 }
 
 /// Each value under its key. Those of an inner object have keys such as `segment.start`.
@@ -84,18 +84,18 @@ fn row(line: usize, object: &Value, fields: &mut HashMap<String, Rc<Field>>) -> 
         (None, None) => Err("no key such as audio_filepath, file_name or path names the audio".into()),
     };
     let may_be_nemo = audio_key.is_some_and(|key| NEMO_KEYS.contains(&key));
-    let cell = |(position, (key, value)): (usize, (String, &Value))| {
+    let cell = |(key, value): (String, &Value)| {
         let field = fields.entry(key).or_insert_with_key(|key| Rc::new(Field::named(key)));
         match value {
-            Value::Null => Cell::new(field, position, ""),
-            Value::String(text) if may_be_nemo && text == "NaN" => Cell::new(field, position, ""),
-            Value::String(text) => Cell::new(field, position, text.trim()),
-            other => Cell::new(field, position, &other.to_string()),
+            Value::Null => Cell::new(field, ""),
+            Value::String(text) if may_be_nemo && text == "NaN" => Cell::new(field, ""),
+            Value::String(text) => Cell::new(field, text.trim()),
+            other => Cell::new(field, &other.to_string()),
         }
     };
     Row {
         entry: Entry { segment, ..Entry::new(line, file.unwrap_or_default().trim()) },
-        cells: flattened(object, "").into_iter().enumerate().filter_map(cell).collect(),
+        cells: flattened(object, "").into_iter().filter_map(cell).collect(),
         may_be_nemo,
     }
 }

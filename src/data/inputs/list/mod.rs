@@ -9,6 +9,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod times;
+mod unnamed;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -18,6 +19,7 @@ use anyhow::Result;
 use encoding_rs::UTF_8;
 
 use self::base::Bases;
+use self::unnamed::Number;
 use super::found::{Accept, Inputs, Kind, NamedFile, Skipped, has_clip_extension, has_extension};
 use super::names::tell_folders_apart;
 use super::segment::Segment;
@@ -40,11 +42,13 @@ struct Entry {
     segment: Result<Option<Segment>, String>,
     /// The clip's name, where the list gives one.
     name: Option<String>,
+    /// The line's numbers, where their names leave its start or its end open.
+    numbers: Vec<Number>,
 }
 
 impl Entry {
     fn new(line: usize, file: &str) -> Self {
-        Self { line, file: file.into(), segment: Ok(None), name: None }
+        Self { line, file: file.into(), segment: Ok(None), name: None, numbers: Vec::new() }
     }
 }
 
@@ -121,6 +125,7 @@ pub fn read(list: &Path, accept: Accept, audio_dir: Option<&Path>) -> Result<Inp
         bases.find(base, file).or_else(|| bases.find(base, head()?.0.trim().trim_matches('"')))
     };
     let paths: Vec<_> = entries.iter().map(locate).collect();
+    unnamed::refuse_times(&entries, &paths, list)?;
 
     let mut found = Inputs { lists: vec![list.into(), source.clone()], ..Inputs::default() };
     let mut names = Vec::new();

@@ -162,9 +162,9 @@ pub fn entries(text: &str, names_file: NamesFile, list: &str) -> Result<Vec<Entr
         fields.extend(unnamed);
         // In a row that ends early, the other fields are empty.
         let others = (0..row.len().max(header.len().min(SAMPLED))).filter(|&column| column != form.column);
-        let cells = others.filter_map(|column| Cell::new(&fields[column], column, cell(&row, column))).collect();
+        let cells = others.filter_map(|column| Cell::new(&fields[column], cell(&row, column))).collect();
         let segment = if file.is_empty() { Err(format!("column {} is empty", form.column + 1)) } else { Ok(None) };
         clips.push(Row { entry: Entry { segment, ..Entry::new(line, file) }, cells, may_be_nemo: false });
     }
-    times::entries(clips, header.iter().any(is_known), list)
+    times::entries(clips, list)
 }

@@ -115,7 +115,10 @@ fn a_kaldi_folder_gives_its_utterances() -> Result<()> {
 
 /// What the list called `name` takes from a recording `talk` of six seconds, in milliseconds, or why it does not.
 fn cuts_by(name: &str, files: &[(&str, &str)]) -> String {
-    let folder = with_clips(&["talk.wav", "other.wav"]);
+    let folder = with_clips(&[]);
+    for name in ["talk.wav", "other.wav"] {
+        write_wav(&folder.path().join(name), 8_000, &[0.0; 48_000]).unwrap();
+    }
     files.iter().for_each(|(name, text)| drop(put(&folder, name, text)));
     let found = match Inputs::find(&[folder.path().join(name)], Accept::Audio, None) {
         Ok(found) => found,
@@ -228,6 +231,63 @@ fn fields_that_describe_a_file_do_not_cut_it() {
     assert_eq!(cuts("talk.wav|0|5.9\nother.wav|1|5.9"), "0..6000 0..6000");
     assert_eq!(cuts("path,start,end\ntalk.wav,100,106"), "0..6000");
     assert_eq!(cuts("path,start,end,duration,start_sample\ntalk.wav,1,2,6,16000"), "1000..2000");
+}
+
+#[test]
+fn numbers_that_fit_their_recordings_as_times_are_refused_under_any_name() {
+    for (text, named) in [
+        ("talk.wav|1|3\nother.wav|2|4", "column 2"),
+        ("talk.wav|500|1500|Text", "column 3"),
+        ("talk.wav|4000|Text|20000", "column 4"),
+        ("path,inicio,fin\ntalk.wav,0.5,1.5\nother.wav,2,3", "inicio"),
+        ("path,inicio,duración\ntalk.wav,3,1\nother.wav,4,2", "duración"),
+        ("path,inicio,end\ntalk.wav,1,3", "inicio"),
+        ("path,start,fin\ntalk.wav,1,3", "fin"),
+        (r#"{"audio_filepath": "talk.wav", "anfang": 2, "duration": 3}"#, "anfang"),
+    ] {
+        assert!(cuts(text).starts_with("error") && cuts(text).contains(&format!("{named:?}")), "{}", cuts(text));
+    }
+    for numbers in ["3|25", "1089|25", "2|8000", "8000|48000", "2|6", "2|6.02", "25|6000", "0|1\nother.wav|1|1"] {
+        assert!(cuts(&format!("talk.wav|{numbers}")).split(' ').all(|cut| cut == "0..6000"), "{numbers}");
+    }
+    for names in ["speaker,emotion", "inicio_id,fin_label"] {
+        assert_eq!(cuts(&format!("path,{names}\ntalk.wav,1,3")), "0..6000");
+    }
+}
+
+#[test]
+fn a_long_list_shows_whether_its_numbers_are_times() {
+    let folder = with_clips(&[]);
+    let seconds = |clip: usize| 4 + clip * 7 % 12;
+    for clip in 0..60 {
+        write_wav(&folder.path().join(format!("c{clip}.wav")), 2_000, &vec![0.0; 2_000 * seconds(clip)]).unwrap();
+    }
+    type Numbers = fn(&mut Random, usize) -> [usize; 2];
+    let part: Numbers = |random, seconds| {
+        let start = random.below(seconds - 1);
+        [start, start + 1 + random.below(seconds - start)]
+    };
+    let kinds: [(&str, Numbers, f64, bool); 8] = [
+        ("whole seconds", part, 1.0, true),
+        ("milliseconds", part, 1000.0, true),
+        ("trimmed ends", |random, seconds| [random.below(5), 10 * seconds - 2 - random.below(5)], 0.1, true),
+        ("speaker and class", |random, _| [random.below(2), 2 + random.below(2)], 1.0, false),
+        ("speaker and age", |random, _| [random.below(100), 18 + random.below(50)], 1.0, false),
+        ("speaker and a former rate", |random, _| [random.below(100), 8_000], 1.0, false),
+        ("speaker and duration", |random, seconds| [random.below(4), seconds], 1.0, false),
+        ("two scores", |random, _| [25 + random.below(10), 36 + random.below(9)], 0.1, false),
+    ];
+    for (kind, numbers, scale, are_times) in kinds {
+        for seed in 0..5 {
+            let mut random = Random::new(kind, &[seed]);
+            let line = |clip| {
+                let [first, second] = numbers(&mut random, seconds(clip)).map(|number| scale * number as f64);
+                format!("c{clip}.wav|{first:.1}|{second:.1}\n")
+            };
+            put(&folder, "list", String::from_iter((0..60).map(line)));
+            assert_eq!(clips(&folder, "list", None).is_err(), are_times, "{kind}, seed {seed}");
+        }
+    }
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! From the rows of a table or a manifest to segments. What looks like a time is understood, or refused by its name.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::Result;
 
 use super::Entry;
 use super::fields::{self, Field, Meaning, Role, Time};
+use super::unnamed::Number;
 use crate::data::inputs::segment::{Convention, Segment};
 use crate::error::usage;
 
@@ -14,14 +14,12 @@ use crate::error::usage;
 const AGREEMENT: f64 = 0.05;
 /// Larger numbers are dates, counted from 1970.
 const LATEST_TIME: f64 = 1e9;
-/// No more fields of a row are searched for times under unknown names.
+/// No more numbers of a row are searched for times under unknown names.
 const MOST_SEARCHED: usize = 32;
-const KNOWN_NAMES: &str = r#""start" and "end" or "duration", in seconds ("start_ms" and so on for milliseconds)"#;
+pub const KNOWN_NAMES: &str = r#""start" and "end" or "duration", in seconds ("start_ms" and so on for milliseconds)"#;
 
 pub struct Cell {
     field: Rc<Field>,
-    /// In its row.
-    position: usize,
     text: String,
 }
 
@@ -76,13 +74,14 @@ fn looks_like_time(text: &str) -> bool {
 
 impl Cell {
     /// `None` if neither its name nor its value has to do with time.
-    pub fn new(field: &Rc<Field>, position: usize, text: &str) -> Option<Self> {
+    pub fn new(field: &Rc<Field>, text: &str) -> Option<Self> {
         let matters = match field.meaning {
             Meaning::Time(time) => time.is_plain || text.contains(char::is_numeric),
             Meaning::UnclearPoint | Meaning::UnclearLength => looks_like_time(text),
             Meaning::Other => text.starts_with(char::is_numeric) && seconds(text, 1.0).is_some(),
+            Meaning::Label => false,
         };
-        matters.then(|| Self { field: field.clone(), position, text: text.into() })
+        matters.then(|| Self { field: field.clone(), text: text.into() })
     }
 }
 
@@ -122,6 +121,17 @@ impl Row {
         }
         stated.sort_by_key(|stated| stated.time.per_second != 1.0);
         stated
+    }
+
+    /// Those that may be the start or the end which no name gives.
+    fn numbers(&self) -> Vec<Number> {
+        let has_start = !self.stated(&[Role::Start, Role::Onset, Role::Offset]).is_empty();
+        let has_end = matches!(self.entry.segment, Ok(Some(Segment { end: Some(_), .. })));
+        if (has_start && has_end) || self.entry.segment.is_err() {
+            return Vec::new();
+        }
+        let number = |cell: &Cell| Some(Number { field: cell.field.clone(), value: seconds(&cell.text, 1.0)? });
+        self.cells.iter().filter_map(number).take(MOST_SEARCHED).collect()
     }
 
     fn segment(&self) -> Result<Option<Segment>, Fault> {
@@ -176,37 +186,8 @@ fn check_fits(length: f64, ends: &[Stated], durations: &[Stated]) -> Result<(), 
     Err(Fault::Layout(format!("the segment up to {end:?} lasts {length} s, but {duration:?} is {}", cell.text)))
 }
 
-/// Two neighbouring fields whose values behave as a start and an end do, though their names do not say so.
-fn unnamed_times(rows: &[Row], has_known_names: bool) -> Option<[&Field; 2]> {
-    let rows: Vec<_> = rows.iter().filter(|row| row.entry.segment.is_ok() && !row.cells.is_empty()).collect();
-    let behave_so = |[first, second]: &[&Field; 2]| {
-        let mut starts = HashMap::new();
-        let mut ascend = true;
-        let mut have_fractions = false;
-        let mut share_files = false;
-        for row in &rows {
-            let value =
-                |field: &Field| seconds(&row.cells.iter().find(|cell| cell.field.name == field.name)?.text, 1.0);
-            let (Some(start), Some(end)) = (value(first), value(second)) else { continue };
-            ascend &= start < end;
-            have_fractions |= start.fract() != 0.0;
-            share_files |= *starts.entry(&row.entry.file).or_insert(start) != start;
-        }
-        // Fields with names of their own need the stronger evidence.
-        let may_be_start = !has_known_names || first.meaning != Meaning::Other;
-        (ascend && share_files) || (may_be_start && have_fractions && (ascend || share_files))
-    };
-    let neighbours = rows.first()?.cells.windows(2).take(MOST_SEARCHED);
-    let is_unknown = |pair: &&[Cell]| match pair[0].field.meaning {
-        Meaning::Time(time) => time.role != Role::Duration && pair[1].field.meaning == Meaning::Other,
-        meaning => meaning == Meaning::Other,
-    };
-    let unknown = neighbours.filter(|pair| pair[0].position + 1 == pair[1].position).filter(is_unknown);
-    unknown.map(|pair| [&*pair[0].field, &*pair[1].field]).find(behave_so)
-}
-
-/// `list` is the file's name, for messages. `has_known_names` if a header or keys say what some of the fields are.
-pub fn entries(mut rows: Vec<Row>, has_known_names: bool, list: &str) -> Result<Vec<Entry>> {
+/// `list` is the file's name, for messages.
+pub fn entries(mut rows: Vec<Row>, list: &str) -> Result<Vec<Entry>> {
     for row in rows.iter_mut().filter(|row| row.entry.segment.is_ok()) {
         row.entry.segment = match row.segment() {
             Ok(segment) => Ok(segment),
@@ -219,17 +200,5 @@ pub fn entries(mut rows: Vec<Row>, has_known_names: bool, list: &str) -> Result<
             }
         };
     }
-    let has_ends = rows.iter().any(
-        |row| matches!(row.entry.segment, Ok(Some(segment)) if segment.end.is_some() && !segment.is_duration_alone),
-    );
-    if let Some([first, second]) = unnamed_times(if has_ends { &[] } else { &rows }, has_known_names) {
-        return Err(usage(
-            format!(
-                "in {list}, {:?} and {:?} look like a start and an end, but are not named so",
-                first.name, second.name
-            ),
-            format!("call the audio \"path\" and the times {KNOWN_NAMES}; remove what is no time"),
-        ));
-    }
-    Ok(rows.into_iter().map(|row| row.entry).collect())
+    Ok(rows.into_iter().map(|row| Entry { numbers: row.numbers(), ..row.entry }).collect())
 }
