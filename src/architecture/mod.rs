@@ -120,10 +120,11 @@ impl Architecture {
     }
 
     /// The built-in config whose `[train]` keys are the defaults with `--init`.
-    pub fn fine_tuning(&self) -> Option<&'static str> {
+    pub fn fine_tuning(&self) -> &'static str {
         match self {
-            Self::Wavenet(_) | Self::Lstm(_) => None,
-            Self::Spectral(_) => Some("fine-tune"),
+            Self::Wavenet(_) => "fine-tune-wavenet",
+            Self::Lstm(_) => "fine-tune-lstm",
+            Self::Spectral(_) => "fine-tune",
         }
     }
 

@@ -28,6 +28,8 @@ pub const BUILT_IN: &[(&str, &str)] = &built_in!(
     "universal",
     "universal-small",
     "fine-tune",
+    "fine-tune-wavenet",
+    "fine-tune-lstm",
     "voice",
     "demo"
 );

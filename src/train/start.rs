@@ -111,8 +111,8 @@ impl Start {
         }
         let mut config = match &self.init {
             Some(Model { spec, .. }) => {
-                let defaults = spec.model.fine_tuning().map(|name| Overlay::open(name.as_ref())).transpose()?;
-                spec.resolve(&Vec::from_iter(defaults.into_iter().chain(overlays.clone())))?
+                let defaults = Overlay::open(spec.model.fine_tuning().as_ref())?;
+                spec.resolve(&[vec![defaults], overlays.clone()].concat())?
             }
             None => Config::resolve(&overlays)?,
         };

@@ -1,6 +1,7 @@
 //! A run keeps to its `--init`, and is held to being no worse than it.
 
 use std::fs;
+use std::path::PathBuf;
 
 use crate::scene::{ENDLESS, LSTM, SPECTRAL, Scene, WAVENET};
 use crate::support::{in_checkout, number};
@@ -35,6 +36,32 @@ fn a_fine_tune_that_ends_worse_fails_and_its_start_stays_the_best() {
 }
 
 #[test]
+fn the_shipped_wavenet_is_no_worse_for_a_fine_tune_with_its_defaults() {
+    let scene = Scene::new();
+    let train = scene.melwave("train --out run --steps=25 --batch-size=1 --device-ids=cpu --init");
+    train.args([in_checkout("models/ljspeech.safetensors"), in_checkout("data/demo/synthetic-02.flac")]).ok();
+    assert_eq!(scene.melwave("inspect run").json()["best"]["step"], 25);
+}
+
+#[test]
+fn a_fine_tune_begins_with_its_kinds_defaults_and_resumes_with_its_own() {
+    for (model, defaults) in [(WAVENET, "fine-tune-wavenet"), (LSTM, "fine-tune-lstm")] {
+        let scene = Scene::new();
+        scene.train("base", &format!("{model} --steps=1")).ok();
+        let train = |flags: &str| scene.melwave("train audio --init base --batch-size=1 --device-ids=cpu").line(flags);
+        let rate = |file: PathBuf| {
+            let config: toml::Table = fs::read_to_string(file).unwrap().parse().unwrap();
+            config["train"]["learning_rate"].as_float().unwrap()
+        };
+        train("--out new --steps=1").ok();
+        assert_eq!(rate(scene.path("new/config.toml")), rate(in_checkout(&format!("configs/{defaults}.toml"))));
+        train("--out old --steps=1 --set=train.learning_rate=3e-3 --set=train.speed_percent=0").ok();
+        train("--out old --steps=2").ok();
+        assert_eq!(rate(scene.path("old/config.toml")), 3e-3);
+    }
+}
+
+#[test]
 fn a_step_that_beats_the_start_becomes_the_best() {
     let scene = Scene::new();
     scene.train("base", "--steps=1").ok();
@@ -47,7 +74,8 @@ fn a_step_that_beats_the_start_becomes_the_best() {
 fn the_start_is_the_best_before_any_checkpoint_and_no_new_start_replaces_its_own_init() {
     let scene = Scene::new();
     scene.train("base", "--steps=1").ok();
-    drop(scene.under_way("run", scene.train("run", &format!("{ENDLESS} --init base"))));
+    let flags = format!("{ENDLESS} --init base --set=train.checkpoint_every=1000 --set=train.valid_every=1000");
+    drop(scene.under_way("run", scene.train("run", &flags)));
     assert!(scene.train("run", "--init run/best.safetensors").fails(2).contains("holds the --init model"));
     assert!(scene.read("run/best.safetensors") == scene.read("base/model.safetensors"));
 

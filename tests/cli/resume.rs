@@ -42,9 +42,10 @@ fn a_config_file_changes_a_run_only_where_it_was_edited() {
 fn before_the_first_checkpoint_the_folder_restarts_the_run_and_a_whole_command_replaces_it() {
     let scene = Scene::new();
     scene.train("base", "--steps=1").ok();
-    scene.train("tuned", "--steps=2 --init base --seed=5").ok();
+    let flags = "--init base --seed=5 --set=train.checkpoint_every=1000 --set=train.valid_every=1000";
+    scene.train("tuned", &format!("--steps=2 {flags}")).ok();
     for run in ["restarted", "replaced"] {
-        drop(scene.under_way(run, scene.train(run, &format!("{ENDLESS} --init base --seed=5"))));
+        drop(scene.under_way(run, scene.train(run, &format!("{ENDLESS} {flags}"))));
     }
     scene.melwave("train --out restarted --steps=2").line(AS_BEFORE).ok();
     scene.assert_identical("restarted", "tuned");

@@ -48,11 +48,12 @@ fn audio_a_dataset_and_given_mels_train_alike() {
     scene.train_on("dataset", "from-dataset", "--steps=6").ok();
     scene.assert_agree("from-dataset", "from-audio");
 
-    scene.train("own", "--steps=6 --init from-audio").ok();
-    scene.train("given", "--steps=6 --init from-audio --mels dataset/mel").ok();
+    let tuned = "--steps=6 --init from-audio --set=train.gain_db=0 --set=train.speed_percent=0";
+    scene.train("own", tuned).ok();
+    scene.train("given", &format!("{tuned} --mels dataset/mel")).ok();
     scene.assert_agree("given", "own");
     fs::copy(scene.path("dataset/mel/5.npy"), scene.path("dataset/mel/4.npy")).unwrap();
-    scene.train("swapped", "--steps=6 --init from-audio --mels dataset/mel").ok();
+    scene.train("swapped", &format!("{tuned} --mels dataset/mel")).ok();
     assert_ne!(scene.losses("swapped"), scene.losses("given"));
     fs::copy(scene.path("dataset/mel/6.npy"), scene.path("dataset/mel/0.npy")).unwrap();
     assert!(scene.train("too-long", "--mels dataset/mel").fails(1).contains("0.npy"));
