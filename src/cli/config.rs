@@ -20,8 +20,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut stdout = std::io::stdout();
     let Some(name) = args.name else {
+        let width = BUILT_IN.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
         for (name, text) in BUILT_IN {
-            writeln!(stdout, "{name:<15}{}", text.lines().next().unwrap_or_default().trim_start_matches("# "))?;
+            writeln!(stdout, "{name:<width$}  {}", text.lines().next().unwrap_or_default().trim_start_matches("# "))?;
         }
         return Ok(());
     };
