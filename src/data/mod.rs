@@ -25,6 +25,7 @@ mod tests;
 pub use blur::Blur;
 pub use corpus::Corpus;
 pub use export::Export;
+pub use given_mels::{mel_files, read_mels};
 pub use ingest::{Reading, too_short, usable_ranges};
 pub use mel_stats::load_stats;
 pub use preprocess::Preprocessing;

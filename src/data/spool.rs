@@ -59,7 +59,7 @@ impl Spool {
     }
 }
 
-/// Many mels in one spool.
+/// Many mels, or the samples of many clips, in one spool.
 pub struct SpooledMels {
     spool: Spool,
     /// Where each mel starts, and where the last one ends.
@@ -86,6 +86,17 @@ impl SpooledMels {
         }
         spool.finish()?;
         Ok(Self { spool, bounds })
+    }
+
+    /// To be filled through [`Self::all_mut`].
+    pub fn zeros(lengths: impl Iterator<Item = usize>) -> Result<Self> {
+        let blocks = |length| (0..length).step_by(HEAP_VALUES).map(move |start| HEAP_VALUES.min(length - start));
+        Self::collect_parts(lengths.map(|length| blocks(length).map(|block| Ok(vec![0.0; block]))))
+    }
+
+    pub fn all_mut(&mut self) -> Result<Vec<&mut [f32]>> {
+        let mut rest = self.spool.finish()?;
+        Ok(self.bounds.windows(2).filter_map(|ends| rest.split_off_mut(..ends[1] - ends[0])).collect())
     }
 
     pub fn get(&self, index: usize) -> &[f32] {

@@ -5,7 +5,7 @@ use std::f32::consts::PI;
 
 use realfft::RealFftPlanner;
 
-use super::equally_long;
+use super::metrics::equally_long;
 use crate::audio::resample;
 
 const RATE: u32 = 10_000;

@@ -7,6 +7,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result};
+use melwave_core::mel::ScaleCheck;
+use rayon::prelude::*;
 
 use super::corpus::Clip;
 use super::ingest::Reading;
@@ -101,6 +103,20 @@ impl GivenMels {
     }
 }
 
+/// Mels that are to be spoken, and need not follow any recording. Only their scale is checked.
+pub fn read_mels(paths: &[impl AsRef<Path> + Sync], recipe: &MelConfig, reading: &Reading) -> Result<SpooledMels> {
+    let check = (!reading.trust_mels).then(|| ScaleCheck::new(recipe));
+    let reader = MelReader::new(paths, recipe.mels, reading.layout);
+    let read = |path: &Path| {
+        reading.observer.go_on()?;
+        let mel = reader.read(path)?;
+        check.iter().try_for_each(|check| check.whole(&mel, &shown(path)))?;
+        Ok(mel)
+    };
+    let batches = paths.chunks(rayon::current_num_threads());
+    SpooledMels::collect(batches.flat_map(|paths| paths.par_iter().map(|path| read(path.as_ref())).collect::<Vec<_>>()))
+}
+
 fn check_length(mel: Vec<f32>, expected: usize, path: &Path, recipe: &MelConfig) -> Result<Vec<f32>> {
     let columns = mel.len() / recipe.mels;
     if columns > 0 && columns.abs_diff(expected) <= TOLERATED_FRAMES {
@@ -148,7 +164,7 @@ fn affixed(name: &Path, (before, after): (&str, &str)) -> PathBuf {
 }
 
 /// Each clip's mel file. One way of naming serves the whole folder, so that no clip takes another's file.
-fn mel_files(folder: &Path, names: &[&Path]) -> Result<Vec<PathBuf>> {
+pub fn mel_files(folder: &Path, names: &[&Path]) -> Result<Vec<PathBuf>> {
     let mut most = 0;
     let mut likeliest = AFFIXES[0];
     for affixes in AFFIXES {
