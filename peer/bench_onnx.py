@@ -1,6 +1,7 @@
 """Time an exported model, HiFi-GAN V1 and Vocos in onnxruntime, in turns, on one clip of 10 s.
 
 python bench_onnx.py MODEL.onnx [THREADS]
+python bench_onnx.py --save-vocos FILE.onnx
 
 Prints the best of five runs of each. The rivals' weights are random, which does not change the time.
 """
@@ -9,6 +10,7 @@ import io
 import json
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -50,6 +52,9 @@ def seconds(session: onnxruntime.InferenceSession) -> float:
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "--save-vocos":
+        Path(sys.argv[2]).write_bytes(exported(VocosSpectrum()))
+        sys.exit()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(sys.argv[2]) if sys.argv[2:] else 0
     models = {"exported": sys.argv[1], "hifigan-v1": hifigan_v1(), "vocos": exported(VocosSpectrum())}
