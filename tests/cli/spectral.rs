@@ -14,7 +14,6 @@ const SMALL: &str = "--config=spectral-small --set=model.rounds=1 --set=model.wi
                      --set=train.batch_size=3 --set=train.warmup_steps=2 --set=train.log_every=1 --precision=f32 \
                      --set=model.source=none --set=model.stages=3";
 const UNPITCHED: &str = "--set=model.source=none --set=model.rounds=16 --set=model.stages=3";
-const UNIVERSAL: &str = "models/universal.safetensors";
 const NO_AUGMENTATION: &str = "--set=train.gain_db=0 --set=train.gain_offset_db=0 --set=train.speed_percent=0";
 
 fn train(scene: &Scene, input: &str, out: &str, flags: &str) -> Melwave {
@@ -209,7 +208,7 @@ fn melwave_and_the_peer_speak_each_others_models_alike() {
     fs::copy(in_checkout("../shared/speech/ljspeech/test/LJ002-0020.flac"), scene.path("clips/a.flac")).unwrap();
     train(&scene, "audio", "run", "--steps=5").ok();
     let shared = |size: &str| in_checkout(&format!("../shared/models/spectral-{size}.safetensors"));
-    for model in [shared("small"), shared("base"), scene.path("run/model.safetensors"), in_checkout(UNIVERSAL)] {
+    for model in [shared("small"), shared("base"), scene.path("run/model.safetensors")] {
         python("peer/spectral_synth.py", [&model, &scene.path("clips"), &scene.path("peer")]);
         for kernels in ["fused", "reference"] {
             let flags = format!("clips --out own.wav --precision f32 --device-ids cpu --kernels {kernels}");

@@ -1,4 +1,4 @@
-//! The built-in voice.
+//! The built-in voices.
 
 use std::f32::consts::TAU;
 
@@ -12,10 +12,12 @@ const RATE: f32 = 22_050.0;
 /// A tenth of a second.
 const BLOCK: usize = 2205;
 
-fn universal() -> Vocoder {
+const VOICES: [&str; 2] = ["universal", "universal-small"];
+
+fn open(voice: &str) -> Vocoder {
     let mut options = Options::default();
     options.recipe = Some("tacotron2".into());
-    Vocoder::with_options("universal", &options).unwrap()
+    Vocoder::with_options(voice, &options).unwrap()
 }
 
 fn copy(vocoder: &Vocoder, signal: &[f32]) -> Vec<f32> {
@@ -51,28 +53,33 @@ fn speech() -> Vec<f32> {
 
 #[test]
 fn tones_and_a_glide_keep_their_pitch_and_level() {
-    let vocoder = universal();
-    let held = [60.0, 97.0, 220.0, 555.0, 1200.0].map(|hertz| (hertz, 0.0, 10));
-    // At the centre of a bin a tone wavers most, and one second of it may be just over 50 cents off.
-    let centred = [65.0, 86.0].map(|hertz| (hertz, 0.0, 20));
-    for (hertz, octaves, blocks) in held.into_iter().chain(centred).chain([(150.0, 1.5, 10)]) {
+    VOICES.map(open).into_iter().for_each(check_tones);
+}
+
+fn check_tones(vocoder: Vocoder) {
+    // Some lie at the centre of a bin, and 685 between two candidates for the pitch.
+    let held = [60.0, 65.0, 86.0, 97.0, 220.0, 555.0, 685.0, 1200.0].map(|hertz| (hertz, 0.0));
+    for (hertz, octaves) in held.into_iter().chain([(150.0, 1.5)]) {
         let sample = |phase: &mut f32, time: usize| {
             *phase = (*phase + hertz * (octaves * time as f32 / RATE).exp2() / RATE).fract();
             Some(0.3 * (TAU * *phase).sin())
         };
-        let tone: Vec<f32> = (0..blocks * BLOCK).scan(0.0, sample).collect();
+        let tone: Vec<f32> = (0..10 * BLOCK).scan(0.0, sample).collect();
         let spoken = copy(&vocoder, &tone);
-        let [got, expected] = [&spoken, &tone].map(|samples| &samples[BLOCK..(blocks - 1) * BLOCK]);
+        let [got, expected] = [&spoken, &tone].map(|samples| &samples[BLOCK..9 * BLOCK]);
         let cents = 1200.0 * (pitch(got) / pitch(expected)).log2();
         let gain = decibels(got) - decibels(expected);
-        assert!(cents.abs() < 50.0 && gain.abs() < 1.0, "{hertz} Hz: {cents} cents, {gain} dB");
+        assert!(cents.abs() < 15.0 && gain.abs() < 1.0, "{hertz} Hz: {cents} cents, {gain} dB");
         assert!(sharpest(got) < 1.3 * sharpest(expected) + 1e-3, "{hertz} Hz clicks");
     }
 }
 
 #[test]
 fn whispered_clipped_and_faint_speech_keep_their_level_and_harmonics() {
-    let vocoder = universal();
+    VOICES.map(open).into_iter().for_each(check_unusual_speech);
+}
+
+fn check_unusual_speech(vocoder: Vocoder) {
     let speech = speech();
     // Noise through one formant, as loud as the speech is at each moment.
     let mut noise = 1_u32;
@@ -106,7 +113,10 @@ fn whispered_clipped_and_faint_speech_keep_their_level_and_harmonics() {
 
 #[test]
 fn silence_is_silent_and_a_wild_frame_spoils_only_its_neighbours() {
-    let vocoder = universal();
+    VOICES.map(open).into_iter().for_each(check_silence_and_a_wild_frame);
+}
+
+fn check_silence_and_a_wild_frame(vocoder: Vocoder) {
     assert!(copy(&vocoder, &[0.0; BLOCK]).iter().all(|&sample| sample == 0.0));
     let mut mel = vocoder.mel(&speech()).unwrap();
     let hop = vocoder.hop();
@@ -116,6 +126,28 @@ fn silence_is_silent_and_a_wild_frame_spoils_only_its_neighbours() {
     for frames in [0..32, 32..64, 96..128, 128..160] {
         let [wild, plain] = [&wild, &plain].map(|samples| decibels(&samples[frames.start * hop..frames.end * hop]));
         assert!((wild - plain).abs() < 0.5, "{frames:?}");
+    }
+}
+
+#[test]
+fn each_is_as_small_and_waits_as_briefly_as_promised() {
+    for (voice, bytes, frames) in [("universal", 16_000_000, 16), ("universal-small", 2_000_000, 8)] {
+        assert!(in_checkout(&format!("models/{voice}.safetensors")).metadata().unwrap().len() < bytes, "{voice}");
+        assert!(open(voice).stream().unwrap().lookahead() <= frames, "{voice}");
+    }
+}
+
+#[test]
+fn each_has_the_model_of_its_config_and_fine_tunes_under_another_geometry() {
+    let scene = Scene::new();
+    for voice in VOICES {
+        let made = scene.melwave("inspect").arg(voice).json()["model"].clone();
+        let config: toml::Table = scene.melwave("config").arg(voice).ok().stdout.parse().unwrap();
+        for (key, value) in config["model"].as_table().unwrap() {
+            assert_eq!(made[key], serde_json::json!(value), "{voice}, {key}");
+        }
+        let flags = format!("--init {voice} --out tuned-{voice} --recipe cosyvoice2 --steps 1 --batch-size 1");
+        scene.melwave("train audio --device-ids cpu").line(&flags).ok();
     }
 }
 
@@ -140,10 +172,10 @@ fn other_programs_mels_need_a_recipe_and_a_dataset_brings_its_own() {
     let scene = Scene::new();
     scene.melwave("preprocess audio/6.wav --out set --npy --recipe vocos --device-ids cpu").ok();
     let error = scene.melwave("synth universal set/mel/6.npy --out a.wav").fails(2);
-    assert!(error.contains("--recipe") && error.contains("(these fit: bigvgan, vocos, f5)"), "{error}");
+    assert!(error.contains("--recipe") && error.contains("(these fit: bigvgan, vocos, gpt-sovits-v4, f5)"), "{error}");
     for line in ["synth universal - --out a.wav", "export universal --config fine-tune --out a.onnx"] {
         let error = scene.melwave(line).fails(2);
-        assert!(error.contains("hifigan, bigvgan") && !error.contains("whisper"), "{error}");
+        assert!(error.contains("whisper") && error.contains("cosyvoice2"), "{error}");
     }
     assert!(!scene.path("a.wav").exists() && !scene.path("a.onnx").exists());
 
@@ -160,42 +192,30 @@ fn other_programs_mels_need_a_recipe_and_a_dataset_brings_its_own() {
     assert!(number(&scene.melwave("eval universal set --device-ids cpu").json()["mel_l1"]) < 0.5);
 }
 
-/// The PESQ and the three levels in a row of the card's figures.
-fn figures_on_the_card(row: &str) -> Vec<f64> {
-    let card = std::fs::read_to_string(in_checkout("models/README.md")).unwrap();
-    let table = card.split_once("### Figures").unwrap().1;
-    let line = table.lines().find_map(|line| line.strip_prefix(&format!("| {row} |"))).expect(row);
-    let cells: Vec<&str> = line.split('|').collect();
-    let figures = std::iter::once(cells[0]).chain(cells[3].split(','));
-    figures.map(|figure| figure.trim().replace('−', "-").parse().unwrap()).collect()
+/// The figures in a row of the card's tables, but for the MOS, which takes a further model.
+fn figures(row: &str) -> Vec<f64> {
+    let cells = row.split('|').enumerate().filter(|&(index, _)| index > 2 && index != 4);
+    let texts = cells.flat_map(|(_, cell)| cell.split(',')).map(str::trim).filter(|text| !text.is_empty());
+    texts.map(|text| text.replace('−', "-").parse().unwrap()).collect()
 }
 
 #[test]
 #[ignore = "needs Python and ../shared"]
-fn it_scores_as_its_card_says() {
-    // Twice the card's rounding. Its figures are of seed 0 in f32, which AVX2 and AVX-512 score alike to 0.001.
-    const TOLERANCES: [(&str, f64); 4] = [("pesq", 0.01), ("8k_db", 0.1), ("9k_db", 0.1), ("10k_db", 0.1)];
-    let scene = Scene::new();
-    let speech = in_checkout("../shared/speech/ljspeech/test");
-    let voices = in_checkout("../shared/speech/voices/test");
-    let blurred = scene.path("blurred");
-    python("peer/smooth.py", [&speech, &blurred]);
-    for (row, originals, input, recipe) in [
-        ("LJ Speech", &speech, &speech, "tacotron2"),
-        ("LJ Speech through `peer/smooth.py`", &speech, &blurred, "tacotron2"),
-        ("Unheard speakers", &voices, &voices, "tacotron2"),
-        ("The same as `hifigan` mels", &voices, &voices, "hifigan"),
-        ("The same as `bigvgan` mels", &voices, &voices, "bigvgan"),
-        ("The same as `vocos` mels", &voices, &voices, "vocos"),
-    ] {
-        let flags = format!("--recipe {recipe} --seed 0 --device-ids cpu --precision f32 --out copies");
-        scene.melwave("synth universal").arg(input).line(&flags).ok();
-        let scores = python("peer/quality.py", [originals, &scene.path("copies")]);
-        let scores: Value = serde_json::from_str(&scores).unwrap();
-        let stated = figures_on_the_card(row);
-        assert_eq!(stated.len(), TOLERANCES.len(), "{row}");
-        for ((name, tolerance), stated) in TOLERANCES.into_iter().zip(stated) {
-            assert!((number(&scores[name]) - stated).abs() <= tolerance, "{row}: {name} is not {stated} in {scores}");
+fn each_scores_as_the_card_says() {
+    // One step of the card's rounding: PESQ, the four figures of the waveform, and the three levels.
+    const TOLERANCES: [f64; 8] = [0.01, 0.01, 0.1, 0.1, 0.01, 0.1, 0.1, 0.1];
+    let card = std::fs::read_to_string(in_checkout("models/README.md")).unwrap();
+    for voice in VOICES {
+        let table = card.split_once(&format!("| `{voice}` | Recipe |")).unwrap().1;
+        let words = [voice, "../shared/speech", "--rows", "0", "2", "4", "9"];
+        let rows = python("scripts/score_voice.py", words);
+        assert_eq!(rows.lines().count(), 4, "{rows}");
+        for row in rows.lines() {
+            let name: String = row.split_inclusive('|').take(3).collect();
+            let stated = table.lines().find(|line| line.starts_with(&name)).expect(row);
+            assert_eq!(figures(row).len(), figures(stated).len(), "{row}");
+            let mut pairs = figures(row).into_iter().zip(figures(stated)).zip(TOLERANCES);
+            assert!(pairs.all(|((got, stated), most)| (got - stated).abs() < 1.01 * most), "{row} is not {stated}");
         }
     }
 }

@@ -28,6 +28,7 @@ fn named(recipe: &str) -> MelConfig {
 fn tiny_shapes_match_the_reference() -> Result<()> {
     let mel = recipe(256, 128);
     check([2, 2, 1, 12], &mel, F32)?.with_further_keys().batches(&[(1, 9)]).run(open(F32))?;
+    check([0, 1, 1, 44], &mel, Bf16)?.batches(&[(1, 9)]).run(open(Bf16))?;
     check([0, 2, 1, 96], &mel, Bf16)?.batches(&[(1, 9)]).cuts(&[1]).run(open(Bf16))
 }
 

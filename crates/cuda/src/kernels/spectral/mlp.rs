@@ -234,8 +234,9 @@ impl Tokens<'_> {
         match weights.slots.form {
             Form::AnyWidth(slots, _) => {
                 mlp.weights = std::array::from_fn(|index| self.packed(weights, slots[index], (2 - index % 2) * down));
+                let fixed = self.shape.kernel_for(any_width, self.on.precision, &[64]);
                 // SAFETY: each view was checked, and the callers give each kernel those that it uses.
-                unsafe { self.on.launch(&TOKENS, any_width, grid(tiles, 1, 128), &mlp) }
+                unsafe { self.on.launch(&TOKENS, fixed.as_deref().unwrap_or(any_width), grid(tiles, 1, 128), &mlp) }
             }
             Form::Width96 { chunks, .. } => {
                 assert!(self.shape.is_96(self.on.precision));

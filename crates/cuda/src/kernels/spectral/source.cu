@@ -23,55 +23,63 @@ struct Source {
     DEVICE bool is_given(int frame) const { return given_hertz && given_hertz[frame] > 0; }
 };
 
-// The hertz at the top of a parabola through the score of the candidate `best` and its neighbours'.
-DEVICE float summit(const float *score, int best) {
-    const float left = score[-1], peak = score[0], right = score[1];
-    const float offset = fminf(fmaxf(0.5f * (left - right) / fminf(left - 2 * peak + right, -CURVATURE_EPSILON), -0.5f), 0.5f);
-    return LOWEST_PITCH * exp2f((best + offset) / PITCHES_PER_OCTAVE);
-}
+// The top of a parabola through the score of the candidate `best` and its neighbours'.
+struct Summit {
+    float hertz, height;
 
-constexpr int SIEVE_FRAMES = 8, SIEVE_THREADS = (PITCHES + 31) / 32 * 32, TRACK_THREADS = 256;
+    DEVICE Summit(const float *score, int best) {
+        const float left = score[-1], peak = score[0], right = score[1];
+        const float offset = fminf(fmaxf(0.5f * (left - right) / fminf(left - 2 * peak + right, -CURVATURE_EPSILON), -0.5f), 0.5f);
+        hertz = LOWEST_PITCH * exp2f((best + offset) / PITCHES_PER_OCTAVE), height = peak - 0.25f * (left - right) * offset;
+    }
+};
 
-// A block has SIEVE_FRAMES frames, and a thread one candidate in all of them. Also writes each frame's `peak`.
-// It waits for the sieve's rows, so it takes the registers to have many of them in flight.
-extern "C" __global__ __launch_bounds__(SIEVE_THREADS, 1) void sieve(const __grid_constant__ Frames frames, const __grid_constant__ Source source) {
+constexpr int SIEVE_FRAMES = 8, SIEVE_THREADS = 128, TRACK_THREADS = 256;
+static_assert(PITCHES % 4 == 0 && PITCHES <= 4 * SIEVE_THREADS);
+
+// A block has SIEVE_FRAMES frames, and a thread four candidates in all of them, so that each load serves 32 products.
+// Also writes each frame's `peak`.
+extern "C" __global__ __launch_bounds__(SIEVE_THREADS, 4) void sieve(const __grid_constant__ Frames frames, const __grid_constant__ Source source) {
     __shared__ float of_frames[SIEVE_FRAMES][PITCHES];
     float *roots = reinterpret_cast<float *>(dynamic_shared_memory());  // [sieved, SIEVE_FRAMES]
-    const int first = frames.first + blockIdx.x * SIEVE_FRAMES, bins = frames.recipe.fft.size / 2;
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, candidate = threadIdx.x;
+    const int first = frames.first + blockIdx.x * SIEVE_FRAMES, bins = frames.recipe.fft.size / 2, lane = threadIdx.x % 32;
     wait_for_previous_kernel();
-    if (warp < SIEVE_FRAMES) {
-        const float *envelope = frames.envelope + size_t(min(first + warp, frames.count - 1)) * bins;
+#pragma unroll
+    for (int i = threadIdx.x / 32; i < SIEVE_FRAMES; i += SIEVE_THREADS / 32) {
+        const float *envelope = frames.envelope + size_t(min(first + i, frames.count - 1)) * bins;
         float low = 0, peak = 0;
 #pragma unroll 8
         for (int k = lane; k < bins; k += 32) low += envelope[k] * source.low[k], peak = fmaxf(peak, envelope[k]);
         for (int step = 16; step; step /= 2) low += __shfl_xor_sync(~0u, low, step), peak = fmaxf(peak, __shfl_xor_sync(~0u, peak, step));
         const float scale = 1 / fmaxf(sqrtf(low), SALIENCE_EPSILON);
 #pragma unroll 4
-        for (int k = lane; k < source.sieved; k += 32) roots[k * SIEVE_FRAMES + warp] = sqrt_approximate(envelope[k]) * scale;
-        if (lane == 0 && first + warp < frames.count) frames.pitches[first + warp].peak = peak;
+        for (int k = lane; k < source.sieved; k += 32) roots[k * SIEVE_FRAMES + i] = sqrt_approximate(envelope[k]) * scale;
+        if (lane == 0 && first + i < frames.count) frames.pitches[first + i].peak = peak;
     }
     __syncthreads();
-    if (candidate < PITCHES) {
-        float sums[SIEVE_FRAMES] = {};
-#pragma unroll 32
+    if (4 * threadIdx.x < PITCHES) {
+        const float4 *teeth = reinterpret_cast<const float4 *>(source.sieve) + threadIdx.x;
+        float sums[SIEVE_FRAMES][4] = {};
+#pragma unroll 16
         for (int k = 0; k < source.sieved; k++) {
-            const float tooth = source.sieve[k * PITCHES + candidate];
+            const float4 tooth = teeth[k * (PITCHES / 4)];
             const Float8 root = load_float8(roots + k * SIEVE_FRAMES);
 #pragma unroll
-            for (int i = 0; i < SIEVE_FRAMES; i++) sums[i] += root.at[i] * tooth;
+            for (int i = 0; i < SIEVE_FRAMES; i++)
+                sums[i][0] += root.at[i] * tooth.x, sums[i][1] += root.at[i] * tooth.y, sums[i][2] += root.at[i] * tooth.z, sums[i][3] += root.at[i] * tooth.w;
         }
 #pragma unroll
-        for (int i = 0; i < SIEVE_FRAMES; i++) of_frames[i][candidate] = sums[i];
+        for (int i = 0; i < 4 * SIEVE_FRAMES; i++) of_frames[i / 4][4 * threadIdx.x + i % 4] = sums[i / 4][i % 4];
     }
     __syncthreads();
-    for (int i = 0; i < SIEVE_FRAMES && first + i < frames.count && candidate < PITCHES; i++) {
-        float most = of_frames[i][candidate], *row = source.salience + size_t(first + i) * 2 * PITCHES;
-        row[candidate] = most;
+    for (int candidate = threadIdx.x; candidate < PITCHES; candidate += SIEVE_THREADS)
+        for (int i = 0; i < SIEVE_FRAMES && first + i < frames.count; i++) {
+            float most = of_frames[i][candidate], *row = source.salience + size_t(first + i) * 2 * PITCHES;
+            row[candidate] = most;
 #pragma unroll
-        for (int step = -PEAK_REACH; step <= PEAK_REACH; step++) most = fmaxf(most, of_frames[i][min(max(candidate + step, 0), PITCHES - 1)]);
-        row[PITCHES + candidate] = most;
-    }
+            for (int step = -PEAK_REACH; step <= PEAK_REACH; step++) most = fmaxf(most, of_frames[i][min(max(candidate + step, 0), PITCHES - 1)]);
+            row[PITCHES + candidate] = most;
+        }
 }
 
 // A warp writes one frame's `hertz` and `salience`. The frames before it and the one after help to choose among the peaks.
@@ -101,7 +109,7 @@ extern "C" __global__ __launch_bounds__(TRACK_THREADS) void find_pitch(const __g
     int best = max(rough - PEAK_REACH, 1);
     for (int candidate = best + 1; candidate <= min(rough + PEAK_REACH, PITCHES - 2); candidate++)
         if (own[candidate] > own[best]) best = candidate;
-    frames.pitches[frame].hertz = source.is_given(frame) ? source.given_hertz[frame] : summit(own + best, best);
+    frames.pitches[frame].hertz = source.is_given(frame) ? source.given_hertz[frame] : Summit(own + best, best).hertz;
     frames.pitches[frame].salience = own[best];
 }
 
@@ -145,7 +153,8 @@ extern "C" __global__ __launch_bounds__(TRACK_THREADS) void refine_pitch(const _
     int best = 1;
     for (int other = 2; other < count - 1; other++)
         if (fits[other] > fits[best]) best = other;
-    if (fits[best] > source.least_fit) frames.pitches[frame].hertz = summit(fits + best, first + best);
+    const Summit summit(fits + best, first + best);
+    if (summit.height > source.least_fit) frames.pitches[frame].hertz = summit.hertz;
 }
 
 // A block writes each `turn` of one item, as `next_turn` in the core sums them. Each thread has a run of frames.

@@ -10,6 +10,7 @@ use crate::device::{Argument, Gpu, GpuBuffer, Launch, Module};
 
 static MODULE: Module = module!("spectral/source");
 const SIEVE_FRAMES: usize = 8;
+const SIEVE_THREADS: usize = 128;
 const TRACK_THREADS: usize = 256;
 
 /// What every stage reads of the pitch source.
@@ -142,7 +143,7 @@ impl Stft {
             // SAFETY: each view was checked, and the tables are those of this FFT.
             unsafe { self.on.gpu.kernel(&MODULE, name)?.launch(launch, &[&self.raw(frames, Part::Start), &source]) }
         };
-        let sieve = grid(frames.computed().len().div_ceil(SIEVE_FRAMES), 1, PITCHES.next_multiple_of(32));
+        let sieve = grid(frames.computed().len().div_ceil(SIEVE_FRAMES), 1, SIEVE_THREADS);
         launch("sieve", frames, Launch { shared_bytes: 4 * SIEVE_FRAMES * sieved, ..sieve })?;
         // The pitch waits for the next frame's salience, and the pulses for the next frame's pitch.
         let frames = frames.after_next();

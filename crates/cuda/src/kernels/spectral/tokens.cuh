@@ -3,7 +3,7 @@
 #pragma once
 #include "warp_gemm.cuh"
 
-// Groups of a result that a warp sums at a time.
+// Groups of a result that a warp sums at a time, unless their count is FIXED when the kernel is compiled.
 constexpr int TILE = 3;
 
 // Rows are `groups` × 32 wide, of which `width` are channels and the rest 0.
@@ -27,6 +27,7 @@ template <class T> struct NormGradient {
 
 // This lane's two tokens.
 template <class T, int FIXED> struct Tokens {
+    static constexpr int SPAN = FIXED ? FIXED : TILE;
     int index[2], groups;
     bool real[2];
     float per_channel;
@@ -42,7 +43,7 @@ template <class T, int FIXED> struct Tokens {
     DEVICE Rows<T> rows(const T *matrix) const { return rows(matrix, GROUP * groups); }
     DEVICE float rms(const float *all, int half) const { return all && real[half] ? all[index[half]] : 1; }
 
-    // after = norm(before × its RMS + gemm). `gemm(sums, first)` adds TILE groups from `first` on.
+    // after = norm(before × its RMS + gemm). `gemm(sums, first)` adds SPAN groups from `first` on.
     template <class Gemm>
     DEVICE void add_and_normalize(const Rows<T> &before, const float *before_rms, Hidden<T> after, Gemm gemm) const {
         const Rows<T> output = rows(after.normalized);
@@ -50,18 +51,18 @@ template <class T, int FIXED> struct Tokens {
         float squares[2] = {}, factor[2] = {1, 1};
         int first = 0;
 #pragma unroll 1
-        for (;; first += TILE) {
-            GroupSums sums[TILE];
+        for (;; first += SPAN) {
+            GroupSums sums[SPAN];
 #pragma unroll
-            for (int n = 0; n < TILE; n++) {
+            for (int n = 0; n < SPAN; n++) {
                 sums[n] = before.load(first + n).widened();
                 FOR_EACH_VALUE(half, i) sums[n](half, i) *= scale[half];
             }
             gemm(sums, first);
 #pragma unroll
-            for (int n = 0; n < TILE; n++)
+            for (int n = 0; n < SPAN; n++)
                 if (first + n < groups) FOR_EACH_VALUE(half, i) squares[half] += sums[n](half, i) * sums[n](half, i);
-            const bool is_last = first + TILE >= groups;
+            const bool is_last = first + SPAN >= groups;
 #pragma unroll
             for (int half = 0; half < 2 && is_last; half++) {
                 float power = row_sum(squares[half]) * per_channel + NORM_EPSILON;
@@ -69,7 +70,7 @@ template <class T, int FIXED> struct Tokens {
                 if (real[half] && threadIdx.x % 4 == 0) after.rms[index[half]] = power * factor[half];
             }
 #pragma unroll
-            for (int n = 0; n < TILE; n++) {
+            for (int n = 0; n < SPAN; n++) {
                 FOR_EACH_VALUE(half, i) sums[n](half, i) *= factor[half];
                 output.store(first + n, Operand<T>::from(sums[n]));
             }
@@ -91,7 +92,9 @@ template <class T, int FIXED> struct Tokens {
 
     DEVICE HeldRows<T, FIXED> hidden_gradient(const NormGradient<T> &norm) const {
         HeldRows<T, FIXED> normalized = input(norm.hidden.normalized), incoming = input(norm.of_normalized);
-        HeldRows<T, FIXED> result = input(norm.of_hidden);
+        // A branch on `adds` would hold these loads back until the sums are known.
+        HeldRows<T, FIXED> result{rows(norm.of_hidden)}, earlier{rows(norm.of_hidden).only_if(norm.adds)};
+        earlier.fetch();
         float along[2] = {};
         const float factor[2] = {reciprocal_approximate(rms(norm.hidden.rms, 0)), reciprocal_approximate(rms(norm.hidden.rms, 1))};
 #pragma unroll
@@ -100,10 +103,11 @@ template <class T, int FIXED> struct Tokens {
             FOR_EACH_VALUE(half, i) along[half] += n(half, i) * gradient(half, i);
         }
         along[0] = row_sum(along[0]) * per_channel, along[1] = row_sum(along[1]) * per_channel;
+        normalized.keep_packed(), incoming.keep_packed();
 #pragma unroll
         for (int group = 0; group < groups; group++) {
             const Operand<T> n = normalized.get(group), gradient = incoming.get(group);
-            GroupSums sums = norm.adds ? result.get(group).widened() : GroupSums{};
+            GroupSums sums = earlier.get(group).widened();
             FOR_EACH_VALUE(half, i) sums(half, i) += (gradient(half, i) - n(half, i) * along[half]) * factor[half];
             result.set(group, Operand<T>::from(sums));
         }

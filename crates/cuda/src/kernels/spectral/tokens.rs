@@ -45,6 +45,11 @@ impl TokenShape {
         (precision, self.padded(), self.gates()) == (Precision::Bf16, 96, 192)
     }
 
+    /// The form of the kernel `name` for this width, if that is one of the `widths` that it is compiled for.
+    pub(super) fn kernel_for(&self, name: &str, precision: Precision, widths: &[usize]) -> Option<String> {
+        (precision == Precision::Bf16 && widths.contains(&self.padded())).then(|| format!("{name}_{}", self.padded()))
+    }
+
     /// The values for each token that the MLP passes through memory.
     pub fn mlp_scratch(&self, precision: Precision, trains: bool) -> usize {
         let matrices = if trains { 3 } else { usize::from(self.padded() > 96) };
@@ -147,12 +152,12 @@ impl Tokens<'_> {
 
     pub fn read_backward(&self, transposed: BandWeights, norm: NormGradient, of_features: View) -> Result<()> {
         let layer = self.band_layer(transposed, of_features, true);
-        self.launch_bands("tokens_to_bins", BandLayer { norm: self.norm_gradient(norm), ..layer })
+        self.launch_bands("read_backward", BandLayer { norm: self.norm_gradient(norm), ..layer })
     }
 
     pub fn write(&self, weights: BandWeights, normalized: View, taps: View) -> Result<()> {
         let layer = self.band_layer(weights, taps, true);
-        self.launch_bands("tokens_to_bins", BandLayer { before: [self.rows(normalized), 0], ..layer })
+        self.launch_bands("write_taps", BandLayer { before: [self.rows(normalized), 0], ..layer })
     }
 
     pub fn write_backward(&self, transposed: BandWeights, of_taps: View, of_normalized: View) -> Result<()> {
@@ -231,11 +236,12 @@ impl Tokens<'_> {
         let slices = self.shape.used_slices();
         let launch = grid(self.frames.div_ceil(16), slices.len(), 256);
         let widest = slices.iter().map(|slice| slice.width).fold(0, usize::max);
-        let shared_bytes = 2 * 96 * widest.next_multiple_of(32);
-        let is_96 = self.shape.is_96(self.on.precision) && shared_bytes <= self.on.gpu.shared_memory_limit();
-        let (suffix, launch) = if is_96 { ("_96", Launch { shared_bytes, ..launch }) } else { ("", launch) };
+        let shared_bytes = 2 * self.shape.padded() * widest.next_multiple_of(32);
+        let fixed = self.shape.kernel_for(name, self.on.precision, &[64, 96]);
+        let fixed = fixed.filter(|_| shared_bytes <= self.on.gpu.shared_memory_limit());
+        let launch = if fixed.is_some() { Launch { shared_bytes, ..launch } } else { launch };
         // SAFETY: each view was checked, and the callers give each kernel those that it uses.
-        unsafe { self.on.launch(&TOKENS, &format!("{name}{suffix}"), launch, &layer) }
+        unsafe { self.on.launch(&TOKENS, fixed.as_deref().unwrap_or(name), launch, &layer) }
     }
 
     fn launch_conv(&self, name: &str, blocks: usize, views: [View; 3], more: [Address; 2]) -> Result<()> {

@@ -66,6 +66,12 @@ template <class T> struct Rows {
         columns[0] = real[0] ? width - own : 0, columns[1] = real[1] ? width - own : 0;
     }
 
+    DEVICE Rows only_if(bool exists) const {
+        Rows rows = *this;
+        rows.columns[0] = exists ? columns[0] : 0, rows.columns[1] = exists ? columns[1] : 0;
+        return rows;
+    }
+
     DEVICE Operand<T> load(int group) const {
         Operand<T> operand;
 #pragma unroll
@@ -100,6 +106,12 @@ template <class T, int FIXED> struct HeldRows {
     DEVICE void fetch() {
 #pragma unroll
         for (int group = 0; group < FIXED; group++) held[group] = rows.load(group);
+    }
+
+    // Else the compiler keeps the values that it has widened for their next use, in twice the registers.
+    DEVICE void keep_packed() {
+#pragma unroll
+        for (int i = 0; i < 8 * FIXED; i++) asm volatile("" : "+r"(held[i / 8].words[i % 2][i / 2 % 4]));
     }
 
     DEVICE Operand<T> get(int group) const { return FIXED ? held[group] : rows.load(group); }
