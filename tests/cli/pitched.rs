@@ -85,6 +85,24 @@ fn devices_splits_and_ranks_agree_on_mixed_recipes_and_the_primary_changes_no_bi
     scene.assert_identical("ranks", "replicas");
 }
 
+/// Tones at the usual learning rate magnify any difference in a weight's last bit a thousandfold within ten steps. Only
+/// the order in which items are summed may make one, and that of a clipped gradient's squares.
+#[test]
+fn a_layer_split_changes_no_bit_of_the_losses() {
+    let scene = Scene::new();
+    write_wide(&scene, "audio/wide.wav");
+    let common = format!("--steps=10 --set=train.tones=0.3 --set=train.clip_norm=1000 {MIXED}");
+    for (items, unsplit) in [(1, "--device-ids=cpu"), (3, THREE)] {
+        let losses = |run: &str, flags: &str| {
+            let run = format!("{run}-{items}");
+            train(&scene, &run, &format!("{common} --batch-size={items} {flags}")).ok();
+            scene.losses(&run)
+        };
+        let split = losses("split", &format!("{THREE} --split=layers"));
+        assert_eq!((split.len(), split), (10, losses("unsplit", unsplit)));
+    }
+}
+
 #[test]
 fn a_step_of_a_mixed_run_is_that_of_a_run_under_its_recipe() {
     let scene = Scene::new();
