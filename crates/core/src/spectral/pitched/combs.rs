@@ -33,9 +33,15 @@ impl Combs {
         // In the units in which the window's main lobe reaches 2 each way.
         let units = recipe.win as f64 / f64::from(recipe.rate);
         let partial = |hertz: f64| -> Vec<f64> {
-            let energy = |bin: usize| main_lobe((bin as f64 * spacing - hertz) * units).powi(recipe.power as i32);
-            let energies = low.iter().map(|band| mean_over(band, energy));
-            energies.map(|energy| if transform.squared { energy.sqrt() } else { energy }).collect()
+            let mut energies = vec![0.0; low.len()];
+            let [first, last] = [-2.0, 2.0].map(|away| ((hertz + away / units) / spacing) as usize);
+            for (index, bin) in transform.bins.iter().enumerate().take(last + 1).skip(first) {
+                let energy = main_lobe((index as f64 * spacing - hertz) * units).powi(recipe.power as i32);
+                for (band, weight) in bin.bands.into_iter().zip(bin.basis).filter(|&(band, _)| band < low.len()) {
+                    energies[band] += energy * f64::from(weight) * f64::from(low[band].inverse_sum);
+                }
+            }
+            if transform.squared { energies.into_iter().map(f64::sqrt).collect() } else { energies }
         };
         let end = low.iter().map(|band| band.bins.end).fold(0, usize::max) as f64 * spacing + 2.0 / units;
         let mut combs = Self { bands: low.len(), rows: Vec::new(), first_rows: vec![0] };
@@ -62,8 +68,12 @@ fn mean_over(band: &MelBand, of_bin: impl Fn(usize) -> f64) -> f64 {
 
 /// Of a Hann window's spectrum.
 fn main_lobe(away: f64) -> f64 {
-    let sinc = |x: f64| if x == 0.0 { 1.0 } else { (PI * x).sin() / (PI * x) };
-    if away.abs() < 2.0 { sinc(away) + (sinc(away - 1.0) + sinc(away + 1.0)) / 2.0 } else { 0.0 }
+    match away.abs() {
+        2.0.. => 0.0,
+        ..1e-6 => 1.0,
+        away if (away - 1.0).abs() < 1e-6 => 0.5,
+        away => (PI * away).sin() / (PI * away * (1.0 - away * away)),
+    }
 }
 
 /// `L⁻¹ × rows`, where `L` is the Cholesky factor of the rows' Gram matrix with its ridge.
@@ -72,12 +82,21 @@ fn whitened(rows: &[Vec<f64>]) -> Vec<Vec<f64>> {
     let ridge = RIDGE * rows.iter().map(|row| dot(row, row)).fold(0.0, f64::max) + 1e-12;
     let mut done: Vec<Vec<f64>> = Vec::new();
     for row in rows {
-        // The factor's entries in this row are its products with the rows that are done.
-        let entries: Vec<f64> = done.iter().map(|earlier| dot(earlier, row)).collect();
-        let diagonal = (dot(row, row) + ridge - dot(&entries, &entries)).sqrt();
-        let explained =
-            |band: usize| done.iter().zip(&entries).map(|(earlier, entry)| earlier[band] * entry).sum::<f64>();
-        done.push(row.iter().enumerate().map(|(band, value)| (value - explained(band)) / diagonal).collect());
+        // The factor's entries in this row are its products with the rows that are done. A harmonic lies in few bands,
+        // so most are 0.
+        let first = row.iter().position(|&value| value != 0.0).unwrap_or(0);
+        let own = first..row.iter().rposition(|&value| value != 0.0).map_or(0, |last| last + 1);
+        let mut rest = row.clone();
+        let mut square = dot(row, row) + ridge;
+        for earlier in &done {
+            let entry = dot(&earlier[own.clone()], &row[own.clone()]);
+            if entry != 0.0 {
+                square -= entry * entry;
+                rest.iter_mut().zip(earlier).for_each(|(rest, earlier)| *rest -= entry * earlier);
+            }
+        }
+        let scale = square.sqrt().recip();
+        done.push(rest.into_iter().map(|value| value * scale).collect());
     }
     done
 }

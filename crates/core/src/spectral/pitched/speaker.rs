@@ -16,8 +16,8 @@ use crate::speaker::{Frames, Sink, Speaker};
 use crate::spectral::constants::MARGIN;
 use crate::spectral::{Plan, first_key};
 
-/// One pass has so many jobs for each thread. With more, its rows would no longer stay in cache.
-const JOBS_PER_THREAD: usize = 4;
+/// One pass has so many jobs for each thread. With more, its rows leave the cache, and a short clip waits for their pages.
+const JOBS_PER_THREAD: usize = 2;
 /// A clip is handed on after so many frames.
 const PIECE_FRAMES: usize = 512;
 /// With fewer frames times weights, other threads take longer to wake than they save.
