@@ -60,14 +60,6 @@ impl Weights {
         self.kind = Kind::I16;
         self.integers.pack(isa, matrix, inputs);
     }
-
-    pub fn inputs(&self) -> usize {
-        self.inputs
-    }
-
-    pub fn outputs(&self) -> usize {
-        self.outputs
-    }
 }
 
 /// One thread's kernel.

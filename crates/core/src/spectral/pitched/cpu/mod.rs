@@ -13,6 +13,7 @@ pub mod rows;
 mod sequence;
 mod source;
 pub mod tables;
+mod templates;
 pub mod tokens;
 mod tracker;
 

@@ -1,18 +1,16 @@
 //! A recipe as the kernels take it, and each thread's memory.
 
 use melwave_kernels::channel_major::Operands;
-use melwave_kernels::row_major::{Matmul, Weights};
+use melwave_kernels::row_major::Matmul;
 use melwave_kernels::simd::MOST_LANES;
-use melwave_kernels::{Floats, Isa, Pool, Precision};
+use melwave_kernels::{Floats, Isa, Pool};
 
 use super::fourier::{Fourier, FourierScratch};
 use super::projection::BandMatrix;
+use super::templates::Templates;
 use crate::spectral::SpectralConfig;
 use crate::spectral::constants::PITCHES;
-use crate::spectral::pitched::{Combs, PitchedTransform};
-
-/// The rows of the combs that one pass over a mel's low bands takes.
-pub const COMB_ROWS: usize = 32;
+use crate::spectral::pitched::{PitchedTransform, Refinement};
 
 pub type Threads<'a> = melwave_kernels::Threads<'a, Scratch>;
 
@@ -49,10 +47,9 @@ pub struct Tables {
     pub fourier: Fourier,
     pub basis: BandMatrix,
     pub spread: BandMatrix,
-    /// Always in f32, since rounding in the pitch adds up in the phase.
-    pub sieve: Weights,
-    /// With `refine`, the rows of its combs as `[rows / COMB_ROWS, low bands, COMB_ROWS]`.
-    pub combs: Floats,
+    /// A row for each candidate, and with `refine` those of its combs.
+    pub(super) sieve: Templates,
+    pub(super) combs: Option<Templates>,
     /// For each padded bin: 1 if the spectrum has it, and the tables of those names.
     pub present: Floats,
     pub low: Floats,
@@ -70,19 +67,6 @@ fn padded(values: impl IntoIterator<Item = f32>, len: usize) -> Floats {
     floats
 }
 
-fn in_groups(combs: &Combs) -> Floats {
-    let mut groups = Floats::default();
-    let len = COMB_ROWS * combs.bands;
-    for (group, rows) in
-        groups.zeroed(combs.rows.len().next_multiple_of(len)).chunks_mut(len).zip(combs.rows.chunks(len))
-    {
-        for (index, row) in rows.chunks(combs.bands).enumerate() {
-            group.chunks_mut(COMB_ROWS).zip(row).for_each(|(column, &weight)| column[index] = weight);
-        }
-    }
-    groups
-}
-
 impl Tables {
     pub fn new(recipe: PitchedTransform, config: &SpectralConfig, operands: Operands) -> Self {
         let isa = operands.isa;
@@ -92,17 +76,11 @@ impl Tables {
         let mels = transform.mel_bands.len();
         let width = operands.padded(config.width);
 
-        let exact = Operands { precision: Precision::F32, ..operands };
-        let pitches = exact.padded(PITCHES);
-        let rows =
-            recipe.sieve.chunks(PITCHES).flat_map(|row| (0..pitches).map(|at| row.get(at).copied().unwrap_or(0.0)));
-        let mut sieve = Weights::default();
-        sieve.load(
-            exact,
-            &padded(rows, (recipe.sieve.len() / PITCHES).next_multiple_of(MOST_LANES) * pitches),
-            pitches,
-        );
-
+        let sieve = |candidate: usize, bin: usize| recipe.sieve[bin * PITCHES + candidate];
+        let combs = |Refinement { combs, .. }: &Refinement| {
+            let weight = |row: usize, band: usize| combs.rows[row * combs.bands + band];
+            Templates::new(isa, [combs.first_rows[PITCHES], combs.bands], weight)
+        };
         let advance = |at: usize| {
             let bin = at / (2 * isa.lanes()) * isa.lanes() + at % isa.lanes();
             bins.get(bin).map_or(0.0, |bin| bin.advance[at / isa.lanes() % 2])
@@ -118,8 +96,8 @@ impl Tables {
             fourier: Fourier::new(transform.n_fft),
             basis: BandMatrix::new(isa, bins, mels, padded_bins, |bin| bin.basis),
             spread: BandMatrix::new(isa, bins, mels, padded_bins, |bin| bin.spread),
-            sieve,
-            combs: recipe.refinement.as_ref().map_or_else(Floats::default, |refinement| in_groups(&refinement.combs)),
+            sieve: Templates::new(isa, [PITCHES, recipe.sieve.len() / PITCHES], sieve),
+            combs: recipe.refinement.as_ref().map(combs),
             present: padded(bins.iter().map(|_| 1.0), padded_bins),
             low: padded(recipe.low.iter().copied(), padded_bins),
             pulsed: padded(recipe.pulsed.iter().copied(), padded_bins),

@@ -2,16 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use melwave_kernels::Start;
 use melwave_kernels::simd::{MOST_LANES, Vector, dispatch_f32};
 
 use super::Sequence;
 use super::projection::Projection;
 use super::rows::Rows;
 use super::source::sigmoid;
-use super::tables::{COMB_ROWS, Scratch, Tables, Threads};
+use super::tables::{Scratch, Tables, Threads};
 use crate::spectral::constants::*;
-use crate::spectral::pitched::{Combs, Refinement, Voicing, next_turn, steps_per_hertz};
+use crate::spectral::pitched::{Refinement, Voicing, next_turn, steps_per_hertz};
 
 /// The floats in a row of salience: each candidate's own, and then the largest near each.
 pub const SALIENCE_LEN: usize = 2 * PADDED_PITCHES;
@@ -40,42 +39,29 @@ impl Pitch {
     }
 }
 
-/// Writes a row of `salience` for each of `envelopes`.
-fn sieve(tables: &Tables, scratch: &mut Scratch, envelopes: &[f32], salience: &mut [f32]) {
-    let Scratch { matmul, buffers: [roots, products, ..], .. } = scratch;
-    let frames = envelopes.len() / tables.padded_bins;
-    let roots = roots.resize(frames * tables.sieve.inputs());
-    let products = products.resize(frames * tables.sieve.outputs());
+/// Writes a frame's `row` of salience.
+fn sieve(tables: &Tables, scratch: &mut Scratch, envelope: &[f32], row: &mut [f32]) {
+    let [roots, products, ..] = &mut scratch.buffers;
+    let roots = roots.resize(envelope.len());
     dispatch_f32!(tables.isa, |simd| {
-        for (envelope, roots) in
-            envelopes.chunks_exact(tables.padded_bins).zip(roots.chunks_exact_mut(tables.sieve.inputs()))
-        {
-            let envelope = simd.vectors(envelope);
-            let mut low = simd.splat(0.0);
-            for (size, &counts) in envelope.iter().zip(simd.vectors(&tables.low)) {
-                low = size.mul_add(counts, low);
-            }
-            let scale = simd.splat(low.sum_lanes().sqrt().max(SALIENCE_EPSILON).recip());
-            for (root, size) in simd.vectors_mut(roots).iter_mut().zip(envelope) {
-                *root = size.sqrt() * scale;
-            }
+        let envelope = simd.vectors(envelope);
+        let mut low = simd.splat(0.0);
+        for (size, &counts) in envelope.iter().zip(simd.vectors(&tables.low)) {
+            low = size.mul_add(counts, low);
+        }
+        let scale = simd.splat(low.sum_lanes().sqrt().max(SALIENCE_EPSILON).recip());
+        for (root, size) in simd.vectors_mut(roots).iter_mut().zip(envelope) {
+            *root = size.sqrt() * scale;
         }
     });
-    matmul.multiply(roots, &tables.sieve, Start::Zero, products);
-    dispatch_f32!(tables.isa, |simd| {
-        for (products, row) in
-            products.chunks_exact(tables.sieve.outputs()).zip(salience.chunks_exact_mut(SALIENCE_LEN))
-        {
-            let mut edged = [f32::MIN; PADDED_PITCHES + 2 * PEAK_REACH];
-            edged[PEAK_REACH..][..PITCHES].copy_from_slice(&products[..PITCHES]);
-            let (own, pooled) = row.split_at_mut(PADDED_PITCHES);
-            own.copy_from_slice(&edged[PEAK_REACH..][..PADDED_PITCHES]);
-            for (index, pooled) in simd.vectors_mut(pooled).iter_mut().enumerate() {
-                *pooled = simd.load(&edged[index * simd.lanes()..]);
-                for offset in 1..=2 * PEAK_REACH {
-                    *pooled = pooled.max(simd.load(&edged[index * simd.lanes() + offset..]));
-                }
-            }
+    let mut edged = [f32::MIN; PADDED_PITCHES + 2 * PEAK_REACH];
+    edged[PEAK_REACH..][..PITCHES].copy_from_slice(tables.sieve.products(0..PITCHES, roots, products));
+    let (own, pooled) = row.split_at_mut(PADDED_PITCHES);
+    own.copy_from_slice(&edged[PEAK_REACH..][..PADDED_PITCHES]);
+    dispatch_f32!(tables.isa, |simd| for (index, pooled) in simd.vectors_mut(pooled).iter_mut().enumerate() {
+        *pooled = simd.load(&edged[index * simd.lanes()..]);
+        for offset in 1..=2 * PEAK_REACH {
+            *pooled = pooled.max(simd.load(&edged[index * simd.lanes() + offset..]));
         }
     });
 }
@@ -129,8 +115,9 @@ impl Summit {
     }
 }
 
-/// The peak near the one that was `found`, of the share of a `mel`'s low bands that a candidate's harmonics explain.
-fn best_fit(tables: &Tables, scratch: &mut Scratch, combs: &Combs, mel: &[f32], found: Summit) -> Summit {
+/// The candidate near the one that was `found` whose harmonics best explain a `mel`'s low bands, if they explain enough.
+fn refined(tables: &Tables, scratch: &mut Scratch, mel: &[f32], found: Summit) -> Option<Summit> {
+    let (Refinement { combs, least_fit }, templates) = tables.recipe.refinement.as_ref().zip(tables.combs.as_ref())?;
     let [low, products, ..] = &mut scratch.buffers;
     let transform = &tables.recipe.transform;
     let low = low.resize(combs.bands);
@@ -143,27 +130,14 @@ fn best_fit(tables: &Tables, scratch: &mut Scratch, combs: &Combs, mel: &[f32], 
 
     let near = within(found.place.round() as usize, (FIT_REACH / found.hertz()).max(LEAST_FIT_REACH) as usize);
     let scored = near.start() - 1..near.end() + 2;
-    let groups = combs.first_rows[scored.start] / COMB_ROWS..combs.first_rows[scored.end].div_ceil(COMB_ROWS);
-    let products = products.resize(groups.len() * COMB_ROWS);
-    dispatch_f32!(tables.isa, |simd| {
-        let vectors = COMB_ROWS / simd.lanes();
-        let weights = simd.vectors(&tables.combs).chunks_exact(combs.bands * vectors).skip(groups.start);
-        for (out, weights) in simd.vectors_mut(products).chunks_exact_mut(vectors).zip(weights) {
-            let mut sums = [simd.splat(0.0); COMB_ROWS / 8];
-            for (weights, &size) in weights.chunks_exact(vectors).zip(&*low) {
-                for (sum, weight) in sums.iter_mut().zip(weights) {
-                    *sum = weight.mul_add(simd.splat(size), *sum);
-                }
-            }
-            out.copy_from_slice(&sums[..vectors]);
-        }
-    });
+    let rows = combs.first_rows[scored.start]..combs.first_rows[scored.end];
+    let products = templates.products(rows.clone(), low, products);
     let mut fits = [0.0; PITCHES];
     for candidate in scored {
-        let [start, end] = [candidate, candidate + 1].map(|at| combs.first_rows[at] - groups.start * COMB_ROWS);
+        let [start, end] = [candidate, candidate + 1].map(|at| combs.first_rows[at] - rows.start);
         fits[candidate] = products[start..end].iter().map(|product| product * product).sum();
     }
-    Summit::among(near, &fits)
+    Some(Summit::among(near, &fits)).filter(|fit| fit.score > *least_fit)
 }
 
 /// All of a frame's pitch but its turn. `given` is hertz, or 0.
@@ -173,11 +147,8 @@ fn find_pitch(tables: &Tables, scratch: &mut Scratch, salience: &Rows, frame: us
     if given > 0.0 {
         return Pitch { hertz: given, salience, voiced: 1.0, turn: 0 };
     }
-    let refined = tables.recipe.refinement.as_ref().and_then(|Refinement { combs, least_fit }| {
-        Some(best_fit(tables, scratch, combs, mel, found)).filter(|fit| fit.score > *least_fit)
-    });
     let voiced = tables.recipe.voicing.map_or(1.0, |Voicing { middle, slope }| sigmoid((salience - middle) * slope));
-    Pitch { hertz: refined.unwrap_or(found).hertz(), salience, voiced, turn: 0 }
+    Pitch { hertz: refined(tables, scratch, mel, found).unwrap_or(found).hertz(), salience, voiced, turn: 0 }
 }
 
 /// The linear mel, its envelope, and the salience of each pitch.
@@ -187,15 +158,15 @@ fn condition(threads: &mut Threads, tables: &Tables, sequences: &mut [Sequence],
         let outputs = mel.runs(end, run).zip(envelope.runs(end, run)).zip(salience.runs(end, run));
         outputs.zip(std::iter::repeat(&*log_mel))
     });
-    threads.each(jobs, |scratch, (((mut mel, mut envelope), salience), log_mel)| {
-        for ((frame, mel), (_, envelope)) in mel.each().zip(envelope.each()) {
+    threads.each(jobs, |scratch, (((mut mel, mut envelope), mut salience), log_mel)| {
+        for (((frame, mel), (_, envelope)), (_, salience)) in mel.each().zip(envelope.each()).zip(salience.each()) {
             mel.fill(0.0);
             for (band, (out, &value)) in mel.iter_mut().zip(log_mel.row(frame)).enumerate() {
                 *out = tables.recipe.transform.linear(band, value);
             }
             Projection::new(tables, mel, &mut scratch.projection).envelope(envelope);
+            sieve(tables, scratch, envelope, salience);
         }
-        sieve(tables, scratch, envelope.rows, salience.rows);
     });
 }
 
