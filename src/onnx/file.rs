@@ -13,21 +13,15 @@ pub trait Element: bytemuck::Pod {
     const TYPE: i64;
 }
 
-impl Element for f32 {
-    const TYPE: i64 = 1;
+macro_rules! elements {
+    ($($element:ty = $number:literal),*) => {$(
+        impl Element for $element {
+            const TYPE: i64 = $number;
+        }
+    )*};
 }
 
-impl Element for f64 {
-    const TYPE: i64 = 11;
-}
-
-impl Element for u8 {
-    const TYPE: i64 = 2;
-}
-
-impl Element for i64 {
-    const TYPE: i64 = 7;
-}
+elements!(f32 = 1, u8 = 2, u16 = 4, i32 = 6, i64 = 7, f64 = 11, u32 = 12);
 
 #[derive(Clone, Copy)]
 pub enum Attribute<'a> {

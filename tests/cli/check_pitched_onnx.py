@@ -19,6 +19,17 @@ import pitched_synth
 from spectral import MARGIN
 
 
+class AtPitch(pitched.Transform):
+    """Rounding in the pitch adds up in the phase, so the peer's pulses get the file's. `--f0` would also voice them."""
+
+    hertz: torch.Tensor
+    found: torch.Tensor
+
+    def pulses(self, hertz: torch.Tensor, envelope: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
+        self.found = hertz
+        return super().pulses(self.hertz, envelope, keys)
+
+
 def load(path: Path, *more_outputs: str) -> onnxruntime.InferenceSession:
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
@@ -52,13 +63,13 @@ def main(folder: Path, model: str, clip: str, keys: str) -> dict[str, object]:
     mel = features.log_mel(features.read(clip, recipe, resample=True), recipe)[:, :120].astype(np.float32)
     audio, found = whole.run(["audio", "pitch"], {"mel": mel[None]})
 
-    # Rounding in the pitch adds up in the phase, so the peer is given the file's.
-    transform, hertz = pitched.Transform(recipe), torch.tensor(found[0, 0])
+    transform = AtPitch(recipe)
+    transform.hertz = torch.tensor(found[0, 0])
     linear = transform.linear(F.pad(torch.tensor(mel)[None], (MARGIN, MARGIN), mode="replicate").mT)
-    signal = pitched_synth.load(model)(transform, linear, torch.zeros(1, dtype=torch.long), hertz)
+    signal = pitched_synth.load(model)(transform, linear, torch.zeros(1, dtype=torch.long))
     expected = signal[0, MARGIN * recipe.hop + recipe.pad :][: audio.shape[1]].numpy()
-    own, salience = transform.pitch(transform.envelope(linear))
-    cents = (1200 * (hertz / own).log2()).abs()[salience > pitched.VOICED]
+    _, salience = transform.pitch(transform.envelope(linear))
+    cents = (1200 * (transform.hertz / transform.found).log2()).abs()[salience > pitched.VOICED]
 
     mel[:, 50:53] = 0
     [with_gap] = whole.run(["audio"], {"mel": mel[None]})[0]

@@ -86,13 +86,14 @@ fn the_pitch_source_is_the_peers_in_onnxruntime_whole_and_as_a_stream() {
     let scene = Scene::new();
     let clip = in_checkout("../shared/speech/ljspeech/test/LJ002-0020.flac");
     for (name, stages, [rate, n_fft, win, hop, pad]) in [
-        ("small", 4, [22_050, 1024, 1024, 256, 512]),
-        ("base", 8, [44_100, 2048, 2048, 512, 768]),
-        ("small", 4, [24_000, 1920, 1920, 480, 720]),
-        ("small", 4, [24_000, 2048, 1200, 300, 1024]),
-        ("small", 4, [16_000, 1024, 1024, 160, 0]),
+        ("models/universal-small", 4, [22_050, 1024, 1024, 256, 384]),
+        ("../shared/models/pitched-small", 4, [22_050, 1024, 1024, 256, 512]),
+        ("../shared/models/pitched-base", 8, [44_100, 2048, 2048, 512, 768]),
+        ("../shared/models/pitched-small", 4, [24_000, 1920, 1920, 480, 720]),
+        ("../shared/models/pitched-small", 4, [24_000, 2048, 1200, 300, 1024]),
+        ("../shared/models/pitched-small", 4, [16_000, 1024, 1024, 160, 0]),
     ] {
-        let model = in_checkout(&format!("../shared/models/pitched-{name}.safetensors"));
+        let model = in_checkout(&format!("{name}.safetensors"));
         let keys = json!({"recipe": "tacotron2", "rate": rate, "n_fft": n_fft, "win": win, "hop": hop, "pad": pad});
         let flags = keys.as_object().unwrap().iter().map(|(key, value)| format!("--set=mel.{key}={value}"));
         for line in ["export --out whole.onnx", "export --stream --out stream.onnx"] {

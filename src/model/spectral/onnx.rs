@@ -10,7 +10,7 @@ use melwave_core::spectral::{Plan, Treble};
 use super::forward::{Forward, Spectra, Track};
 use crate::config::MelConfig;
 use crate::model::tensor::{Backend, Complex, Fill, StreamGraph, Streamed, Tensor};
-use crate::onnx::Attribute::Ints;
+use crate::onnx::Attribute::{Ints, Text};
 use crate::onnx::Value;
 
 /// From a recipe's mel, `[batch, 1, mels, frames]`, to its samples, `[batch, frames × hop]`, as with seed 0.
@@ -124,21 +124,22 @@ fn turns<'a>(steps: Value<'a>, before: Value<'a>) -> Value<'a> {
 /// `first_phase` in integer arithmetic: the angles `[bins, frames]` of the frames at these `times`, for the key 0.
 fn first_phases(bins: usize, times: Value) -> Value {
     let int = |value: u32| times.scalar(i64::from(value));
-    let mut word = times * int(PHASE_STRIDE) + times.column(0..bins as i64);
+    let mut word = (times * int(PHASE_STRIDE) + times.column(0..bins as i64)).reshape(&[-1]);
     for _ in 0..2 {
-        let [high, low] = mixed(word);
-        word = (high * int(1 << 16) + low) * int(PHASE_MULTIPLIER);
+        word = mixed(word) * int(PHASE_MULTIPLIER);
     }
-    mixed(word)[1].cast::<f32>() * (TAU / PHASE_STEPS as f32)
+    const { assert!(PHASE_STEPS == 1 << u16::BITS) };
+    mixed(word).cast::<u16>().cast::<f32>().reshape(&[bins as i64, -1]) * (TAU / PHASE_STEPS as f32)
 }
 
-/// The two halves of `x ^ (x >> 16)`, where `x` is the low 32 bits of `word`. Opset 17 has no exclusive or, so that
-/// comes from a table.
-fn mixed(word: Value) -> [Value; 2] {
-    let radix = word.scalar(256i64);
-    let bytes = [0, 8, 16, 24].map(|shift| (word / word.scalar(1i64 << shift)).binary("Mod", radix));
-    let table: Vec<u8> = (0..=u16::MAX).map(|pair| (pair ^ (pair >> 8)) as u8).collect();
-    let table = word.constant(&[table.len()], &table);
-    let xor = |low: usize| table.binary("Gather", bytes[low + 2] * radix + bytes[low]).cast::<i64>();
-    [bytes[3] * radix + bytes[2], xor(1) * radix + xor(0)]
+/// `x ^ (x >> 16)`, where `x` is the low 32 bits of `word`. Opset 17 has no exclusive or, so a table does that for the
+/// even bytes, and again for the odd ones. A narrowing cast keeps the low bits, far faster than `Mod`.
+fn mixed(word: Value) -> Value {
+    let word = word.cast::<u32>();
+    let shifted = |bits: u32| word.apply("BitShift", &[word.scalar(bits)], &[Text("direction", "RIGHT")]);
+    let bytes = [word, shifted(8), shifted(16), shifted(24)].map(|word| word.cast::<u8>().cast::<i32>());
+    let table: Vec<i32> = (0..1 << 16).map(|pair| ((pair >> 8) << 16) | ((pair ^ (pair >> 8)) & 0xff)).collect();
+    let table = word.constant(&[table.len()], &table).cast::<i64>();
+    let pair = |low: usize| table.binary("GatherElements", bytes[low + 2] * word.scalar(256i32) + bytes[low]);
+    pair(0) + pair(1) * word.scalar(256i64)
 }

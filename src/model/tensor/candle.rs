@@ -54,6 +54,7 @@ fn run(op: Op, inputs: &[candle::Tensor]) -> Result<candle::Tensor> {
             x.gt(least)?.where_cond(x, &candle::Tensor::full(least, x.shape(), x.device())?)?.minimum(most)
         }
         Op::Mean { axis } => x.mean_keepdim(axis),
+        Op::SumOfSquares { axis } => x.sqr()?.sum_keepdim(axis),
         Op::Max { axis } => x.max_keepdim(axis),
         Op::ArgMax { axis } => x.argmax_keepdim(axis)?.to_dtype(x.dtype()),
         Op::Reshape(shape) => x.reshape(resolved(shape, x.dims())),
@@ -69,8 +70,7 @@ fn run(op: Op, inputs: &[candle::Tensor]) -> Result<candle::Tensor> {
         Op::Next { axis, fill } => {
             run(Op::Trim { axis, ends: [1, 0] }, &[run(Op::Pad { axis, ends: [0, 1], fill }, inputs)?])
         }
-        Op::MatMul => matmul(x, &inputs[1]),
-        Op::Pointwise => pointwise(x, &inputs[1], inputs.get(2)),
+        Op::MatMul => x.broadcast_matmul(&inputs[1].contiguous()?),
         Op::Depthwise { time_pad, .. } => depthwise(x, &inputs[1], time_pad),
     }
 }
@@ -83,22 +83,6 @@ fn resolved(shape: &[i64], before: &[usize]) -> Vec<usize> {
         lengths[open] = before.iter().product::<usize>() / lengths.iter().product::<usize>();
     }
     lengths
-}
-
-/// As one product over the whole batch, since broadcasting would copy the matrix for each item.
-fn matmul(matrix: &candle::Tensor, columns: &candle::Tensor) -> Result<candle::Tensor> {
-    let (batch, _, depth, time) = columns.dims4()?;
-    let rows = columns.transpose(2, 3)?.contiguous()?.reshape((batch * time, depth))?;
-    rows.matmul(&matrix.t()?)?.reshape((batch, 1, time, ()))?.transpose(2, 3)?.contiguous()
-}
-
-fn pointwise(x: &candle::Tensor, weight: &candle::Tensor, bias: Option<&candle::Tensor>) -> Result<candle::Tensor> {
-    let (batch, _, rows, time) = x.dims4()?;
-    let mut product = weight.flatten_from(1)?.broadcast_matmul(&x.flatten_from(2)?)?;
-    if let Some(bias) = bias {
-        product = product.broadcast_add(&bias.unsqueeze(1)?)?;
-    }
-    product.reshape((batch, (), rows, time))
 }
 
 /// As shifted products, because candle's convolutions get their gradients wrong.

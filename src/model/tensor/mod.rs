@@ -53,6 +53,9 @@ pub enum Op<'a> {
     Mean {
         axis: usize,
     },
+    SumOfSquares {
+        axis: usize,
+    },
     Max {
         axis: usize,
     },
@@ -86,10 +89,8 @@ pub enum Op<'a> {
         axis: usize,
         fill: Fill,
     },
-    /// A `[rows, columns]` matrix, and the `[batch, 1, columns, time]` that it multiplies.
+    /// A `[rows, columns]` matrix, or one for each channel, and the `[batch, channels, columns, time]` that it multiplies.
     MatMul,
-    /// `[batch, inputs, rows, time]`, an `[outputs, inputs, 1, 1]` weight, and maybe an `[outputs]` bias.
-    Pointwise,
     /// `[batch, channels, rows, time]`, and a filter for each channel: `[channels, 1, rows, time]`. It is centred on
     /// its row, and time gets so many zeros at each end.
     Depthwise {
@@ -188,6 +189,15 @@ impl<B: Backend> Tensor<B> {
         self.apply(Op::Mean { axis }, &[])
     }
 
+    pub fn sum_of_squares(&self, axis: usize) -> Self {
+        self.apply(Op::SumOfSquares { axis }, &[])
+    }
+
+    /// Reshapes to `[batch, channels, rows, what is left]`.
+    pub fn with_rows(&self, channels: usize, rows: usize) -> Self {
+        self.reshape(&[0, channels as i64, rows as i64, -1])
+    }
+
     pub fn reshape(&self, shape: &[i64]) -> Self {
         self.apply(Op::Reshape(shape), &[])
     }
@@ -205,7 +215,7 @@ impl<B: Backend> Tensor<B> {
     }
 
     pub fn trim(&self, axis: usize, ends: [usize; 2]) -> Self {
-        self.apply(Op::Trim { axis, ends }, &[])
+        if ends == [0, 0] { self.clone() } else { self.apply(Op::Trim { axis, ends }, &[]) }
     }
 
     pub fn pad(&self, axis: usize, ends: [usize; 2]) -> Self {
@@ -213,7 +223,7 @@ impl<B: Backend> Tensor<B> {
     }
 
     pub fn pad_with(&self, axis: usize, ends: [usize; 2], fill: Fill) -> Self {
-        self.apply(Op::Pad { axis, ends, fill }, &[])
+        if ends == [0, 0] { self.clone() } else { self.apply(Op::Pad { axis, ends, fill }, &[]) }
     }
 
     /// Each element takes the value of the one before it on `axis`, and the first is 0.
@@ -235,10 +245,6 @@ impl<B: Backend> Tensor<B> {
 
     pub fn matmul(&self, columns: &Self) -> Self {
         self.apply(Op::MatMul, &[columns])
-    }
-
-    pub fn pointwise(&self, weight: &Self, bias: Option<&Self>) -> Self {
-        self.apply(Op::Pointwise, &Vec::from_iter([weight].into_iter().chain(bias)))
     }
 
     pub fn depthwise(&self, filters: &Self, shape: [usize; 4], time_pad: usize) -> Self {

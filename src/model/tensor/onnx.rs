@@ -29,6 +29,7 @@ impl Backend for Value<'_> {
             Op::IsPositive => x.binary("Greater", x.scalar(0f32)).cast::<f32>(),
             Op::Clamp { least, most } => x.apply("Clip", &[x.scalar(least), x.scalar(most)], &[]),
             Op::Mean { axis } => x.reduce("ReduceMean", axis as i64),
+            Op::SumOfSquares { axis } => x.reduce("ReduceSumSquare", axis as i64),
             Op::Max { axis } => x.reduce("ReduceMax", axis as i64),
             Op::ArgMax { axis } => x.apply("ArgMax", &[], &[Int("axis", axis as i64)]).cast::<f32>(),
             Op::Reshape(shape) => x.reshape(shape),
@@ -47,7 +48,6 @@ impl Backend for Value<'_> {
                 <Self as Backend>::apply(Op::Pad { axis, ends: [0, 1], fill }, &[&x]).trim(axis as i64, [1, 0])
             }
             Op::MatMul => plain("MatMul"),
-            Op::Pointwise => plain("Conv"),
             Op::Depthwise { shape: [channels, _, rows, _], time_pad } => {
                 let pads = [rows / 2, time_pad, rows / 2, time_pad].map(|length| length as i64);
                 x.apply("Conv", &inputs[1..], &[Int("group", channels as i64), Ints("pads", &pads)])

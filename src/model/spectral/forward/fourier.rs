@@ -1,6 +1,5 @@
 //! The STFT and its inverse as matrix products, which autograd can follow and runtimes do far faster than ONNX's `DFT`.
 //!
-//! Cosines see only a frame's even part and sines its odd part, which halves the arithmetic and the matrices.
 //! A signal is `[batch, 1, hop, frames + overlap - 1]`: one hop in each column. Spectra have no Nyquist bin.
 
 use std::f64::consts::TAU;
@@ -62,83 +61,140 @@ impl Framing {
         }
         sums
     }
+}
 
-    /// The samples from a frame's first back to its middle.
-    fn mirrored(self) -> impl Iterator<Item = usize> {
-        (0..=self.size / 2).map(move |at| (self.size - at) % self.size)
+/// A real DFT in the two steps of Cooley and Tukey, which is a tenth of the arithmetic of one matrix.
+///
+/// A frame is folded into `rows` of `columns` samples. The first step transforms each column, and so sorts the bins into
+/// *groups* by their remainder modulo `rows`, where mirror images share a group. The second sums over the columns.
+#[derive(Clone)]
+struct Dft<B> {
+    rows: usize,
+    columns: usize,
+    /// The most bins in a group.
+    slots: usize,
+    /// `[groups × (real, imaginary), rows]` and `[groups, (real, imaginary) × slots, (real, imaginary) × columns]`. For
+    /// the inverse both are transposed.
+    steps: [Tensor<B>; 2],
+    /// Where each bin's real part lies in `[groups, (real, imaginary), slots]`.
+    places: Vec<usize>,
+}
+
+impl<B: Backend> Dft<B> {
+    /// `weight` scales each bin.
+    fn new(like: &Tensor<B>, size: usize, weight: impl Fn(usize) -> f64) -> Self {
+        let divisors = (1..=size).rev().filter(|&rows| size.is_multiple_of(rows));
+        let rows = divisors.min_by_key(|rows| rows + 2 * size / rows).expect("1 divides it");
+        let columns = size / rows;
+        let mut groups = vec![Vec::new(); rows / 2 + 1];
+        (0..size / 2).for_each(|bin| groups[(bin % rows).min(rows - bin % rows)].push(bin));
+        let slots = groups.iter().map(Vec::len).fold(0, usize::max);
+        let wave = |steps: usize| (-TAU * (steps % size) as f64 / size as f64).sin_cos();
+
+        let mut first = Vec::new();
+        let mut second = vec![0.0; groups.len() * 4 * slots * columns];
+        let mut places = vec![0; size / 2];
+        for (group, bins) in groups.iter().enumerate() {
+            let waves = (0..rows).map(|row| wave(group * row * columns));
+            first.extend(waves.clone().map(|(_, cos)| cos as f32).chain(waves.map(|(sin, _)| sin as f32)));
+            for (slot, &bin) in bins.iter().enumerate() {
+                places[bin] = 2 * group * slots + slot;
+                // A mirror image has the conjugate of its group's values.
+                let sign = if bin % rows == group { 1.0 } else { -1.0 };
+                for column in 0..columns {
+                    let (sin, cos) = wave(bin * column);
+                    let re = 2 * places[bin] * columns + column;
+                    let im = re + 2 * slots * columns;
+                    for (at, value) in [(re, cos), (re + columns, -sign * sin), (im, sin), (im + columns, sign * cos)] {
+                        second[at] = (weight(bin) * value) as f32;
+                    }
+                }
+            }
+        }
+        let first = like.constant(&[2 * groups.len(), rows], &first);
+        let second = like.constant(&[groups.len(), 2 * slots, 2 * columns], &second);
+        Self { rows, columns, slots, steps: [first, second], places }
     }
 
-    fn halves<B: Backend>(self, like: &Tensor<B>, window: &[f32]) -> [Tensor<B>; 2] {
-        [like.column(window[..=self.size / 2].to_vec()), like.column(self.mirrored().map(|at| window[at]))]
+    /// Every bin but the first stands for its mirror image too.
+    fn inverse(like: &Tensor<B>, size: usize) -> Self {
+        let dft = Self::new(like, size, |bin| if bin == 0 { 1.0 } else { 2.0 } / size as f64);
+        Self { steps: [dft.steps[0].permute(&[1, 0]), dft.steps[1].permute(&[0, 2, 1])], ..dft }
     }
 
-    /// `weight` scales each column.
-    fn dft<B: Backend>(self, like: &Tensor<B>, shape: [usize; 2], weight: impl Fn(usize) -> f64) -> Complex<B> {
-        let [rows, columns] = shape;
-        let matrix = |wave: fn(f64) -> f64| {
-            let circle: Vec<f64> = (0..self.size).map(|step| wave(-TAU * step as f64 / self.size as f64)).collect();
-            let value = |at: usize| (weight(at % columns) * circle[at / columns * (at % columns) % self.size]) as f32;
-            like.constant(&shape, &Vec::from_iter((0..rows * columns).map(value)))
-        };
-        Complex { re: matrix(f64::cos), im: matrix(f64::sin) }
+    fn groups(&self) -> usize {
+        self.rows / 2 + 1
+    }
+
+    fn to_bins(&self, frames: &Tensor<B>) -> Complex<B> {
+        let grouped = self.steps[0].matmul(&frames.with_rows(1, self.rows));
+        let slots = self.steps[1].matmul(&grouped.with_rows(self.groups(), 2 * self.columns)).reshape(&[0, 1, -1, 0]);
+        let part = |offset: usize| slots.gather(2, self.places.iter().map(|place| place + offset));
+        Complex { re: part(0), im: part(self.slots) }
+    }
+
+    fn to_samples(&self, Complex { re, im }: &Complex<B>) -> Tensor<B> {
+        // A slot without a bin has no weights, so it may take any.
+        let mut sources = vec![0; self.groups() * 2 * self.slots];
+        for (bin, &place) in self.places.iter().enumerate() {
+            sources[place] = bin;
+            sources[place + self.slots] = self.places.len() + bin;
+        }
+        let slots = Tensor::concat(&[re.clone(), im.clone()], 2).gather(2, sources);
+        let grouped = self.steps[1].matmul(&slots.with_rows(self.groups(), 2 * self.slots));
+        self.steps[0].matmul(&grouped.with_rows(1, 2 * self.groups())).with_rows(1, self.rows * self.columns)
     }
 }
 
 #[derive(Clone)]
 pub struct Analysis<B> {
     pub framing: Framing,
-    /// Over the frame's first half, and backward over its second; both reach the middle.
-    windows: [Tensor<B>; 2],
-    dft: Complex<B>,
+    window: Tensor<B>,
+    dft: Dft<B>,
 }
 
 impl<B: Backend> Analysis<B> {
     pub fn new(like: &Tensor<B>, window: &[f32], hop: usize) -> Self {
-        let framing = Framing { size: window.len(), hop };
-        let half = window.len() / 2;
+        let size = window.len();
         Self {
-            framing,
-            windows: framing.halves(like, window),
-            // The first and the middle sample are their own mirror images, and so come twice.
-            dft: framing.dft(like, [half, half + 1], |sample| if sample % half == 0 { 0.5 } else { 1.0 }),
+            framing: Framing { size, hop },
+            window: like.column(window.to_vec()),
+            dft: Dft::new(like, size, |_| 1.0),
         }
     }
 
     /// Shares the matrices.
     pub fn with_window(&self, window: &[f32]) -> Self {
-        Self { windows: self.framing.halves(&self.dft.re, window), ..self.clone() }
+        Self { window: self.window.column(window.to_vec()), ..self.clone() }
     }
 
     pub fn of(&self, signal: &Tensor<B>) -> Complex<B> {
         let overlap = self.framing.overlap();
         let hops: Vec<_> = (0..overlap).map(|hop| signal.trim(3, [hop, overlap - 1 - hop])).collect();
-        self.of_frames(&Tensor::concat(&hops, 2))
+        self.of_hops(&Tensor::concat(&hops, 2))
     }
 
-    /// Of `[batch, 1, at least size, frames]`.
+    /// Of `[batch, 1, overlap × hop, frames]`.
+    pub fn of_hops(&self, frames: &Tensor<B>) -> Complex<B> {
+        self.of_frames(&frames.trim(2, [0, self.framing.beyond()]))
+    }
+
+    /// Of `[batch, 1, size, frames]`.
     pub fn of_frames(&self, frames: &Tensor<B>) -> Complex<B> {
-        let first = frames.gather(2, 0..=self.framing.size / 2) * &self.windows[0];
-        let second = frames.gather(2, self.framing.mirrored()) * &self.windows[1];
-        Complex { re: self.dft.re.matmul(&(&first + &second)), im: self.dft.im.matmul(&(first - second)) }
+        self.dft.to_bins(&(frames * &self.window))
     }
 }
 
 pub struct Synthesis<B> {
     framing: Framing,
     window: Tensor<B>,
-    dft: Complex<B>,
+    dft: Dft<B>,
 }
 
 impl<B: Backend> Synthesis<B> {
     pub fn new(like: &Tensor<B>, window: &[f32], hop: usize) -> Self {
         let size = window.len();
-        let framing = Framing { size, hop };
-        Self {
-            framing,
-            window: like.column((0..framing.overlap() * hop).map(|at| window.get(at).copied().unwrap_or(0.0))),
-            // Every bin but the first stands for its mirror image too.
-            dft: framing.dft(like, [size / 2 + 1, size / 2], |bin| if bin == 0 { 1.0 } else { 2.0 } / size as f64),
-        }
+        Self { framing: Framing { size, hop }, window: like.column(window.to_vec()), dft: Dft::inverse(like, size) }
     }
 
     pub fn of(&self, spectrum: &Complex<B>) -> Tensor<B> {
@@ -147,12 +203,6 @@ impl<B: Backend> Synthesis<B> {
 
     /// Each frame's windowed samples: `[batch, 1, overlap × hop, frames]`.
     pub fn frames(&self, spectrum: &Complex<B>) -> Tensor<B> {
-        let Framing { size, hop } = self.framing;
-        let overlap = self.framing.overlap();
-        let even = self.dft.re.matmul(&spectrum.re);
-        let odd = self.dft.im.matmul(&spectrum.im);
-        let halves = Tensor::concat(&[&even + &odd, even - odd], 2);
-        let row = |at: usize| if at <= size / 2 { at } else { size / 2 + 1 + size.saturating_sub(at) };
-        halves.gather(2, (0..overlap * hop).map(row)) * &self.window
+        (self.dft.to_samples(spectrum) * &self.window).pad(2, [0, self.framing.beyond()])
     }
 }

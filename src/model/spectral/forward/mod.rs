@@ -42,7 +42,8 @@ impl<B: Backend> Forward<'_, B> {
         let band = self.plan.band.expect("only the first group starts");
         let own = (self.weight)(band, &[1, 1, self.spectra.bands(), width]).permute(&[0, 3, 2, 1]);
         let Some((source, traits)) = self.spectra.source.as_ref().zip(self.plan.traits) else { return own };
-        own + source.traits.pointwise(&(self.weight)(traits, &[width, TRAITS, 1, 1]), None)
+        let layer = Linear { weight: traits, bias: None, outputs: width, inputs: TRAITS };
+        own + self.linear(layer, &source.traits).with_rows(width, self.spectra.bands())
     }
 
     /// What the model's first stage reads.
@@ -105,7 +106,7 @@ impl<B: Backend> Forward<'_, B> {
                 if bin < bins { input % features.len() * bins + bin } else { features.len() * bins }
             };
             let inputs = rows.gather(2, (0..layer.inputs * octave.bands).map(row));
-            self.linear(*layer, &inputs.reshape(&[0, layer.inputs as i64, octave.bands as i64, 0]))
+            self.linear(*layer, &inputs).with_rows(layer.outputs, octave.bands)
         };
         Tensor::concat(&Vec::from_iter(self.spectra.octaves.iter().zip(layers).map(tokens)), 2)
     }
@@ -116,22 +117,22 @@ impl<B: Backend> Forward<'_, B> {
         let filters = (self.weight)(block.conv, &[width, 1, FILTER_FRAMES, FILTER_BANDS]).permute(&[0, 1, 3, 2]);
         let shape = [width, 1, FILTER_BANDS, FILTER_FRAMES];
         let filtered = match self.plan.config.is_pitched() {
-            true => normalized(hidden).pad(3, [FILTER_FRAMES - 1, 0]).depthwise(&filters, shape, 0),
-            false => normalized(hidden).depthwise(&filters, shape, FILTER_FRAMES / 2),
+            true => self.normalized(hidden).pad(3, [FILTER_FRAMES - 1, 0]).depthwise(&filters, shape, 0),
+            false => self.normalized(hidden).depthwise(&filters, shape, FILTER_FRAMES / 2),
         };
         let gate = self.linear(block.up.rows(0..2 * width), &filtered);
         let value = self.linear(block.up.rows(2 * width..4 * width), &filtered);
-        self.linear(block.down, &(gate.silu() * value)) + hidden
+        self.linear(block.down, &(gate.silu() * value)).with_rows(width, self.spectra.bands()) + hidden
     }
 
     /// Each bin's taps, from its band's token.
     fn write(&self, layers: &[Linear], hidden: &Tensor<B>) -> Vec<Complex<B>> {
         let octaves = &self.spectra.octaves;
         let per_bin = self.plan.config.per_bin();
-        let hidden = normalized(hidden);
+        let hidden = self.normalized(hidden);
         let rows = |(octave, layer): (&Octave, &Linear)| {
             let tokens = hidden.trim(2, [octave.first_band, self.spectra.bands() - octave.end_band()]);
-            self.linear(*layer, &tokens).reshape(&[0, 1, -1, 0])
+            self.linear(*layer, &tokens).with_rows(1, layer.outputs * octave.bands)
         };
         let rows = Tensor::concat(&Vec::from_iter(octaves.iter().zip(layers).map(rows)), 2);
         let output = |output: usize| {
@@ -144,12 +145,14 @@ impl<B: Backend> Forward<'_, B> {
         (0..per_bin / 2).map(|tap| Complex { re: output(2 * tap), im: output(2 * tap + 1) }).collect()
     }
 
+    /// From `[batch, inputs, bands, frames]` in any shape to `[batch, 1, outputs, bands × frames]`.
     fn linear(&self, layer: Linear, tokens: &Tensor<B>) -> Tensor<B> {
-        let bias = layer.bias.map(|bias| (self.weight)(bias, &[layer.outputs]));
-        tokens.pointwise(&(self.weight)(layer.weight, &[layer.outputs, layer.inputs, 1, 1]), bias.as_ref())
+        let weight = (self.weight)(layer.weight, &[layer.outputs, layer.inputs]);
+        let product = weight.matmul(&tokens.with_rows(1, layer.inputs));
+        layer.bias.into_iter().fold(product, |sum, bias| sum + (self.weight)(bias, &[layer.outputs, 1]))
     }
-}
 
-fn normalized<B: Backend>(hidden: &Tensor<B>) -> Tensor<B> {
-    hidden / ((hidden * hidden).mean(1) + NORM_EPSILON).sqrt()
+    fn normalized(&self, hidden: &Tensor<B>) -> Tensor<B> {
+        hidden / (hidden.sum_of_squares(1) / self.plan.config.width as f32 + NORM_EPSILON).sqrt()
+    }
 }

@@ -15,7 +15,7 @@ use crate::model::tensor::{Backend, Complex, Fill, Tensor};
 /// A recipe's [`PitchedTransform`] as tensors.
 pub struct PitchSource<B> {
     pub level_scale: f32,
-    /// `[1, TRAITS, bands, 1]`.
+    /// `[1, 1, TRAITS, bands]`.
     pub traits: Tensor<B>,
     /// A value for each sample of a hop.
     pub coverage: Tensor<B>,
@@ -66,9 +66,9 @@ impl<B: Backend> PitchSource<B> {
             level_scale: tables.level_scale,
             traits: matrix(TRAITS, tables.bands(), &|index, band| tables.traits[band][index].into()).reshape(&[
                 1,
+                1,
                 TRAITS as i64,
                 -1,
-                1,
             ]),
             coverage: like.column(tables.coverage.clone()),
             rate: recipe.rate as f32,
@@ -131,6 +131,6 @@ impl<B: Backend> PitchSource<B> {
         let analysis = &self.reanalyses[usize::from(ahead)];
         let hop = analysis.framing.hop;
         let sums = Tensor::concat(&analysis.framing.sums_so_far(frames), 2);
-        analysis.of_frames(&if ahead { sums + frames.trim(2, [0, hop]).pad(2, [hop, 0]).next(3) } else { sums })
+        analysis.of_hops(&if ahead { sums + frames.trim(2, [0, hop]).pad(2, [hop, 0]).next(3) } else { sums })
     }
 }

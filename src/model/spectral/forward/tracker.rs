@@ -53,8 +53,7 @@ impl<B: Backend> Tracker<B> {
 
 /// A [`Refinement`] as tensors.
 struct Combs<B> {
-    /// The low bands, and those above them.
-    bands: usize,
+    /// The bands above the low ones.
     unused: usize,
     /// For each octave of candidates, `[candidates × rows, low bands]`, and the most rows that one of them has.
     octaves: Vec<(Tensor<B>, usize)>,
@@ -77,18 +76,17 @@ impl<B: Backend> Combs<B> {
             )
         };
         let octaves = Vec::from_iter(0..PITCHES).chunks(PITCHES_PER_OCTAVE).map(octave).collect();
-        Self { bands: combs.bands, unused: mels - combs.bands, octaves, least_fit: *least_fit }
+        Self { unused: mels - combs.bands, octaves, least_fit: *least_fit }
     }
 
     /// The nearby place among the candidates that best explains the low bands, in the frames where it explains enough.
     fn refined(&self, place: &Tensor<B>, magnitudes: &Tensor<B>) -> Tensor<B> {
         let low = magnitudes.trim(2, [0, self.unused]);
         let low = &low / low.max(2).clamp(f32::MIN_POSITIVE, f32::MAX);
-        let sum_of_squares = |values: &Tensor<B>, count: usize| (values * values).mean(2) * count as f32;
         let fits = |(matrix, rows): &(Tensor<B>, usize)| {
-            sum_of_squares(&matrix.matmul(&low).reshape(&[0, -1, *rows as i64, 0]), *rows).reshape(&[0, 1, -1, 0])
+            matrix.matmul(&low).reshape(&[0, -1, *rows as i64, 0]).sum_of_squares(2).reshape(&[0, 1, -1, 0])
         };
-        let total = sum_of_squares(&low, self.bands).clamp(f32::MIN_POSITIVE, f32::MAX);
+        let total = low.sum_of_squares(2).clamp(f32::MIN_POSITIVE, f32::MAX);
         let fits = Tensor::concat(&Vec::from_iter(self.octaves.iter().map(fits)), 2) / total;
         let reach = (hertz_at(&(place * -1.0)) * (FIT_REACH / LOWEST_PITCH.powi(2))).clamp(LEAST_FIT_REACH, f32::MAX);
         let [better, fit] = summit(&fits, &place.round(), &reach);
