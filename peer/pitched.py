@@ -69,11 +69,11 @@ def pitch_at(candidate: Tensor) -> Tensor:
     return LOWEST_PITCH * 2 ** (candidate / PER_OCTAVE)
 
 
-def summit(scores: Tensor, best: Tensor) -> tuple[Tensor, Tensor]:
-    """The hertz at the top of a parabola through the best candidate and its neighbours, and that candidate's score."""
+def summit(scores: Tensor, best: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The hertz at the top of a parabola through `best` and its neighbours, the score of `best`, and that top's."""
     left, peak, right = (scores.gather(-1, best + step)[..., 0] for step in (-1, 0, 1))
     offset = (0.5 * (left - right) / (left - 2 * peak + right).clamp(max=-1e-9)).clamp(-0.5, 0.5)
-    return pitch_at(best[..., 0] + offset), peak
+    return pitch_at(best[..., 0] + offset), peak, peak - 0.25 * (left - right) * offset
 
 
 def envelope_slopes(envelope: Tensor) -> Tensor:
@@ -157,7 +157,7 @@ class Transform(spectral.Transform):
         nearby = F.avg_pool1d(F.pad(F.max_pool1d(salience, 9, 1, 4).mT, (3, 1), mode="replicate"), 5, 1).mT
         around = (salience + nearby).argmax(-1, keepdim=True) + torch.arange(-4, 5, device=envelope.device)
         around = around.clamp(1, PITCHES - 2)
-        return summit(salience, around.gather(-1, salience.gather(-1, around).argmax(-1, keepdim=True)))
+        return summit(salience, around.gather(-1, salience.gather(-1, around).argmax(-1, keepdim=True)))[:2]
 
     def refined(self, hertz: Tensor, mel: Tensor, misfit: float) -> Tensor:
         """The nearby pitch that best explains the low bands, in frames where it leaves less than `misfit` of them."""
@@ -167,7 +167,7 @@ class Transform(spectral.Transform):
         fits = (low[..., None] * low[..., None, :]).flatten(-2) @ self.combs.flatten(1).double().T
         found = ((hertz / LOWEST_PITCH).log2() * PER_OCTAVE).round()[..., None]
         near = (torch.arange(PITCHES, device=mel.device) - found).abs() <= (FIT_REACH / hertz).clamp(min=3)[..., None]
-        better, fit = summit(fits, (fits * near).argmax(-1, keepdim=True).clamp(1, PITCHES - 2))
+        better, _, fit = summit(fits, (fits * near).argmax(-1, keepdim=True).clamp(1, PITCHES - 2))
         return torch.where(1 - fit < misfit, better.to(hertz.dtype), hertz)
 
     def pulses(self, hertz: Tensor, envelope: Tensor, keys: Tensor) -> Tensor:

@@ -24,6 +24,8 @@ const FAR_UNDER_FLOOR: f32 = 8.0;
 const LARGEST_ENERGY: f32 = 40.0;
 /// Of the search for a frame's least power. On speech, more raise it by under 1%.
 const ROUNDS: usize = 4;
+/// Under this power, fewer than one sample in a thousand passes full scale, so an estimate does in place of that search.
+const FAINT_POWER: f64 = 0.0125;
 
 pub struct ScaleCheck {
     recipe: String,
@@ -101,6 +103,12 @@ impl LeastPower {
     /// Of the magnitudes. Any mix of the bands' triangles bounds them by the Cauchy-Schwarz inequality, and most
     /// tightly the mix that has these `energies` itself, which each round comes nearer to.
     fn least_squares(&self, energies: &[f64]) -> f64 {
+        // Each band's own triangle has its energy, and a bin lies in at most two, so the result is at most twice this.
+        let apart: f64 =
+            energies.iter().zip(&self.overlaps).map(|(energy, [_, own, _])| ratio(energy * energy, *own)).sum();
+        if apart < FAINT_POWER * self.parseval {
+            return apart;
+        }
         let mut mix = vec![1.0; energies.len()];
         let mut made = self.energies_of(&mix);
         for _ in 0..ROUNDS {

@@ -46,7 +46,7 @@ impl<B: Backend> Tracker<B> {
             nearby = nearby + &pooled;
         }
         let rough = ((nearby + next) / NEARBY_FRAMES as f32 + &salience).arg_max(2);
-        let [place, peak] = summit(&salience, &rough, &rough.constant(&[1], &[PEAK_REACH as f32]));
+        let Summit { place, score: peak, .. } = summit(&salience, &rough, &rough.constant(&[1], &[PEAK_REACH as f32]));
         [hertz_at(&self.combs.as_ref().map_or(place.clone(), |combs| combs.refined(&place, magnitudes))), peak]
     }
 }
@@ -89,7 +89,7 @@ impl<B: Backend> Combs<B> {
         let total = low.sum_of_squares(2).clamp(f32::MIN_POSITIVE, f32::MAX);
         let fits = Tensor::concat(&Vec::from_iter(self.octaves.iter().map(fits)), 2) / total;
         let reach = (hertz_at(&(place * -1.0)) * (FIT_REACH / LOWEST_PITCH.powi(2))).clamp(LEAST_FIT_REACH, f32::MAX);
-        let [better, fit] = summit(&fits, &place.round(), &reach);
+        let Summit { place: better, height: fit, .. } = summit(&fits, &place.round(), &reach);
         let is_better = (fit - self.least_fit).is_positive();
         place - place * &is_better + better * is_better
     }
@@ -99,8 +99,15 @@ fn hertz_at<B: Backend>(place: &Tensor<B>) -> Tensor<B> {
     (place * (LN_2 / PITCHES_PER_OCTAVE as f32)).exp() * LOWEST_PITCH
 }
 
-/// The top of a parabola through the best candidate within `reach` of `around`, and that candidate's score.
-fn summit<B: Backend>(scores: &Tensor<B>, around: &Tensor<B>, reach: &Tensor<B>) -> [Tensor<B>; 2] {
+/// The top of a parabola through the best candidate and its neighbours, and that candidate's score.
+struct Summit<B> {
+    place: Tensor<B>,
+    height: Tensor<B>,
+    score: Tensor<B>,
+}
+
+/// Among the candidates within `reach` of `around`.
+fn summit<B: Backend>(scores: &Tensor<B>, around: &Tensor<B>, reach: &Tensor<B>) -> Summit<B> {
     // The first and the last candidate have no two neighbours to fit a parabola to.
     let candidates = scores.column((1..PITCHES - 1).map(|index| index as f32));
     let [left, own, right] = [0, 1, 2].map(|shift| scores.trim(2, [shift, 2 - shift]));
@@ -109,5 +116,7 @@ fn summit<B: Backend>(scores: &Tensor<B>, around: &Tensor<B>, reach: &Tensor<B>)
     let others = (candidates - &best).abs().is_positive() * EXCLUDED;
     let [left, peak, right] = [left, own, right].map(|values| (values - &others).max(2));
     let curvature = (&left - &peak * 2.0 + &right).clamp(f32::MIN, -CURVATURE_EPSILON);
-    [((left - right) * 0.5 / curvature).clamp(-0.5, 0.5) + best, peak]
+    let fall = left - right;
+    let offset = (&fall * 0.5 / curvature).clamp(-0.5, 0.5);
+    Summit { height: &peak - fall * &offset * 0.25, place: offset + best, score: peak }
 }

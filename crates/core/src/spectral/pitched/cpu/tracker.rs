@@ -98,6 +98,7 @@ fn within(candidate: usize, reach: usize) -> RangeInclusive<usize> {
 #[derive(Clone, Copy)]
 struct Summit {
     place: f32,
+    height: f32,
     score: f32,
 }
 
@@ -107,7 +108,7 @@ impl Summit {
         let best = best.expect("a candidate");
         let [left, score, right] = [scores[best - 1], scores[best], scores[best + 1]];
         let offset = (0.5 * (left - right) / (left - 2.0 * score + right).min(-CURVATURE_EPSILON)).clamp(-0.5, 0.5);
-        Self { place: best as f32 + offset, score }
+        Self { place: best as f32 + offset, height: score - 0.25 * (left - right) * offset, score }
     }
 
     fn hertz(self) -> f32 {
@@ -137,7 +138,7 @@ fn refined(tables: &Tables, scratch: &mut Scratch, mel: &[f32], found: Summit) -
         let [start, end] = [candidate, candidate + 1].map(|at| combs.first_rows[at] - rows.start);
         fits[candidate] = products[start..end].iter().map(|product| product * product).sum();
     }
-    Some(Summit::among(near, &fits)).filter(|fit| fit.score > *least_fit)
+    Some(Summit::among(near, &fits)).filter(|fit| fit.height > *least_fit)
 }
 
 /// All of a frame's pitch but its turn. `given` is hertz, or 0.
