@@ -13,7 +13,7 @@ use std::sync::Arc;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use self::room::Room;
+use self::room::{Room, footprint, model_bytes};
 pub use self::stream::Stream;
 use crate::audio::{check_output_rate, resample, resampled_len};
 use crate::device::{Device, Selection};
@@ -77,7 +77,7 @@ impl Vocoder {
         let model = model.as_ref();
         let recipe = options.recipe.as_deref().map(recipe_overlay).transpose()?;
         let overlays = Vec::from_iter(recipe.into_iter().chain([keys_overlay(&options.mel)?]));
-        let room = Room::for_model(&Model::file_of(model))?;
+        let room = Room::for_model(model_bytes(&Model::file_of(model)))?;
         let voice = Voice::open(model, &overlays)?;
         drop(room);
         match voice.model() {
@@ -93,7 +93,7 @@ impl Vocoder {
 
     /// The model and the recipe in use, for [`Self::from_bytes`] in any process or on any machine.
     pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
-        let _room = Room::for_speaker(&self.voice)?;
+        let _room = Room::for_speaker(footprint(&self.voice))?;
         Ok(self.voice.to_bytes()?)
     }
 
@@ -111,7 +111,7 @@ impl Vocoder {
             return Err(usage("a vocoder runs on one device", "open one for each device").into());
         }
         let sampling = Sampling { seed: options.seed, streams: None };
-        let room = Room::for_speaker(&voice)?;
+        let room = Room::for_speaker(footprint(&voice))?;
         let workers = voice.workers(&selection, Compute::default())?;
         #[cfg(feature = "cuda")]
         let on_device = on_device::OnDevice::new(&voice, &workers, options.seed);
@@ -122,7 +122,7 @@ impl Vocoder {
         let speakers = Speakers::new(voice.clone(), workers, sampling);
         drop(room);
         let open = move || {
-            let _room = Room::for_speaker(&speakers.voice)?;
+            let _room = Room::for_speaker(footprint(&speakers.voice))?;
             speakers.primary(&Silent)
         };
         let recipe = voice.recipe().clone();
@@ -267,6 +267,8 @@ impl Vocoder {
 
     /// For speaking so many frames.
     fn room(&self, frames: usize) -> Result<Room, Error> {
-        Room::for_frames(&self.voice, frames, if self.rate == self.mel_rate() { 0 } else { self.samples(frames) })
+        // Resampled samples take no more than so many further frames.
+        let resampled = if self.rate == self.mel_rate() { 0 } else { self.samples(frames).div_ceil(self.hop()) };
+        Room::for_frames(footprint(&self.voice), frames + resampled)
     }
 }
