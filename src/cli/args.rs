@@ -79,7 +79,7 @@ pub struct ComputeArgs {
     #[arg(long, default_value = "auto", value_parser = kernels())]
     kernels: Kernels,
 
-    /// Type of the matrix operands; auto is bf16 where the device has it
+    /// Type of the matrix operands; auto is the fastest on the device
     #[arg(long, value_enum, default_value_t)]
     precision: PrecisionChoice,
 }
