@@ -117,7 +117,7 @@ fn remedies_name_options_and_no_flags() {
     for (error, expected) in [
         (
             Vocoder::open("universal").err(),
-            r#"options.recipe = Some("tacotron2".into()) (these fit: tacotron2, hifigan"#,
+            r#"options.recipe = Some("tacotron2".into()) (these fit: tacotron2, nv-wavenet, hifigan"#,
         ),
         (with_recipe("universal", None, &["n_fft=4096", "hop=1024"]).err(), "mel.n_fft"),
         (with_recipe("universal", Some("hifigun"), &[]).err(), "did you mean hifigan?"),

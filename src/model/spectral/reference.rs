@@ -227,7 +227,7 @@ impl Network for ReferenceNetwork {
         let graph =
             if lanes == 0 { 24 * tokens + 40 * n_fft } else { (55 + 85 * config.blocks) * tokens + 135 * n_fft };
         let kept = lanes * (stages.len() + 2) * (tokens + n_fft);
-        let tables = (2 + self.spectra.len()) * n_fft * n_fft;
+        let tables = self.spectra.len() * 1024 * n_fft;
         size_of::<f32>() * (items * (frames + 2 * MARGIN) * (graph + kept) + tables + 4 * layout.len())
     }
 }

@@ -18,7 +18,7 @@ const CONTEXT: usize = 32;
 /// The most frames that a window gives.
 const OWN_FRAMES: usize = 1024;
 
-/// A stream speaks a frame once it has this many more. With 22, `universal`'s held notes may be right to only 31 dB.
+/// A stream speaks a frame once it has this many more. With 22, a model of ten stages may get held notes right to only 31 dB.
 const LOOKAHEAD: usize = 24;
 /// The last frame that a stream has stands in for this many to come, which gains 7 dB.
 const GUESSED: usize = 2;

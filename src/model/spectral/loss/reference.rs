@@ -130,7 +130,7 @@ impl Loss for ReferenceLoss {
 
     /// Counts of the tensors in its graph, and of the matrices.
     fn bytes(&self, items: usize, scored: usize, trains: bool) -> usize {
-        let matrices: usize = self.terms.resolutions.iter().map(|term| term.size.pow(2)).sum();
+        let matrices: usize = self.terms.resolutions.iter().map(|term| 128 * term.size).sum();
         size_of::<f32>() * (items * scored * if trains { 900 } else { 60 } + matrices)
     }
 }
