@@ -1,20 +1,10 @@
 //! Paths in a form that means the same on every system.
 
-use std::borrow::Cow;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// The path's bytes, with `/` between its parts. Windows takes either slash, except after `\\?\`.
-pub fn with_slashes(path: &Path) -> Cow<'_, [u8]> {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    let is_verbatim = matches!(path.components().next(), Some(Component::Prefix(start)) if start.kind().is_verbatim());
-    if cfg!(windows) && !is_verbatim {
-        bytes.iter().map(|&byte| if byte == b'\\' { b'/' } else { byte }).collect()
-    } else {
-        bytes.into()
-    }
-}
+use crate::error::with_slashes;
 
 /// In JSON: a string, or a list of bytes when the path is not UTF-8.
 #[derive(Serialize, Deserialize)]

@@ -96,7 +96,8 @@ fn a_resume_takes_no_other_init_than_the_first() {
     fs::copy(scene.path("base/model.safetensors"), scene.path("copy.safetensors")).unwrap();
     for other in ["copy.safetensors", "universal", "missing", "run"] {
         let stderr = scene.train("run", &format!("--steps=2 --init {other}")).fails(2);
-        assert!(stderr.contains(&format!("with --init {other}: the run began with --init /")), "{stderr}");
+        assert!(stderr.contains(&format!("with --init {other}: the run began with --init ")), "{stderr}");
+        assert!(stderr.contains("/base"), "{stderr}");
     }
     for same in ["./base/", "audio/../base", "base/model.safetensors"] {
         scene.train("run", &format!("--steps=2 --init {same}")).ok();

@@ -109,6 +109,8 @@ fn a_plot_never_replaces_what_the_command_reads() {
     assert!(fs::read(folder.path().join("in/a.flac")).unwrap() == clip);
 }
 
+/// Windows allows no line break in a name.
+#[cfg(unix)]
 #[test]
 fn what_is_printed_about_a_mel_and_its_clip_is_a_config_that_makes_that_mel() {
     let folder = tempfile::tempdir().unwrap();

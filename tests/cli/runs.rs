@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 #[cfg(unix)]
 use rustix::process::Signal;
 
-use crate::scene::{ENDLESS, LSTM, PITCHED, Running, SPECTRAL, Scene, WAVENET, step_of, wait_until};
+#[cfg(unix)]
+use crate::scene::ENDLESS;
+use crate::scene::{LSTM, PITCHED, Running, SPECTRAL, Scene, WAVENET, step_of, wait_until};
 use crate::support::{Melwave, copy_fixture, write_tone};
 
 /// The same command, after a shell has run `first`.

@@ -1,9 +1,9 @@
 //! The named chunks that WAV and AIFF files are made of, also with the wrong lengths that pipes and crashes leave.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 use super::Unreadable;
+use crate::offsets::FileExt;
 
 const MOST_CHUNKS: usize = 10_000;
 /// Writers pad a file to a whole block of up to this size.

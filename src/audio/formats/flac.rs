@@ -8,7 +8,7 @@ use symphonia::core::io::Monitor;
 use symphonia::core::packet::Packet;
 
 use super::chunks::ChunkedFile;
-use std::os::unix::fs::FileExt;
+use crate::offsets::FileExt;
 
 /// More than 65,535 samples of 32 bits in each of 8 channels.
 const MOST_FRAME_BYTES: usize = 3 << 20;

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use symphonia::core::audio::Channels;
 use symphonia::core::codecs::audio::{AudioCodecId, AudioCodecParameters, AudioDecoder, well_known};
@@ -10,6 +9,7 @@ use symphonia::core::packet::PacketRef;
 
 use super::chunks::{ChunkedFile, Sequel};
 use super::{Decoder, Format, Opened, Unreadable, shortfall};
+use crate::offsets::FileExt;
 
 const FRAMES_PER_READ: u64 = 1 << 14;
 

@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+
+use crate::offsets::FileExt;
 
 /// `start` is past any ID3 tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
+use unicode_normalization::UnicodeNormalization;
 
 use super::found::{NamedFile, has_clip_extension};
 use crate::error::usage;
@@ -15,11 +16,37 @@ pub fn output_path(folder: &Path, name: &Path, extension: &str) -> PathBuf {
     folder.join(name).with_added_extension(extension)
 }
 
+/// On macOS and Windows letter case does not tell files apart, nor on macOS the way that an accent is encoded.
+fn as_compared(name: &Path) -> PathBuf {
+    let folded = name.to_str().filter(|_| cfg!(any(windows, target_os = "macos"))).map(str::to_uppercase);
+    folded.map_or(name.into(), |folded| folded.nfc().collect::<String>().into())
+}
+
+/// Windows takes `a:b.wav` for a hidden part of the file `a`. What else it rewrites, such as `con.wav` into a device
+/// or `a./b.wav` into `a/b.wav`, depends on its version, and shows in the absolute path.
+fn windows_keeps(name: &Path) -> bool {
+    let file = name.with_added_extension("wav");
+    let is_forbidden = |character: char| character < ' ' || r#"<>:"|?*"#.contains(character);
+    !name.to_string_lossy().contains(is_forbidden) && std::path::absolute(&file).is_ok_and(|own| own.ends_with(&file))
+}
+
 /// For a command that writes or finds files by name. Takes each clip's name and where it comes from.
 pub fn check_names<'a>(clips: impl IntoIterator<Item = (&'a Path, &'a Path)>) -> Result<()> {
     let mut seen = HashMap::new();
     for (name, path) in clips {
-        let Some(first) = seen.insert(name, path) else { continue };
+        if cfg!(windows) && !windows_keeps(name) {
+            return Err(usage(
+                format!("the clip {} of {} has a name that Windows gives no file", shown(name), shown(path)),
+                r#"rename it: without <>:"|?*, not after a device such as NUL, and with no folder that ends in a dot"#,
+            ));
+        }
+        let Some((first_name, first)) = seen.insert(as_compared(name), (name, path)) else { continue };
+        if first_name != name {
+            let [first, second] =
+                [(first_name, first), (name, path)].map(|(name, path)| format!("{} of {}", shown(name), shown(path)));
+            let cause = format!("the clips {first} and {second} would be one file on this system");
+            return Err(usage(cause, "rename one of them, by more than its letter case"));
+        }
         if first == path {
             return Err(usage(
                 format!("two clips have the name {}: both come from {}", shown(name), shown(path)),

@@ -1,7 +1,3 @@
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::symlink;
-
 use tempfile::TempDir;
 
 use super::*;
@@ -33,18 +29,43 @@ fn names(path: impl AsRef<Path>) -> Vec<String> {
 #[test]
 fn a_real_folder_gives_its_audio_in_sorted_order() {
     let folder = with_clips(&["B.WAV", "a take.1.Flac", "声/ночь.mp3", "no-extension", "._B.WAV", ".trash/old.wav"]);
-    put(&folder, OsStr::from_bytes(b"caf\xe9.wav"), WAV);
     for other in [".DS_Store", "B.txt", "B.lab", "metadata.csv", "B.npy", "run/config.toml", "run/metrics.jsonl"] {
         put(&folder, other, "text");
     }
     for output in ["run/samples/a.wav", "dataset/a.wav", "dataset/dataset.melwave"] {
         put(&folder, output, WAV);
     }
-    assert_eq!(names(&folder), ["B", "a take.1", "caf\\xe9", "no-extension", "声/ночь"]);
+    assert_eq!(names(&folder), ["B", "a take.1", "no-extension", "声/ночь"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_name_need_not_be_utf_8() {
+    use std::os::unix::ffi::OsStrExt;
+
+    let folder = with_clips(&[]);
+    put(&folder, std::ffi::OsStr::from_bytes(b"caf\xe9.wav"), WAV);
+    assert_eq!(names(&folder), ["caf\\xe9"]);
 }
 
 #[test]
+fn names_are_refused_where_the_system_would_merge_or_change_them() {
+    let is_refused = |names: &[&str]| check_names(names.iter().map(|name| (name.as_ref(), "list".as_ref()))).is_err();
+    assert!(!is_refused(&["a", "a.", "b/a", "console", "声"]));
+    for pair in [["a", "A"], ["Deep/a", "deep/a"], ["caf\u{e9}", "cafe\u{301}"]] {
+        assert_eq!(is_refused(&pair), cfg!(any(windows, target_os = "macos")), "{pair:?}");
+    }
+    for name in ["12:30", "why?", "a./b"] {
+        assert_eq!(is_refused(&[name]), cfg!(windows), "{name}");
+    }
+}
+
+/// Windows has no link that may be either a file or a folder.
+#[cfg(unix)]
+#[test]
 fn links_are_followed_once_and_broken_ones_reported() {
+    use std::os::unix::fs::symlink;
+
     let folder = with_clips(&["in/real/a.wav", "outside.wav"]);
     let elsewhere = with_clips(&["b.wav"]);
     let root = folder.path().join("in");

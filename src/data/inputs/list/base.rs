@@ -66,7 +66,7 @@ impl Bases {
 
     pub fn find(&self, base: &Base, entry: &str) -> Option<PathBuf> {
         let within = |folder: &Path, entry: &str| self.lookup.find(folder, entry);
-        if let Some(path) = entry.starts_with('/').then(|| within(Path::new(""), entry)).flatten() {
+        if let Some(path) = Path::new(entry).has_root().then(|| within(Path::new(""), entry)).flatten() {
             return Some(path);
         }
         match base {
@@ -85,7 +85,7 @@ impl Bases {
     /// A base fits if it has more than half as many of `sample` as any. `list` is for messages.
     pub fn choose(&self, sample: &[&str], list: &Path) -> Result<&Base> {
         let sample: Vec<_> =
-            sample.iter().filter(|entry| !(entry.starts_with('/') && Path::new(entry).exists())).collect();
+            sample.iter().filter(|entry| !(Path::new(entry).has_root() && Path::new(entry).exists())).collect();
         let mut ranks = [&self.given, &self.own, &self.others].map(|bases| {
             let trials = bases.iter().map(|base| (base, sample.iter().map(|entry| self.find(base, entry)).collect()));
             trials.filter(|trial| count(trial) > 0).collect::<Vec<Trial>>()
