@@ -72,7 +72,7 @@ impl Vocoder {
         Self::with_options(model, &Options::default())
     }
 
-    /// As [`Self::open`], with a choice of recipe, device and seed. It also opens the built-in voice `universal`.
+    /// As [`Self::open`], with a choice of recipe, device and seed. It also opens the built-in voices.
     pub fn with_options(model: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
         let model = model.as_ref();
         let recipe = options.recipe.as_deref().map(recipe_overlay).transpose()?;

@@ -54,10 +54,10 @@ def _toml(value: Any) -> str:
 
 
 class Vocoder:
-    """A model file, a checkpoint, a run folder, `"universal"` or `"griffin-lim"`, ready to speak.
+    """A model file, a checkpoint, a run folder, a built-in voice or `"griffin-lim"`, ready to speak.
 
     `recipe` says how the mels were made: a name, a TOML file such as `melwave inspect --audio` prints, or a dict of
-    `[mel]` keys. `"universal"` needs it, and other models default to their own. `device` is `"cpu"`, or in a CUDA build
+    `[mel]` keys. A built-in voice needs it; other models default to their own. `device` is `"cpu"`, or in a CUDA build
     `"cuda"` or `"cuda:1"`, which mean what they mean to PyTorch. The same `seed` repeats the same samples. `trust_mels`
     speaks a mel even if its values show another scale. `output_rate` resamples the speech.
 

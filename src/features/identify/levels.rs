@@ -2,7 +2,7 @@
 
 use super::evidence::{Evidence, Line, median};
 use super::guess::{Guess, NO_FLOOR, rounded};
-use super::search::{EXACT_AXES, first_near_best};
+use super::search::{Axis, EXACT_AXES, first_near_best};
 use crate::config::{LogBase, MelNorm, PadMode};
 
 /// The usual coefficients, the most usual first.
@@ -76,7 +76,25 @@ impl Evidence<'_> {
         let at = |guess: &Guess, preemphasis| guess.with(|guess| guess.mel.preemphasis = preemphasis);
         let starts = PREEMPHASES.map(|preemphasis| at(plain, preemphasis));
         let start = first_near_best(starts.into(), |guess| sampled.misfit(guess), 1.0, 0.0);
-        let fitted = sampled.finished(sampled.descend(start, &EXACT_AXES, 0.3, 0.04).guess);
+        let axes = [&[Axis::Preemphasis], &EXACT_AXES[..]].concat();
+        let rough = sampled.finished(sampled.descend(start, &axes, 0.3, 0.04).guess);
+        let near = sampled.descend(rough, &axes, 0.05, 0.005).guess;
+        // The bands' edges can make up for a slightly wrong coefficient, so they settle only once that is round. Unless
+        // there are statistics, the levels show it far more sharply than the lines do.
+        let by_lines = rounded(near.mel.preemphasis, 2);
+        let around = (-3..=3).map(|hundredths| rounded(by_lines + 0.01 * f64::from(hundredths), 2).min(1.0));
+        let scatter = |guess: &Guess| {
+            let with_norm = |norm| SharedLine::new(sampled, &guess.with(|guess| guess.mel.norm = norm));
+            [MelNorm::Area, MelNorm::None]
+                .map(|norm| with_norm(norm).scatter(self.spread))
+                .into_iter()
+                .fold(f64::MAX, f64::min)
+        };
+        let by_levels = first_near_best(around.map(|preemphasis| at(&near, preemphasis)).collect(), scatter, 1.0, 0.0);
+        let mut round = vec![by_levels, at(&near, by_lines)];
+        round.dedup();
+        let round = round.into_iter().map(|guess| sampled.finished(guess)).collect();
+        let fitted = first_near_best(round, |guess| sampled.misfit(guess), 1.02, 1e-5);
         if sampled.misfit(&fitted) < CLEARLY_BETTER * sampled.misfit(plain) {
             return Some(self.with_levels(&fitted));
         }

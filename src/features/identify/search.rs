@@ -24,15 +24,14 @@ pub enum Axis {
     Fmax,
     Power,
     Offset,
-    /// Only where there is some already.
     Preemphasis,
     Blur(usize),
 }
 
 pub const BLUR: [Axis; 2] = [Axis::Blur(0), Axis::Blur(1)];
 /// What is left to find once the rate and the hop are whole numbers.
-pub const EXACT_AXES: [Axis; 9] =
-    [Axis::Fmax, Axis::Fmin, Axis::Onset, Axis::Window, Axis::Power, Axis::Offset, Axis::Preemphasis, BLUR[0], BLUR[1]];
+pub const EXACT_AXES: [Axis; 8] =
+    [Axis::Fmax, Axis::Fmin, Axis::Onset, Axis::Window, Axis::Power, Axis::Offset, BLUR[0], BLUR[1]];
 
 impl Axis {
     /// A step of 1 is about as far as a first guess is out.
@@ -50,7 +49,6 @@ impl Axis {
             Self::Fmax => guess.mel.fmax = mel.fmax * (1.0 + 0.012 * step),
             Self::Power => guess.mel.power = 3 - mel.power,
             Self::Offset => guess.mel.offset = mel.offset * step.exp(),
-            Self::Preemphasis if mel.preemphasis == 0.0 => {}
             Self::Preemphasis => {
                 guess.mel.preemphasis = (mel.preemphasis + step * (1.02 - mel.preemphasis)).clamp(0.05, 1.0)
             }
@@ -252,10 +250,6 @@ impl Evidence<'_> {
         });
         choose(&|guess| {
             (1..4).map(|digits| guess.with(|guess| guess.mel.offset = rounded(guess.mel.offset, digits))).collect()
-        });
-        choose(&|guess| {
-            let shorter = |digits| guess.with(|guess| guess.mel.preemphasis = rounded(guess.mel.preemphasis, digits));
-            (1..5).map(shorter).collect()
         });
         guess
     }
