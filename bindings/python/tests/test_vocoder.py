@@ -132,7 +132,7 @@ class Speaking(unittest.TestCase):
             (lambda: vocoder.mel(np.zeros((2, 9000))), "one channel"),
             (lambda: vocoder.mel(np.zeros(3)), "at least 256 samples"),
             (lambda: vocoder.stream().push(mel.T), r"takes \[80, frames\]"),
-            (lambda: melwave.Vocoder("universal"), r'recipe="tacotron2" \(these fit: tacotron2, hifigan'),
+            (lambda: melwave.Vocoder("universal"), r'recipe="tacotron2" \(these fit: tacotron2, .*matcha'),
             (lambda: melwave.Vocoder("universal", {"fmax": 1e6}), 'recipe={"fmax": VALUE}'),
             (lambda: melwave.Vocoder("universal", {"n_mels": 80}), "did you mean mel.mels"),
             (lambda: melwave.Vocoder("missing"), "missing does not exist"),

@@ -91,7 +91,9 @@ impl Evidence<'_> {
                 .fold(f64::MAX, f64::min)
         };
         let by_levels = first_near_best(around.map(|preemphasis| at(&near, preemphasis)).collect(), scatter, 1.0, 0.0);
-        let mut round = vec![by_levels, at(&near, by_lines)];
+        // With statistics the search may stall on its way, so the most usual coefficient gets a try of its own.
+        let most_usual = sampled.descend(at(plain, PREEMPHASES[0]), &EXACT_AXES, 0.3, 0.04).guess;
+        let mut round = vec![by_levels, at(&near, by_lines), most_usual];
         round.dedup();
         let round = round.into_iter().map(|guess| sampled.finished(guess)).collect();
         let fitted = first_near_best(round, |guess| sampled.misfit(guess), 1.02, 1e-5);
