@@ -130,13 +130,12 @@ pub fn run(args: Args) -> Result<()> {
     guard.protect(&args.recipe);
 
     let speakers = Speakers::new(voice, workers, sampling);
-    let synth =
-        Synth { speakers, destination: &destination, guard, trust_mels: args.trust_mels, f0: args.f0.as_deref() };
+    let synth = Synth { speakers, destination: &destination, guard, f0: args.f0.as_deref() };
     let Spoken { paths, samples, elapsed, skipped, usage } = if let Some(inputs) = &inputs {
-        let reading = Reading { layout: args.mels.layout, ..args.input.reading() };
+        let reading = Reading { layout: args.mels.layout, trust_mels: args.trust_mels, ..args.input.reading() };
         synth.files(&args.inputs, inputs, &reading)?
     } else {
-        synth.pipe(std::io::stdin(), &Console)?
+        synth.pipe(std::io::stdin(), args.trust_mels, &Console)?
     };
     let seconds = samples as f64 / f64::from(rate);
     let elapsed = elapsed.as_secs_f64();

@@ -9,14 +9,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use melwave_core::mel::{ScaleCheck, f0};
-use rayon::prelude::*;
+use melwave_core::mel::f0;
 
 pub use self::destination::Destination;
 use self::destination::{Clipping, SoundFile};
 use crate::data::inputs::{Inputs, Kind, Skipped, check_names};
-use crate::data::mel_file::{MelReader, read_f0};
-use crate::data::{Corpus, Reading, SpooledMels};
+use crate::data::mel_file::read_f0;
+use crate::data::{Corpus, Reading, read_mels};
 use crate::error::{failure, usage};
 use crate::model::Frames;
 use crate::output::Guard;
@@ -37,7 +36,6 @@ pub struct Synth<'a> {
     pub destination: &'a Destination<'a>,
     /// It knows the command's inputs other than the clips.
     pub guard: Guard,
-    pub trust_mels: bool,
     /// A file of the pitch, or a folder of them.
     pub f0: Option<&'a Path>,
 }
@@ -68,7 +66,7 @@ impl Synth<'_> {
         let paths = destination.paths(&names, &self.guard)?;
         check_names(sources)?;
 
-        let given = self.read_mels(&Vec::from_iter(files.iter().map(|file| file.path.as_path())), reading)?;
+        let given = read_mels(&Vec::from_iter(files.iter().map(|file| &file.path)), recipe, reading)?;
         let recorded = corpus.spool_mels()?;
         let mels = (0..corpus.clips.len()).map(|clip| recorded.get(clip));
         let mut clips: Vec<Frames> =
@@ -96,20 +94,6 @@ impl Synth<'_> {
         let samples = writers.into_iter().map(|writer| writer.samples).sum();
         let usage = self.speakers.voice.model().map(|_| usage);
         Ok(Spoken { samples, elapsed: began.elapsed(), paths, skipped: corpus.skipped, usage })
-    }
-
-    fn read_mels(&self, paths: &[&Path], reading: &Reading) -> Result<SpooledMels> {
-        let recipe = self.speakers.voice.recipe();
-        let check = (!self.trust_mels).then(|| ScaleCheck::new(recipe));
-        let reader = MelReader::new(paths, recipe.mels, reading.layout);
-        let read = |path: &&Path| {
-            reading.observer.go_on()?;
-            let mel = reader.read(path)?;
-            check.iter().try_for_each(|check| check.whole(&mel, &shown(path)))?;
-            Ok(mel)
-        };
-        let batches = paths.chunks(rayon::current_num_threads());
-        SpooledMels::collect(batches.flat_map(|paths| paths.par_iter().map(read).collect::<Vec<_>>()))
     }
 }
 

@@ -42,8 +42,8 @@ impl Pitch {
 
 impl Synth<'_> {
     /// Each frame of `input` is `mels` little-endian f32.
-    pub fn pipe(self, mut input: impl Read, observer: &'static dyn Observer) -> Result<Spoken> {
-        let Self { speakers, destination, mut guard, trust_mels, f0 } = self;
+    pub fn pipe(self, mut input: impl Read, trust_mels: bool, observer: &'static dyn Observer) -> Result<Spoken> {
+        let Self { speakers, destination, mut guard, f0 } = self;
         if !destination.is_one_file()? {
             return Err(usage(
                 "frames from stdin have no name in a folder",
