@@ -88,11 +88,23 @@ pub fn delay(recording: &[f32], copy: &[f32], start: usize, rate: u32) -> Option
     let copy_frames = |delay: isize, length| frames(&excerpt(copy, start as isize + delay, length), config);
 
     let around = copy_frames(-((reach * hop) as isize), recording.len() + 2 * reach * hop);
-    let in_frames = |range: Range<usize>, shift: usize| Fit {
-        delay: (shift as isize - reach as isize) * hop as isize,
-        misfit: misfit(&own[range.clone()], &around[range.start + shift..]),
+    let total = energy(recording);
+    let holds_the_sound = |delay: isize| {
+        let covered = covered(recording.len(), start as isize + delay, copy.len());
+        let before = &recording[..covered.start.saturating_sub(DROPPED_HOPS * hop)];
+        let after = &recording[(covered.end + DROPPED_HOPS * hop).min(recording.len())..];
+        !covered.is_empty() && energy(before) + energy(after) <= MOST_LOST * total
     };
-    let search = |range: Range<usize>| best((0..=2 * reach).map(|shift| in_frames(range.clone(), shift)));
+    let delay_at = |shift: usize| (shift as isize - reach as isize) * hop as isize;
+    // A steady noise is more like the silence beyond its copy than like the copy.
+    let shifts: Vec<usize> = (0..=2 * reach).filter(|&shift| holds_the_sound(delay_at(shift))).collect();
+    if shifts.is_empty() {
+        return None;
+    }
+    let search = |range: Range<usize>| {
+        let misfit_at = |shift: usize| misfit(&own[range.clone()], &around[range.start + shift..]);
+        best(shifts.iter().map(|&shift| Fit { delay: delay_at(shift), misfit: misfit_at(shift) }))
+    };
 
     let in_samples = |delay| Fit { delay, misfit: misfit(&own, &copy_frames(delay, recording.len())) };
     let mut fit = in_samples(search(0..own.len()).delay);
@@ -111,15 +123,11 @@ pub fn delay(recording: &[f32], copy: &[f32], start: usize, rate: u32) -> Option
         let misfit = misfit(&own[half.clone()], &aligned[half.clone()]);
         misfit > DRIFT_NATS && search(half).misfit < DRIFT * misfit
     });
-    let covered = covered(recording.len(), start as isize + fit.delay, copy.len());
-    (is_alike && !drifts && holds_the_sound(recording, covered, DROPPED_HOPS * hop)).then_some(fit.delay)
+    (is_alike && !drifts && holds_the_sound(fit.delay)).then_some(fit.delay)
 }
 
-fn holds_the_sound(recording: &[f32], covered: Range<usize>, slack: usize) -> bool {
-    let energy = |samples: &[f32]| samples.iter().map(|sample| sample * sample).sum::<f32>();
-    let before = &recording[..covered.start.saturating_sub(slack)];
-    let after = &recording[(covered.end + slack).min(recording.len())..];
-    !covered.is_empty() && energy(before) + energy(after) <= MOST_LOST * energy(recording)
+fn energy(samples: &[f32]) -> f32 {
+    samples.iter().map(|sample| sample * sample).sum()
 }
 
 #[cfg(test)]
