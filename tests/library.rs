@@ -119,7 +119,10 @@ fn remedies_name_options_and_no_flags() {
             Vocoder::open("universal").err(),
             r#"options.recipe = Some("tacotron2".into()) (these fit: tacotron2, nv-wavenet, hifigan"#,
         ),
-        (with_recipe("universal", None, &["n_fft=4096", "hop=1024"]).err(), "mel.n_fft"),
+        (
+            with_recipe("universal", None, &["n_fft=4096", "hop=1024"]).err(),
+            r#"options.mel.push("n_fft=VALUE".into())"#,
+        ),
         (with_recipe("universal", Some("hifigun"), &[]).err(), "did you mean hifigan?"),
         (with_recipe("universal", None, &["fmax=1e6"]).err(), r#"options.mel.push("fmax=VALUE".into())"#),
         (with_recipe("universal", None, &["fmax"]).err(), r#"options.mel.push("fmax=7600".into())"#),
