@@ -126,6 +126,9 @@ class Arm(Programs):
         # The matmul's tile of 6 × 16 sums, with nothing else to compute and none of them on the stack.
         tiles = [loop for loop, count in zip(loops, vector) if count == 24 and "\tprfm\t" in loop]
         self.assertTrue(any(not re.search(r"\[sp|\tf(?!mla)", tile) for tile in tiles), tiles)
+        # That of integers: 2 × 16 sums over 16 inputs, in three products of bytes each.
+        loops = [loop for function in functions if "\tsdot\t" in function for loop in innermost_loops(function)]
+        self.assertTrue(any(loop.count("\tsdot\t") == 96 and "[sp" not in loop for loop in loops), loops)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,10 @@
 //!
 //! Each token and each output's weights are scaled to the same length by themselves. So no sum can overflow, a token's
 //! result depends on no other, and the rounding is about 75 dB down, where that of bf16 is 53.
+//! ARM takes them apart into bytes.
+
+#[cfg(target_arch = "aarch64")]
+mod bytes;
 
 use super::Start;
 use crate::Floats;
@@ -16,6 +20,26 @@ const LEAST_LENGTH: f32 = 1e-15;
 /// The vectors of outputs that the kernel takes at once, and the most tokens.
 const VECTORS: usize = 2;
 const ROWS: usize = 6;
+
+/// How a row's integers lie in its words, and so how two rows are multiplied.
+trait Form<S: Simd>: Copy {
+    /// The most tokens whose sums fit in registers.
+    const TALLEST: usize;
+
+    fn round_rows(self, simd: S, values: &[f32], len: usize, words: &mut [f32], scales: &mut [f32]);
+
+    /// The dot products of `HEIGHT` tokens with a panel's outputs.
+    ///
+    /// # Safety
+    /// `left` must be readable for `HEIGHT` rows of `depth` words, and `right` for a panel of that depth.
+    unsafe fn sums<const HEIGHT: usize>(
+        self,
+        simd: S,
+        left: *const f32,
+        right: *const f32,
+        depth: usize,
+    ) -> [[S::Vector; VECTORS]; HEIGHT];
+}
 
 /// A vector's lanes as words of two i16, or as one i32.
 trait Integers: Simd {
@@ -81,16 +105,24 @@ impl Integers for Portable {
 }
 
 macro_rules! dispatch_integers {
-    ($isa:expr, |$simd:ident| $body:expr) => {
+    ($isa:expr, |$simd:ident, $form:ident| $body:expr) => {
         match $isa {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2($simd) => $simd.enter(
                 #[inline(always)]
-                || $body,
+                || {
+                    let $form = Pairs;
+                    $body
+                },
             ),
-            _ => {
+            _ => 'portable: {
                 let $simd = Portable;
-                $body
+                #[cfg(target_arch = "aarch64")]
+                if let Some($form) = bytes::Bytes::detect() {
+                    break 'portable $body;
+                }
+                let $form = Pairs;
+                break 'portable $body;
             }
         }
     };
@@ -101,7 +133,10 @@ pub fn integers_are_fastest(isa: Isa) -> bool {
     match isa {
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2(_) => true,
-        // NEON multiplies no more i16 at once than f32. Its instruction for dot products takes only i8.
+        // Without `sdot`, NEON multiplies no more i16 at once than f32.
+        #[cfg(target_arch = "aarch64")]
+        _ => bytes::Bytes::detect().is_some(),
+        #[cfg(not(target_arch = "aarch64"))]
         _ => cfg!(target_feature = "simd128"),
     }
 }
@@ -119,13 +154,13 @@ impl Rounded {
         assert!(len.is_multiple_of(MOST_LANES) && values.len().is_multiple_of(len));
         let words = self.words.resize(values.len() / 2);
         let scales = self.scales.resize((values.len() / len).next_multiple_of(MOST_LANES));
-        dispatch_integers!(isa, |simd| round_rows(simd, values, len, words, scales));
+        dispatch_integers!(isa, |simd, form| form.round_rows(simd, values, len, words, scales));
     }
 
     /// From weights `[outputs, inputs]`, to panel after panel of `[inputs / 2, VECTORS × lanes]`.
     pub fn pack(&mut self, isa: Isa, weights: &[f32], inputs: usize) {
         self.fill(isa, weights, inputs);
-        let width = dispatch_integers!(isa, |simd| VECTORS * simd.lanes());
+        let width = dispatch_integers!(isa, |simd, _form| VECTORS * simd.lanes());
         for panel in self.words.chunks_exact_mut(width * inputs / 2) {
             for (output, words) in panel.to_vec().chunks_exact(inputs / 2).enumerate() {
                 panel.chunks_exact_mut(width).zip(words).for_each(|(row, &word)| row[output] = word);
@@ -137,32 +172,72 @@ impl Rounded {
     pub fn multiply(&mut self, isa: Isa, tokens: &[f32], inputs: usize, weights: &Self, start: Start, out: &mut [f32]) {
         self.fill(isa, tokens, inputs);
         let product = Product { tokens: self, weights, depth: inputs / 2, start };
-        dispatch_integers!(isa, |simd| product.sweep(simd, out));
+        dispatch_integers!(isa, |simd, form| product.sweep(simd, form, out));
     }
 }
 
-#[inline(always)]
-fn round_rows<S: Integers>(simd: S, values: &[f32], len: usize, words: &mut [f32], scales: &mut [f32]) {
-    let groups = values.chunks(S::LANES * len).zip(words.chunks_mut(S::LANES * len / 2));
-    for ((values, words), scales) in groups.zip(simd.vectors_mut(scales)) {
-        let mut squares = [simd.splat(0.0); MOST_LANES];
-        for (row, squares) in values.chunks_exact(len).zip(&mut squares) {
-            let mut sums = [simd.splat(0.0); 2];
-            for pair in row.chunks_exact(2 * S::LANES) {
-                let [first, second] = [simd.load(pair), simd.load(&pair[S::LANES..])];
-                sums = [first.mul_add(first, sums[0]), second.mul_add(second, sums[1])];
+/// Two i16 in each word.
+#[derive(Clone, Copy)]
+struct Pairs;
+
+impl<S: Integers> Form<S> for Pairs {
+    const TALLEST: usize = if S::REGISTERS < 16 { 2 } else { ROWS };
+
+    #[inline(always)]
+    fn round_rows(self, simd: S, values: &[f32], len: usize, words: &mut [f32], scales: &mut [f32]) {
+        let groups = values.chunks(S::LANES * len).zip(words.chunks_mut(S::LANES * len / 2));
+        for ((values, words), scales) in groups.zip(simd.vectors_mut(scales)) {
+            let mut squares = [simd.splat(0.0); MOST_LANES];
+            for (row, squares) in values.chunks_exact(len).zip(&mut squares) {
+                let mut sums = [simd.splat(0.0); 2];
+                for pair in row.chunks_exact(2 * S::LANES) {
+                    let [first, second] = [simd.load(pair), simd.load(&pair[S::LANES..])];
+                    sums = [first.mul_add(first, sums[0]), second.mul_add(second, sums[1])];
+                }
+                *squares = sums[0] + sums[1];
             }
-            *squares = sums[0] + sums[1];
-        }
-        *scales = simd.lane_sums(squares).sqrt().max(simd.splat(LEAST_LENGTH)) * simd.splat(LENGTH.recip());
-        let mut factors = [0.0f32; MOST_LANES];
-        simd.store(&mut factors, simd.splat(1.0) / *scales);
-        for ((row, words), factor) in values.chunks_exact(len).zip(words.chunks_exact_mut(len / 2)).zip(factors) {
-            let factor = simd.splat(factor);
-            for (pair, out) in row.chunks_exact(2 * S::LANES).zip(words.chunks_exact_mut(S::LANES)) {
-                simd.store(out, simd.to_words(simd.load(pair) * factor, simd.load(&pair[S::LANES..]) * factor));
+            *scales = simd.lane_sums(squares).sqrt().max(simd.splat(LEAST_LENGTH)) * simd.splat(LENGTH.recip());
+            let mut factors = [0.0f32; MOST_LANES];
+            simd.store(&mut factors, simd.splat(1.0) / *scales);
+            for ((row, words), factor) in values.chunks_exact(len).zip(words.chunks_exact_mut(len / 2)).zip(factors) {
+                let factor = simd.splat(factor);
+                for (pair, out) in row.chunks_exact(2 * S::LANES).zip(words.chunks_exact_mut(S::LANES)) {
+                    simd.store(out, simd.to_words(simd.load(pair) * factor, simd.load(&pair[S::LANES..]) * factor));
+                }
             }
         }
+    }
+
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "plain loops of constant length keep the sums in registers")]
+    unsafe fn sums<const HEIGHT: usize>(
+        self,
+        simd: S,
+        left: *const f32,
+        right: *const f32,
+        depth: usize,
+    ) -> [[S::Vector; VECTORS]; HEIGHT] {
+        let width = VECTORS * S::LANES;
+        let mut sums = [[simd.splat(0.0); VECTORS]; HEIGHT];
+        for step in 0..depth {
+            // SAFETY: the caller answers for these rows and steps.
+            unsafe {
+                let columns =
+                    [simd.read_f32(right.add(step * width)), simd.read_f32(right.add(step * width + S::LANES))];
+                for row in 0..HEIGHT {
+                    let word = simd.splat(left.add(row * depth + step).read());
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = simd.dot_words(word, columns[vector], sums[row][vector]);
+                    }
+                }
+            }
+        }
+        for row in 0..HEIGHT {
+            for vector in 0..VECTORS {
+                sums[row][vector] = simd.to_floats(sums[row][vector]);
+            }
+        }
+        sums
     }
 }
 
@@ -177,11 +252,11 @@ struct Product<'a> {
 impl Product<'_> {
     /// Cuts the tokens into tiles of nearly equal height, since a last tile of one or two rows would be slow.
     #[inline(always)]
-    fn sweep<S: Integers>(&self, simd: S, out: &mut [f32]) {
+    fn sweep<S: Simd, F: Form<S>>(&self, simd: S, form: F, out: &mut [f32]) {
         let tokens = self.tokens.words.len() / self.depth;
         let outputs = self.weights.words.len() / self.depth;
         assert!(out.len() == tokens * outputs && outputs.is_multiple_of(VECTORS * S::LANES));
-        let tallest = const { if S::REGISTERS < 16 { 2 } else { ROWS } };
+        let tallest = F::TALLEST;
         let tiles = tokens.div_ceil(tallest);
         let [height, taller] = [tokens / tiles, tokens % tiles];
         for column in (0..outputs).step_by(VECTORS * S::LANES) {
@@ -190,12 +265,12 @@ impl Product<'_> {
                 let height = height + usize::from(tile < taller);
                 // The bound lets the compiler drop the taller tiles.
                 match height.clamp(1, tallest) {
-                    1 => self.tile::<S, 1>(simd, row, column, outputs, out),
-                    2 => self.tile::<S, 2>(simd, row, column, outputs, out),
-                    3 => self.tile::<S, 3>(simd, row, column, outputs, out),
-                    4 => self.tile::<S, 4>(simd, row, column, outputs, out),
-                    5 => self.tile::<S, 5>(simd, row, column, outputs, out),
-                    _ => self.tile::<S, ROWS>(simd, row, column, outputs, out),
+                    1 => self.tile::<S, 1>(simd, form, row, column, outputs, out),
+                    2 => self.tile::<S, 2>(simd, form, row, column, outputs, out),
+                    3 => self.tile::<S, 3>(simd, form, row, column, outputs, out),
+                    4 => self.tile::<S, 4>(simd, form, row, column, outputs, out),
+                    5 => self.tile::<S, 5>(simd, form, row, column, outputs, out),
+                    _ => self.tile::<S, ROWS>(simd, form, row, column, outputs, out),
                 }
                 row += height;
             }
@@ -204,9 +279,10 @@ impl Product<'_> {
 
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "plain loops of constant length keep the sums in registers")]
-    fn tile<S: Integers, const HEIGHT: usize>(
+    fn tile<S: Simd, const HEIGHT: usize>(
         &self,
         simd: S,
+        form: impl Form<S>,
         first: usize,
         column: usize,
         outputs: usize,
@@ -216,20 +292,8 @@ impl Product<'_> {
         let width = VECTORS * S::LANES;
         let left = tokens.words[first * depth..][..HEIGHT * depth].as_ptr();
         let right = weights.words[column * depth..][..width * depth].as_ptr();
-        let mut sums = [[simd.splat(0.0); VECTORS]; HEIGHT];
-        for step in 0..depth {
-            // SAFETY: `left` and `right` have just been cut to these rows and steps.
-            unsafe {
-                let columns =
-                    [simd.read_f32(right.add(step * width)), simd.read_f32(right.add(step * width + S::LANES))];
-                for row in 0..HEIGHT {
-                    let word = simd.splat(left.add(row * depth + step).read());
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = simd.dot_words(word, columns[vector], sums[row][vector]);
-                    }
-                }
-            }
-        }
+        // SAFETY: `left` and `right` have just been cut to these rows and steps.
+        let sums = unsafe { form.sums::<HEIGHT>(simd, left, right, depth) };
         let token_scales = &tokens.scales[first..][..HEIGHT];
         let out = out[first * outputs + column..][..(HEIGHT - 1) * outputs + width].as_mut_ptr();
         let (start, start_stride) = match start {
@@ -241,7 +305,7 @@ impl Product<'_> {
         for row in 0..HEIGHT {
             for vector in 0..VECTORS {
                 let at = vector * S::LANES;
-                let sum = simd.to_floats(sums[row][vector]) * simd.load(&scales[at..]);
+                let sum = sums[row][vector] * simd.load(&scales[at..]);
                 // SAFETY: `out` and `start` have just been cut to these rows and columns.
                 unsafe {
                     let start = simd.read_f32(start.add(row * start_stride + at));
