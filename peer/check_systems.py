@@ -14,13 +14,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import librosa.filters
+import librosa
 import numpy as np
 import onnxruntime
 import parselmouth
 import soundfile
 import torch
 import torchaudio
+from librosa.filters import mel as mel_filters
 from scipy.signal import lfilter, welch
 
 SECONDS = 2.5
@@ -35,7 +36,7 @@ def by_librosa(
     audio: np.ndarray, rate: int, n_fft: int = 1024, hop: int = 256, win: int | None = None, **bank: float
 ) -> np.ndarray:
     spectrum = np.abs(librosa.stft(audio, n_fft=n_fft, hop_length=hop, win_length=win, pad_mode="reflect"))
-    return librosa.filters.mel(sr=rate, n_fft=n_fft, **{"n_mels": 80, **bank}) @ spectrum
+    return mel_filters(sr=rate, n_fft=n_fft, **{"n_mels": 80, **bank}) @ spectrum
 
 
 def tacotron2(audio: np.ndarray, rate: int, floor: float = 1e-5, **settings: int) -> np.ndarray:
@@ -60,19 +61,19 @@ def hifigan(
 ) -> np.ndarray:
     padded = torch.from_numpy(np.pad(audio, (n_fft - hop) // 2, mode="reflect"))
     spectrum = torch.stft(padded, n_fft, hop, window=torch.hann_window(n_fft), center=False, return_complex=True)
-    basis = librosa.filters.mel(sr=rate, n_fft=n_fft, **{"n_mels": 80, **bank})
+    basis = mel_filters(sr=rate, n_fft=n_fft, **{"n_mels": 80, **bank})
     return np.log(np.maximum(basis @ np.sqrt(spectrum.abs().numpy() ** 2 + epsilon), 1e-5))
 
 
 def nemo(audio: np.ndarray, rate: int) -> np.ndarray:
     window = torch.hann_window(1024, periodic=False)
     spectrum = torch.stft(torch.from_numpy(audio), 1024, 256, window=window, return_complex=True).abs().numpy()
-    return np.log(librosa.filters.mel(sr=rate, n_fft=1024, n_mels=80, fmax=8000) @ spectrum + 1e-5)
+    return np.log(mel_filters(sr=rate, n_fft=1024, n_mels=80, fmax=8000) @ spectrum + 1e-5)
 
 
 def whisper(audio: np.ndarray, rate: int, n_mels: int) -> np.ndarray:
     spectrum = torch.stft(torch.from_numpy(audio), 400, 160, window=torch.hann_window(400), return_complex=True)
-    energy = librosa.filters.mel(sr=rate, n_fft=400, n_mels=n_mels) @ spectrum[:, :-1].abs().numpy() ** 2
+    energy = mel_filters(sr=rate, n_fft=400, n_mels=n_mels) @ spectrum[:, :-1].abs().numpy() ** 2
     decades = np.log10(np.maximum(energy, 1e-10))
     return (np.maximum(decades, decades.max() - 8) + 4) / 4
 

@@ -16,9 +16,10 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock
 
-import librosa.filters
+import librosa
 import numpy as np
 import torch
+from librosa.filters import mel as mel_filters
 
 import features
 
@@ -119,9 +120,7 @@ def audioldm(audio: np.ndarray) -> np.ndarray:
     """With the settings of its utils.py. It gives librosa by position what that now takes by name."""
     module = load("audioldm.audio.stft")
     module.pad_center = lambda window, size: librosa.util.pad_center(window, size=size)
-    module.librosa_mel_fn = lambda *given: librosa.filters.mel(
-        **dict(zip(["sr", "n_fft", "n_mels", "fmin", "fmax"], given))
-    )
+    module.librosa_mel_fn = lambda *given: mel_filters(**dict(zip(["sr", "n_fft", "n_mels", "fmin", "fmax"], given)))
     extractor = module.TacotronSTFT(1024, 160, 1024, 64, 16000, 0, 8000)
     return extractor.mel_spectrogram(torch.from_numpy(audio).float()[None])[0][0].numpy()
 

@@ -11,7 +11,7 @@ use super::dataset::{Dataset, Record, Writer};
 use super::given_mels::GivenMels;
 use super::ingest::{Ingest, Reading, Report};
 use super::inputs::{Inputs, Kind, Skipped, check_names};
-use super::spool::SpooledMels;
+use super::spool::SpooledClips;
 use super::statistics::{add_moments, mean_and_deviation};
 use crate::config::MelConfig;
 use crate::output::cannot_write;
@@ -181,9 +181,9 @@ impl Corpus {
     }
 
     /// The mel of each clip's whole recording.
-    pub fn spool_mels(&self) -> Result<SpooledMels> {
+    pub fn spool_mels(&self) -> Result<SpooledClips> {
         let whole = |clip| self.column_blocks(clip, 0..self.column_count(clip));
-        SpooledMels::collect_parts((0..self.clips.len()).map(whole))
+        SpooledClips::collect_parts((0..self.clips.len()).map(whole))
     }
 
     /// The samples in `range` of the whole recording, as far as it goes.

@@ -31,5 +31,5 @@ pub use mel_stats::load_stats;
 pub use preprocess::Preprocessing;
 pub use sampler::{Sampler, scatter};
 pub use span::Span;
-pub use spool::SpooledMels;
+pub use spool::SpooledClips;
 pub use synthetic::{add_synthetic_items, hold_pauses};

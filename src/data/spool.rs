@@ -60,13 +60,13 @@ impl Spool {
 }
 
 /// Many mels, or the samples of many clips, in one spool.
-pub struct SpooledMels {
+pub struct SpooledClips {
     spool: Spool,
     /// Where each mel starts, and where the last one ends.
     bounds: Vec<usize>,
 }
 
-impl SpooledMels {
+impl SpooledClips {
     /// Stops at the first error.
     pub fn collect(mels: impl Iterator<Item = Result<Vec<f32>>>) -> Result<Self> {
         Self::collect_parts(mels.map(std::iter::once))

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::metrics::Reference;
 use super::{Each, Part, align};
 use crate::audio::{self, resample};
-use crate::data::{Corpus, SpooledMels};
+use crate::data::{Corpus, SpooledClips};
 use crate::features::log_mel;
 use crate::model::Frames;
 use crate::observer::{Observer, Task};
@@ -25,7 +25,7 @@ pub enum Origin {
 
 /// The samples of each clip, at the rate of the corpus.
 pub struct Copies {
-    clips: SpooledMels,
+    clips: SpooledClips,
     origin: Origin,
 }
 
@@ -43,14 +43,14 @@ impl Writer for Room<'_> {
 impl Copies {
     pub fn speak(
         speakers: &Speakers,
-        mels: &SpooledMels,
+        mels: &SpooledClips,
         is_given: bool,
         corpus: &Corpus,
         observer: &dyn Observer,
     ) -> Result<Self> {
         let recipe = speakers.voice.recipe();
         let mels: Vec<Frames> = (0..corpus.clips.len()).map(|clip| mels.get(clip).into()).collect();
-        let mut clips = SpooledMels::zeros(mels.iter().map(|frames| frames.mel.len() / recipe.mels * recipe.hop))?;
+        let mut clips = SpooledClips::zeros(mels.iter().map(|frames| frames.mel.len() / recipe.mels * recipe.hop))?;
         speakers.speak_all(&mels, &mut Vec::from_iter(clips.all_mut()?.into_iter().map(Room)), observer)?;
         Ok(Self { clips, origin: if is_given { Origin::GivenMel } else { Origin::Recording } })
     }
@@ -67,8 +67,8 @@ impl Copies {
             Ok(log_mel(&samples, own))
         };
         let clips = 0..corpus.clips.len();
-        let spoken = Self::speak(speakers, &SpooledMels::collect(clips.clone().map(mel))?, false, corpus, observer)?;
-        let clips = SpooledMels::collect(clips.map(|clip| Ok(resample(spoken.clips.get(clip), own.rate, rate))))?;
+        let spoken = Self::speak(speakers, &SpooledClips::collect(clips.clone().map(mel))?, false, corpus, observer)?;
+        let clips = SpooledClips::collect(clips.map(|clip| Ok(resample(spoken.clips.get(clip), own.rate, rate))))?;
         Ok(Self { clips, ..spoken })
     }
 
@@ -79,7 +79,7 @@ impl Copies {
             progress.advance(1);
             Ok(audio::read(file, rate)?.0)
         };
-        Ok(Self { clips: SpooledMels::collect(files.iter().map(read))?, origin: Origin::Unknown })
+        Ok(Self { clips: SpooledClips::collect(files.iter().map(read))?, origin: Origin::Unknown })
     }
 }
 

@@ -26,7 +26,7 @@ pub use self::rivals::{Rival, read_folders};
 #[cfg(test)]
 pub use self::{metrics::mel_l1, stoi::stoi};
 use crate::config::MelConfig;
-use crate::data::{Corpus, SpooledMels};
+use crate::data::{Corpus, SpooledClips};
 use crate::device::Selection;
 use crate::model::{Compute, Extractor, Model, Sampling, Score, Scorer, open_network, passages};
 use crate::observer::{Observer, Task};
@@ -99,7 +99,7 @@ impl Each<Metrics> {
 pub struct Comparison<'a> {
     pub corpus: &'a Corpus,
     /// A TTS model's mel of each clip, to speak in place of the recording's.
-    pub given_mels: Option<SpooledMels>,
+    pub given_mels: Option<SpooledClips>,
     pub rivals: Vec<Rival>,
     pub page: Option<Page>,
     pub selection: &'a Selection,

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::corpus::Clip;
 use super::ingest::Reading;
 use super::mel_file::MelReader;
-use super::spool::SpooledMels;
+use super::spool::SpooledClips;
 use crate::config::MelConfig;
 use crate::data::inputs::output_path;
 use crate::data::mel_file::{EXTENSIONS, find};
@@ -28,7 +28,7 @@ const JUDGED_CLIPS: usize = 3;
 const JUDGED_FRAMES: usize = 1000;
 
 pub struct GivenMels {
-    mels: SpooledMels,
+    mels: SpooledClips,
     pub checksum: u32,
 }
 
@@ -41,7 +41,7 @@ impl GivenMels {
         let progress = reading.observer.begin(Task::new("reading mels", paths.len(), "files"));
         let mut checksum = 0;
         let mut mismatches = Vec::new();
-        let mels = SpooledMels::collect(clips.iter_mut().zip(&paths).map(|(clip, path)| {
+        let mels = SpooledClips::collect(clips.iter_mut().zip(&paths).map(|(clip, path)| {
             reading.observer.go_on()?;
             let expected = recipe.columns(clip.record().samples);
             let read = reader.read(path).and_then(|mel| check_length(mel, expected, path, recipe));
@@ -104,7 +104,7 @@ impl GivenMels {
 }
 
 /// Mels that are to be spoken, and need not follow any recording. Only their scale is checked.
-pub fn read_mels(paths: &[impl AsRef<Path> + Sync], recipe: &MelConfig, reading: &Reading) -> Result<SpooledMels> {
+pub fn read_mels(paths: &[impl AsRef<Path> + Sync], recipe: &MelConfig, reading: &Reading) -> Result<SpooledClips> {
     let check = (!reading.trust_mels).then(|| ScaleCheck::new(recipe));
     let reader = MelReader::new(paths, recipe.mels, reading.layout);
     let read = |path: &Path| {
@@ -114,7 +114,9 @@ pub fn read_mels(paths: &[impl AsRef<Path> + Sync], recipe: &MelConfig, reading:
         Ok(mel)
     };
     let batches = paths.chunks(rayon::current_num_threads());
-    SpooledMels::collect(batches.flat_map(|paths| paths.par_iter().map(|path| read(path.as_ref())).collect::<Vec<_>>()))
+    SpooledClips::collect(
+        batches.flat_map(|paths| paths.par_iter().map(|path| read(path.as_ref())).collect::<Vec<_>>()),
+    )
 }
 
 fn check_length(mel: Vec<f32>, expected: usize, path: &Path, recipe: &MelConfig) -> Result<Vec<f32>> {
