@@ -9,7 +9,11 @@ Each figure is the copy's less the original's, so 0 is right, and is the mean ov
     hnr_db        periodic over aperiodic energy from 2 to 5 kHz
     ripple_pct    how much the level of the highs swings within a hop
     roughness_db  the spread of the log spectrum from 4 to 7.5 kHz in unvoiced frames
-    zimtohrli     1,000 times that perceptual distance, which hears the whole band. It is no difference: lower is better
+
+Two more are no differences:
+
+    timing        whether the lowest band beats in time with the original's, in frames under 140 Hz; 1 is right
+    zimtohrli     1,000 times that perceptual distance, which hears the whole band. Lower is better
 
 Needs `praat-parselmouth` and `zimtohrli`.
 """
@@ -57,14 +61,24 @@ def kurtosis_db(x: np.ndarray, hertz: np.ndarray) -> float:
     return float(10 * np.log10(stats.kurtosis(residuals, 1, fisher=False)).mean())
 
 
-def synchrony(x: np.ndarray, hertz: np.ndarray) -> float:
+def beats(x: np.ndarray, hertz: np.ndarray) -> np.ndarray:
+    """[bands, voiced frames]: the complex swing of each band's power at the pitch."""
     spectrum, axis = np.fft.fft(x), np.fft.fftfreq(len(x), 1 / RATE)
     turns = np.hanning(640) * np.exp(-2j * np.pi * hertz[hertz > 0, None] * np.arange(640) / RATE)
-    beats = []
+    swings = []
     for low, high in BANDS:
         band = np.clip((axis - low) / 100 + 0.5, 0, 1) * np.clip((high - axis) / 100 + 0.5, 0, 1)
-        beats.append((frames(np.abs(np.fft.ifft(spectrum * band)) ** 2, 640)[hertz > 0] * turns).sum(1))
-    return float(np.cos(np.angle(np.array(beats[1:]) * beats[0].conj())).mean())
+        swings.append((frames(np.abs(np.fft.ifft(spectrum * band)) ** 2, 640)[hertz > 0] * turns).sum(1))
+    return np.array(swings)
+
+
+def synchrony(x: np.ndarray, hertz: np.ndarray) -> float:
+    swings = beats(x, hertz)
+    return float(np.cos(np.angle(swings[1:] * swings[0].conj())).mean())
+
+
+def timing(original: np.ndarray, copy: np.ndarray, hertz: np.ndarray) -> float:
+    return float(np.cos(np.angle(beats(copy, hertz)[0] * beats(original, hertz)[0].conj())).mean())
 
 
 def hnr_db(x: np.ndarray, hertz: np.ndarray) -> float:
@@ -108,6 +122,8 @@ def figures(original: np.ndarray, copy: np.ndarray, rate: int, hop: int) -> dict
     for measure, where in measures:
         if np.count_nonzero(where) >= 20:
             scores[measure.__name__] = measure(copy, where) - measure(original, where)
+    if "synchrony" in scores:
+        scores["timing"] = timing(original, copy, hertz * (hertz < 140))
     return scores
 
 
