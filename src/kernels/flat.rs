@@ -238,6 +238,24 @@ mod tests {
     }
 
     #[test]
+    #[cfg(feature = "cuda")]
+    fn every_device_makes_the_same_update_to_the_bit() -> Result<()> {
+        let mut states = Vec::new();
+        for device in test_devices() {
+            let mut state = fresh_state(&device, &noise(1001, 0))?;
+            // With subnormal squares, unclipped, clipped, and of zeros.
+            for (step, scale) in (1..).zip([1e-20, 1.0, 3.0, 0.0]) {
+                let gradient = Vec::from_iter(noise(1001, step as u64).iter().map(|grad| grad * scale));
+                update(&device, &mut state, &gradient, step)?;
+            }
+            let OptimizerState { weights, first_moment, second_moment, ema } = state;
+            states.push([weights.to_vec()?, first_moment.to_vec()?, second_moment.to_vec()?, ema.to_vec()?]);
+        }
+        assert!(states.iter().all(|state| *state == states[0]));
+        Ok(())
+    }
+
+    #[test]
     fn a_gradient_that_is_not_finite_changes_nothing() -> Result<()> {
         for device in test_devices() {
             let mut state = fresh_state(&device, &[1.0, 2.0])?;

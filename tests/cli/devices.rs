@@ -125,6 +125,19 @@ mod gpu {
         }
     }
 
+    #[test]
+    fn in_a_mix_with_the_cpu_neither_the_primary_nor_a_resume_changes_a_bit() {
+        let scene = Scene::new();
+        let flags = |primary: &str| format!("--steps=4 --kernels=fused --device-ids=cpu,0 --primary={primary}");
+        scene.train("cpu", &flags("cpu")).ok();
+        scene.train("gpu", &flags("0")).ok();
+        assert_eq!(scene.train("resumed", &flags("0")).arg("--minutes=1e-9").json()["finished"], false);
+        scene.train("resumed", &flags("cpu")).ok();
+        // The metrics are left out, since the primary validates.
+        let [cpu, gpu, resumed] = ["cpu", "gpu", "resumed"].map(|run| scene.read(&format!("{run}/model.safetensors")));
+        assert!(gpu == cpu && resumed == cpu);
+    }
+
     /// On eight emulated cards. The short path hides PyTorch's copy of NCCL.
     fn on_eight_cards(mut command: Melwave) -> Melwave {
         command.0.env("EMULATOR_CARDS", "8").env("PATH", "/usr/bin:/bin");

@@ -61,19 +61,20 @@ struct AdamW {
         ema_decay;
 };
 
+// Rounds as the host's form does, with no fused multiply-add, so that replicas on a CPU and a GPU keep the same bits.
 extern "C" __global__ void adamw(float *weights, float *first_moment, float *second_moment, float *ema,
                                  const float *gradient, const float *squared_norm, unsigned count, AdamW step) {
     wait_for_previous_kernel();
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= count || !isfinite(*squared_norm)) return;
     float grad = gradient[i] * fminf(step.clip_norm / (sqrtf(*squared_norm) + 1e-6f), 1.0f);
-    float first = step.beta1 * first_moment[i] + (1 - step.beta1) * grad;
-    float second = step.beta2 * second_moment[i] + (1 - step.beta2) * grad * grad;
-    float denominator = sqrtf(second / step.second_correction) + step.epsilon;
-    float weight = weights[i] * (1 - step.learning_rate * step.weight_decay) -
+    float first = __fmul_rn(step.beta1, first_moment[i]) + __fmul_rn(1 - step.beta1, grad);
+    float second = __fmul_rn(step.beta2, second_moment[i]) + __fmul_rn((1 - step.beta2) * grad, grad);
+    float denominator = __fmul_rn(sqrtf(second), 1 / sqrtf(step.second_correction)) + step.epsilon;
+    float weight = __fmul_rn(weights[i], 1 - __fmul_rn(step.learning_rate, step.weight_decay)) -
                    step.learning_rate / step.first_correction * first / denominator;
     first_moment[i] = first;
     second_moment[i] = second;
     weights[i] = weight;
-    ema[i] = step.ema_decay * ema[i] + (1 - step.ema_decay) * weight;
+    ema[i] = __fmul_rn(step.ema_decay, ema[i]) + __fmul_rn(1 - step.ema_decay, weight);
 }
