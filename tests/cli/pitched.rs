@@ -66,7 +66,7 @@ fn a_run_learns_and_its_model_serves_every_command_under_other_geometries() {
 fn devices_splits_and_ranks_agree_on_mixed_recipes_and_the_primary_changes_no_bit() {
     let scene = Scene::new();
     write_wide(&scene, "audio/wide.wav");
-    // A sawtooth's spectrum is nearly empty between its harmonics, so large steps on it magnify the sums' rounding.
+    // With the pitch source, each large step magnifies the sums' rounding.
     let common = format!("--steps=5 --valid audio/6.wav --set=train.learning_rate=5e-4 {MIXED}");
     for (run, flags) in [
         ("one", String::new()),
@@ -85,8 +85,8 @@ fn devices_splits_and_ranks_agree_on_mixed_recipes_and_the_primary_changes_no_bi
     scene.assert_identical("ranks", "replicas");
 }
 
-/// Tones at the usual learning rate magnify any difference in a weight's last bit a thousandfold within ten steps. Only
-/// the order in which items are summed may make one, and that of a clipped gradient's squares.
+/// The usual learning rate magnifies any difference in a weight's last bit a thousandfold within ten steps. Only the
+/// order in which items are summed may make one, and that of a clipped gradient's squares.
 #[test]
 fn a_layer_split_changes_no_bit_of_the_losses() {
     let scene = Scene::new();
