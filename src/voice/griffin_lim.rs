@@ -142,8 +142,8 @@ impl Speaker for GriffinLim {
         for (index, Frames { mel, .. }) in clips.iter().enumerate() {
             let mut clip = self.start();
             for first in (0..mel.len() / self.config.mels).step_by(PIECE) {
-                let samples = self.piece(&mut clip, mel, first);
-                sink.write(index, &samples)?;
+                let mut samples = self.piece(&mut clip, mel, first);
+                sink.write(index, &mut samples)?;
                 sink.advance(samples.len() / self.config.hop)?;
             }
         }

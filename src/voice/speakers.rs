@@ -84,7 +84,7 @@ struct Share<'a, 'w, W> {
 }
 
 impl<W: Writer> Sink for Share<'_, '_, W> {
-    fn write(&mut self, clip: usize, samples: &[f32]) -> Result<()> {
+    fn write(&mut self, clip: usize, samples: &mut [f32]) -> Result<()> {
         self.writers[self.spans[clip].clip].lock().unwrap().write(samples)
     }
 

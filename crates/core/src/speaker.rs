@@ -34,8 +34,8 @@ impl<'a> From<&'a [f32]> for Frames<'a> {
 
 /// Where the samples of several clips go.
 pub trait Sink {
-    /// A clip's index and its next samples. One clip is finished before another begins.
-    fn write(&mut self, clip: usize, samples: &[f32]) -> Result<()>;
+    /// A clip's index and its next samples, which it may change. One clip is finished before another begins.
+    fn write(&mut self, clip: usize, samples: &mut [f32]) -> Result<()>;
 
     /// Hears of every frame once, maybe long before its samples. An error ends the work.
     fn advance(&mut self, frames: usize) -> Result<()>;
@@ -43,7 +43,7 @@ pub trait Sink {
 
 /// One list of samples for each clip.
 impl Sink for Vec<Vec<f32>> {
-    fn write(&mut self, clip: usize, samples: &[f32]) -> Result<()> {
+    fn write(&mut self, clip: usize, samples: &mut [f32]) -> Result<()> {
         self[clip].extend_from_slice(samples);
         Ok(())
     }
@@ -122,8 +122,8 @@ impl Speaker for Guarded {
     }
 
     fn push(&mut self, frames: Frames, is_last: bool) -> Result<Vec<f32>> {
-        let mut samples =
-            finite(self.speaker.push(Frames { mel: &self.silence.tamed(frames.mel), ..frames }, is_last)?)?;
+        let mut samples = self.speaker.push(Frames { mel: &self.silence.tamed(frames.mel), ..frames }, is_last)?;
+        require_finite(&samples)?;
         self.backlog.mel.extend_from_slice(frames.mel);
         self.silence.mute(&self.backlog.mel, self.samples_done - self.backlog.first * self.hop, &mut samples);
         self.samples_done += samples.len();
@@ -154,11 +154,11 @@ struct Muting<'a> {
 }
 
 impl Sink for Muting<'_> {
-    fn write(&mut self, clip: usize, samples: &[f32]) -> Result<()> {
-        let mut samples = finite(samples.to_vec())?;
-        self.silence.mute(self.clips[clip].mel, self.written[clip], &mut samples);
+    fn write(&mut self, clip: usize, samples: &mut [f32]) -> Result<()> {
+        require_finite(samples)?;
+        self.silence.mute(self.clips[clip].mel, self.written[clip], samples);
         self.written[clip] += samples.len();
-        self.sink.write(clip, &samples)
+        self.sink.write(clip, samples)
     }
 
     fn advance(&mut self, frames: usize) -> Result<()> {
@@ -166,8 +166,10 @@ impl Sink for Muting<'_> {
     }
 }
 
-fn finite(samples: Vec<f32>) -> Result<Vec<f32>> {
-    if samples.iter().fold(true, |all, sample| all & sample.is_finite()) { Ok(samples) } else { Err(not_finite()) }
+fn require_finite(samples: &[f32]) -> Result<()> {
+    // A flag as wide as a sample stays in its vector lane, where a `bool` would be narrowed at each step.
+    let any_other = samples.iter().fold(0, |any, sample| any | u32::from(!sample.is_finite()));
+    if any_other == 0 { Ok(()) } else { Err(not_finite()) }
 }
 
 pub fn not_finite() -> anyhow::Error {

@@ -192,7 +192,7 @@ pub struct Collected<'a> {
 }
 
 impl Sink for Collected<'_> {
-    fn write(&mut self, _clip: usize, samples: &[f32]) -> Result<()> {
+    fn write(&mut self, _clip: usize, samples: &mut [f32]) -> Result<()> {
         self.samples.extend_from_slice(samples);
         Ok(())
     }

@@ -132,7 +132,7 @@ impl Generator {
     fn unbroken(&mut self, clip: usize, mel: &[f32], sink: &mut dyn Sink) -> Result<()> {
         let mut stream = self.start([(mel, 0)])?;
         for frames in self.chunks(mel.len() / self.spec.mel.mels) {
-            sink.write(clip, &self.advance(&mut stream, frames)?)?;
+            sink.write(clip, &mut self.advance(&mut stream, frames)?)?;
             sink.advance(frames)?;
         }
         Ok(())
@@ -262,7 +262,7 @@ mod tests {
     struct Counted(Vec<Vec<f32>>, usize);
 
     impl Sink for Counted {
-        fn write(&mut self, clip: usize, samples: &[f32]) -> Result<()> {
+        fn write(&mut self, clip: usize, samples: &mut [f32]) -> Result<()> {
             self.0[clip].extend_from_slice(samples);
             Ok(())
         }

@@ -27,7 +27,7 @@ impl Joiner {
     }
 
     /// The finished `length` samples of a piece whose own begin at `lead`, which is 0 at the start of a clip.
-    pub fn join<'a>(&mut self, piece: &'a mut [f32], lead: usize, length: usize) -> &'a [f32] {
+    pub fn join<'a>(&mut self, piece: &'a mut [f32], lead: usize, length: usize) -> &'a mut [f32] {
         let mut start = lead;
         if lead > 0 {
             let similarity = |start: usize| correlation(&self.ending, &piece[start..][..self.fade]);
@@ -42,7 +42,7 @@ impl Joiner {
             }
         }
         self.ending = piece[start + length..][..self.fade].to_vec();
-        &piece[start..][..length]
+        &mut piece[start..][..length]
     }
 }
 

@@ -48,13 +48,13 @@ impl Speaker for Projected {
 }
 
 impl Sink for Passage<'_> {
-    fn write(&mut self, clip: usize, samples: &[f32]) -> Result<()> {
+    fn write(&mut self, clip: usize, samples: &mut [f32]) -> Result<()> {
         let Transform { hop, mel_bands, .. } = &self.projector.correction.transform;
         let mel = self.clips[clip].mel;
         let [start, end] = [self.done, self.done + samples.len()].map(|at| at / hop * mel_bands.len());
         self.done = if end == mel.len() { 0 } else { self.done + samples.len() };
-        let ready = self.projector.push(&mel[start..end], samples, end == mel.len());
-        if ready.is_empty() { Ok(()) } else { self.sink.write(clip, &ready) }
+        let mut ready = self.projector.push(&mel[start..end], samples, end == mel.len());
+        if ready.is_empty() { Ok(()) } else { self.sink.write(clip, &mut ready) }
     }
 
     fn advance(&mut self, frames: usize) -> Result<()> {

@@ -116,9 +116,9 @@ pub fn speak_as_streams(
     for (index, clip) in clips.iter().enumerate() {
         let mut pieces = clip.pieces(piece_frames, recipe.mels).peekable();
         while let Some(piece) = pieces.next() {
-            let samples = speaker.push(piece, pieces.peek().is_none())?;
+            let mut samples = speaker.push(piece, pieces.peek().is_none())?;
             if !samples.is_empty() {
-                sink.write(index, &samples)?;
+                sink.write(index, &mut samples)?;
             }
             sink.advance(samples.len() / recipe.hop)?;
         }
