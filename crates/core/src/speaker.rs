@@ -175,3 +175,44 @@ fn require_finite(samples: &[f32]) -> Result<()> {
 pub fn not_finite() -> anyhow::Error {
     failure("the model's predictions are not finite", "its training diverged; use an earlier checkpoint")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Says these samples, whatever the mel.
+    struct Recording(Vec<f32>);
+
+    impl Speaker for Recording {
+        fn speak(&mut self, _clips: &[Frames], sink: &mut dyn Sink) -> Result<()> {
+            sink.write(0, &mut self.0)
+        }
+
+        fn push(&mut self, _frames: Frames, _is_last: bool) -> Result<Vec<f32>> {
+            Ok(self.0.clone())
+        }
+
+        fn lookahead(&self) -> usize {
+            0
+        }
+    }
+
+    #[test]
+    fn a_sample_that_is_not_finite_is_refused_wherever_it_lies() {
+        let recipe = MelConfig { hop: 37, ..MelConfig::default() };
+        let mel = vec![-3.0; recipe.mels];
+        for value in [f32::MAX, f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            for place in 0..recipe.hop {
+                let mut samples = vec![0.5; recipe.hop];
+                samples[place] = value;
+                let expected = value.is_finite().then(|| samples.clone());
+                let mut guarded = Guarded::new(Box::new(Recording(samples)), &recipe);
+                let mut written = vec![Vec::new()];
+                let whole = guarded.speak(&[mel[..].into()], &mut written);
+                assert_eq!(whole.is_ok(), value.is_finite());
+                assert_eq!(written[0], expected.clone().unwrap_or_default());
+                assert_eq!(guarded.push(mel[..].into(), true).ok(), expected);
+            }
+        }
+    }
+}
