@@ -1,6 +1,7 @@
 //! A checkpoint: everything that the next step depends on.
 
 use anyhow::Result;
+use melwave_kernels::elementwise::all_finite;
 use serde::{Deserialize, Serialize};
 
 use super::carried;
@@ -79,7 +80,7 @@ impl State {
     }
 
     pub fn is_finite(&self) -> bool {
-        self.named().iter().all(|(_, values)| values.iter().fold(true, |all, value| all & value.is_finite()))
+        self.named().iter().all(|(_, values)| all_finite(values))
     }
 
     fn named(&self) -> [(&'static str, &[f32]); 5] {

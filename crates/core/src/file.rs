@@ -1,6 +1,7 @@
 //! A model file: f32 tensors under PyTorch's names, and the config's sections as JSON under the key `melwave`.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use melwave_kernels::elementwise::all_finite;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Map, Value};
 
@@ -43,7 +44,7 @@ impl<'a> ModelFile<'a> {
         ensure!(tensor.dtype() == Dtype::F32, "{name} is {:?}, not F32", tensor.dtype());
         ensure!(tensor.shape() == shape, "{name} has shape {:?}, where its header implies {shape:?}", tensor.shape());
         let values: Vec<f32> = bytemuck::pod_collect_to_vec(tensor.data());
-        ensure!(values.iter().all(|value| value.is_finite()), "{name} has values that are not finite");
+        ensure!(all_finite(&values), "{name} has values that are not finite");
         Ok(values)
     }
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use anyhow::Result;
+use melwave_kernels::elementwise::all_finite;
 
 use crate::error::failure;
 use crate::mel::{MelConfig, Silence};
@@ -167,9 +168,7 @@ impl Sink for Muting<'_> {
 }
 
 fn require_finite(samples: &[f32]) -> Result<()> {
-    // A flag as wide as a sample stays in its vector lane, where a `bool` would be narrowed at each step.
-    let any_other = samples.iter().fold(0, |any, sample| any | u32::from(!sample.is_finite()));
-    if any_other == 0 { Ok(()) } else { Err(not_finite()) }
+    if all_finite(samples) { Ok(()) } else { Err(not_finite()) }
 }
 
 pub fn not_finite() -> anyhow::Error {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use melwave_kernels::elementwise::all_finite;
 use melwave_kernels::{Pool, Precision};
 
 use crate::error::{Error, Stopped, failure};
@@ -107,7 +108,7 @@ impl Vocoder {
 
     /// The mel of mono `samples` at [`rate`](Self::rate), by the recipe that [`speak`](Self::speak) expects.
     pub fn mel(&self, samples: &[f32]) -> Result<Vec<f32>, Error> {
-        if samples.len() < self.hop() || !samples.iter().all(|sample| sample.is_finite()) {
+        if samples.len() < self.hop() || !all_finite(samples) {
             let cause = format!("a mel needs at least {} samples, none of them NaN or infinite", self.hop());
             return Err(Error::input(failure(cause, "give floats from -1 to 1")));
         }

@@ -284,3 +284,8 @@ impl Dropout {
         });
     }
 }
+
+pub fn all_finite(values: &[f32]) -> bool {
+    // Without an early exit, and with a flag as wide as a value, the loop stays in vector lanes.
+    values.iter().fold(0, |any, value| any | u32::from(!value.is_finite())) == 0
+}
