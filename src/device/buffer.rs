@@ -153,4 +153,13 @@ impl<T: Pod> Pending<T> {
             Self::Gpu(download) => download.wait(),
         }
     }
+
+    /// Lends the values where they arrived, which saves a GPU's a copy.
+    pub fn wait_in_place(self, take: impl FnOnce(&mut [T]) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Ready(mut values) => take(&mut values),
+            #[cfg(feature = "cuda")]
+            Self::Gpu(download) => download.wait_in_place(take),
+        }
+    }
 }

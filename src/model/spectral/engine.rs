@@ -43,8 +43,8 @@ impl Engine for NetworkEngine {
         self.signals.read_later(0..self.signals.len())
     }
 
-    fn wait(signals: Pending<f32>) -> Result<Vec<f32>> {
-        signals.wait()
+    fn wait(signals: Pending<f32>, take: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
+        signals.wait_in_place(take)
     }
 
     fn call_frames(&self) -> usize {

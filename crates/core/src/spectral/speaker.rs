@@ -46,7 +46,7 @@ pub trait Engine: Send {
 
     fn launch(&mut self, pieces: Pieces) -> Result<Self::Pending>;
 
-    fn wait(signals: Self::Pending) -> Result<Vec<f32>>;
+    fn wait(signals: Self::Pending, take: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()>;
 
     /// The most frames that one launch should have.
     fn call_frames(&self) -> usize {
@@ -105,7 +105,7 @@ impl<E: Engine> SpectralSpeaker<E> {
 
     fn compute(&mut self, windows: &[Window], sink: &mut dyn Sink) -> Result<()> {
         let signals = self.launch(windows)?;
-        self.deliver(windows, signals, sink)
+        E::wait(signals, |signals| self.deliver(windows, signals, sink))
     }
 
     /// Starts on equally long windows.
@@ -125,8 +125,8 @@ impl<E: Engine> SpectralSpeaker<E> {
     }
 
     /// Hands `sink` the windows' own samples in turn.
-    fn deliver(&mut self, windows: &[Window], signals: E::Pending, sink: &mut dyn Sink) -> Result<()> {
-        let (&MelConfig { hop, pad, .. }, mut signals) = (&self.recipe, E::wait(signals)?);
+    fn deliver(&mut self, windows: &[Window], signals: &mut [f32], sink: &mut dyn Sink) -> Result<()> {
+        let MelConfig { hop, pad, .. } = self.recipe;
         let each = signals.len() / windows.len();
         for (window, signal) in windows.iter().zip(signals.chunks_mut(each)) {
             let start = window.around[0] * hop + pad;
@@ -181,11 +181,11 @@ impl<E: Engine> Speaker for SpectralSpeaker<E> {
         for alike in windows.chunk_by(|a, b| a.frames() == b.frames()) {
             for windows in alike.chunks((self.engine.call_frames() / alike[0].frames()).max(1)) {
                 if let Some((earlier, signals)) = in_flight.replace((windows, self.launch(windows)?)) {
-                    self.deliver(earlier, signals, sink)?;
+                    E::wait(signals, |signals| self.deliver(earlier, signals, sink))?;
                 }
             }
         }
-        in_flight.map_or(Ok(()), |(last, signals)| self.deliver(last, signals, sink))
+        in_flight.map_or(Ok(()), |(last, signals)| E::wait(signals, |signals| self.deliver(last, signals, sink)))
     }
 
     fn push(&mut self, frames: Frames, is_last: bool) -> Result<Vec<f32>> {

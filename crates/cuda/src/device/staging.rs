@@ -119,10 +119,16 @@ impl<T: Pod> Download<T> {
     }
 
     pub fn wait(self) -> Result<Vec<T>> {
+        self.wait_in_place(|values| Ok(values.to_vec()))
+    }
+
+    /// Lends the values where they arrived, which saves a copy.
+    pub fn wait_in_place<R>(self, take: impl FnOnce(&mut [T]) -> Result<R>) -> Result<R> {
         self.block.copied.synchronize()?;
-        // SAFETY: the finished copy wrote `len` elements, and page-locked memory is aligned for any of them.
-        let values = unsafe { std::slice::from_raw_parts(self.block.start.cast::<T>(), self.len) }.to_vec();
+        // SAFETY: the finished copy wrote `len` elements, page-locked memory is aligned for any of them, and the block
+        // has no other owner.
+        let taken = take(unsafe { std::slice::from_raw_parts_mut(self.block.start.cast::<T>(), self.len) });
         self.gpu.return_block(self.block);
-        Ok(values)
+        taken
     }
 }

@@ -135,12 +135,13 @@ impl CudaSpeaker {
         self.lengths.assign(&Vec::from_iter(lengths.iter().map(|length| (length + 2 * MARGIN) as u32)))?;
         let has_hertz = clips.iter().any(|clip| clip.pitch.is_some());
         self.launch_items(per_item, has_hertz.then_some(&all.hertz), longest, None)?;
-        let mut samples = self.samples.download(0..self.samples.len())?.wait()?;
-        for (index, (own, length)) in samples.chunks_mut(longest * hop).zip(lengths).enumerate() {
-            sink.write(first_index + index, &mut own[..length * hop])?;
-            sink.advance(length)?;
-        }
-        Ok(())
+        self.samples.download(0..self.samples.len())?.wait_in_place(|samples| {
+            for (index, (own, length)) in samples.chunks_mut(longest * hop).zip(lengths).enumerate() {
+                sink.write(first_index + index, &mut own[..length * hop])?;
+                sink.advance(length)?;
+            }
+            Ok(())
+        })
     }
 
     /// The most frames at the end of the window that later ones still read.

@@ -189,7 +189,7 @@ impl Engine for State {
         Ok(signals)
     }
 
-    fn wait(signals: Vec<f32>) -> Result<Vec<f32>> {
-        Ok(signals)
+    fn wait(mut signals: Vec<f32>, take: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
+        take(&mut signals)
     }
 }

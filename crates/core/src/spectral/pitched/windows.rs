@@ -105,8 +105,10 @@ impl<E: Engine> WindowSpeaker<E> {
             turns: vec![(turn + TURN_STEPS - first_step) % TURN_STEPS],
         };
         let keys = [self.key.wrapping_add(*first as u32)];
-        let signal = E::wait(self.engine.launch(Pieces { mel, keys: &keys, frames, pitch: Some(&pitch) })?)?;
-        samples.extend(&signal[(MARGIN + self.spoken - *first) * hop + pad..][..(end - self.spoken) * hop]);
+        E::wait(self.engine.launch(Pieces { mel, keys: &keys, frames, pitch: Some(&pitch) })?, |signal| {
+            samples.extend(&signal[(MARGIN + self.spoken - *first) * hop + pad..][..(end - self.spoken) * hop]);
+            Ok(())
+        })?;
         self.spoken = end;
         let forgotten = (MARGIN + end).saturating_sub(self.memory) - *first;
         mel.drain(..forgotten * mels);
