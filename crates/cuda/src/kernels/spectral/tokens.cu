@@ -224,7 +224,7 @@ template <class T, int FIXED = 0> DEVICE void mlp_backward(const Mlp<T> &mlp) {
     BOTH_PRECISIONS(extern "C" __global__ __launch_bounds__(128, 3) void, NAME, Mlp) \
     FIXED_KERNEL(NAME, 64, Mlp, 128, BLOCKS_OF_64)
 BAND_KERNELS(bins_to_tokens, 2, 2)
-BAND_KERNELS(write_taps, 3, 3)
+BAND_KERNELS(write_taps, 3, 2)
 BAND_KERNELS(read_backward, 2, 2)
 MLP_KERNELS(mlp, 4)
 MLP_KERNELS(mlp_backward, 3)
