@@ -22,6 +22,7 @@ from spectral import MARGIN, first_phases, low_precision, modulus, normalized, p
 OCTAVES = ((16, 4), (8, 8), (8, 16), (8, 32), (8, 64))  # (bands, bins in each): up to an FFT of 2,048
 TRAITS = 7  # numbers that tell the network what the recipe shows of a band
 LOWEST_PITCH, PITCHES, PER_OCTAVE = 50.0, 456, 96  # candidates, up to 1,335 Hz
+USUAL_SECONDS = 0.044  # a window that resolves the harmonics of every candidate
 VOICED = 0.12  # the salience at which the start is half pulses and half noise
 FIT_TOP, FIT_HARMONICS, FIT_REACH = 1400, 28, 2400  # a refined pitch lies within FIT_REACH / hertz candidates: 17 Hz
 
@@ -30,8 +31,8 @@ SHAPES: dict[str, dict[str, Any]] = {
     "pitched-base": dict(kind="spectral", source="pitch", rounds=2, stages=8, blocks=2, width=96),
 }
 # The further keys, at the values that paid. Rounds that see no frame ahead gain nothing.
-TUNED = dict(rounds=0, neighbours=True, unvoiced=0.04, refine=0.005)
-TUNED |= dict(band_weight=1.5, top_weight=10, steady_weight=1.5, roughness_weight=2.5)
+TUNED = dict(rounds=0, neighbours=True, unvoiced=0.04, refine=0.005, short_windows=True)
+TUNED |= dict(band_weight=1.5, top_weight=10, steady_weight=1.5, roughness_weight=2.5, shortfall=0.4)
 SHAPES["universal"] = SHAPES["pitched-base"] | TUNED | dict(stages=12, blocks=1)
 SHAPES["universal-small"] = SHAPES["pitched-small"] | TUNED | dict(width=44)
 
@@ -54,6 +55,8 @@ class Shape:
     # The sieve is biased on a lone partial, and where the mel barely resolves harmonics. Its pitch gives way to one
     # nearby whose harmonics leave less than this share of the mel unexplained. A looser fit does harm in speech.
     refine: float = 0
+    # A short window blurs a low voice's harmonics, and the sieve then takes a subharmonic or a formant. See `boost`.
+    short_windows: bool = False
 
 
 def octaves(bins: int) -> list[tuple[int, int]]:
@@ -95,10 +98,22 @@ def sieve(hertz: Tensor) -> Tensor:
     return comb / comb.clamp(min=0).norm(dim=0).clamp(min=1e-12)
 
 
+def boost(seconds: float) -> Tensor:
+    """[PITCHES]: raises each salience under a window so long to what the usual window gives.
+
+    The comb of a pitch with under two periods in the window is finer than the spectrum, and would match its aliases.
+    """
+    pitch = pitch_at(torch.arange(PITCHES).double())
+    lag = 1 / (pitch * torch.tensor([[USUAL_SECONDS], [seconds]], dtype=pitch.dtype))
+    # A Hann window's autocorrelation at the period, which is the depth of the ripple that harmonics make.
+    usual, own = (1 - lag) * (2 + (math.tau * lag).cos()) / 3 + (math.tau * lag).sin() / math.tau
+    return torch.where(pitch * seconds < 2, 0, (usual / own).clamp(min=1))
+
+
 class Transform(spectral.Transform):
     sieve: Tensor
     combs: Tensor
-    flat: Tensor
+    boost: Tensor
     low: Tensor
     pulsed: Tensor
     lifter: Tensor
@@ -114,6 +129,7 @@ class Transform(spectral.Transform):
         covered = self.basis.sum(1) > 0
         buffers = dict(
             sieve=sieve(hertz) * covered[:, None],
+            boost=boost(self.win / recipe.rate),
             combs=self.projectors(hertz),
             low=(hertz < 3000) & covered,
             pulsed=0.95 / (1 + (hertz / 4000) ** 4),
@@ -123,8 +139,6 @@ class Transform(spectral.Transform):
         )
         for name, value in buffers.items():
             self.register_buffer(name, value.float().contiguous(), persistent=False)
-        # The salience of a flat envelope, which is well above 0 where the mel leaves out the lowest bins.
-        self.register_buffer("flat", self.salience(torch.ones(self.bins))[1:-1].max(), persistent=False)
 
     def describe(self, hertz: Tensor) -> Tensor:
         """[bands, TRAITS]: each band's frequency, whether the mel covers it and how finely, and the frames' shape."""
@@ -133,7 +147,8 @@ class Transform(spectral.Transform):
         per_bin = [((hertz + 100) / 1000).log2() / 2, (basis.sum(1) > 0).double(), breadth.log2() / 2]
         edges = list(accumulate(width for bands, width in self.groups for _ in range(bands)))
         means = torch.stack([band.mean(0) for band in torch.stack(per_bin, 1).tensor_split(edges[:-1])])
-        shape = [self.win / recipe.rate / 0.044, self.win / recipe.hop / 4, recipe.n_fft / self.win, recipe.power]
+        seconds = self.win / recipe.rate
+        shape = [seconds / USUAL_SECONDS, self.win / recipe.hop / 4, recipe.n_fft / self.win, recipe.power]
         return torch.cat([means, torch.tensor(shape).log2().expand(len(means), -1)], 1)
 
     def projectors(self, hertz: Tensor) -> Tensor:
@@ -148,13 +163,18 @@ class Transform(spectral.Transform):
         ridge = 1e-3 * mels.square().sum(-1).amax(-1)[:, None, None] + 1e-12
         return mels.mT @ torch.linalg.solve(mels @ mels.mT + ridge * torch.eye(FIT_HARMONICS), mels)
 
-    def salience(self, envelope: Tensor) -> Tensor:
+    def salience(self, envelope: Tensor, boosted: bool) -> Tensor:
         root = envelope.sqrt()
-        return root / (root * self.low).norm(dim=-1, keepdim=True).clamp(min=1e-12) @ self.sieve
+        salience = root / (root * self.low).norm(dim=-1, keepdim=True).clamp(min=1e-12) @ self.sieve
+        return salience * self.boost if boosted else salience
 
-    def pitch(self, envelope: Tensor) -> tuple[Tensor, Tensor]:
+    def flat(self, boosted: bool) -> Tensor:
+        """The salience of a flat envelope, which is well above 0 where the mel leaves out the lowest bins."""
+        return self.salience(torch.ones_like(self.low), boosted)[1:-1].max()
+
+    def pitch(self, envelope: Tensor, boosted: bool = False) -> tuple[Tensor, Tensor]:
         """Hertz and salience, [B, frames]. Three frames before and one after help to choose among the peaks."""
-        salience = self.salience(envelope)
+        salience = self.salience(envelope, boosted)
         nearby = F.avg_pool1d(F.pad(F.max_pool1d(salience, 9, 1, 4).mT, (3, 1), mode="replicate"), 5, 1).mT
         around = (salience + nearby).argmax(-1, keepdim=True) + torch.arange(-4, 5, device=envelope.device)
         around = around.clamp(1, PITCHES - 2)
@@ -296,14 +316,15 @@ class Pitched(nn.Module):
         self, transform: Transform, mel: Tensor, keys: Tensor, given: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         envelope = transform.envelope(mel)
-        hertz, salience = transform.pitch(envelope)
+        hertz, salience = transform.pitch(envelope, self.shape.short_windows)
         if self.shape.refine:
             hertz = transform.refined(hertz, mel, self.shape.refine)
         pulses = transform.pulses(hertz if given is None else torch.where(given > 0, given, hertz), envelope, keys)
         share = (torch.sigmoid((salience - VOICED) / 0.03)[..., None] * transform.pulsed)[..., None]
         noise = polar(first_phases(keys, *envelope.shape[1:]).to(mel.dtype))
         if self.shape.unvoiced:
-            voiced = torch.sigmoid(4 * ((salience - transform.flat) / self.shape.unvoiced - 1))
+            flat = transform.flat(self.shape.short_windows)
+            voiced = torch.sigmoid(4 * ((salience - flat) / self.shape.unvoiced - 1))
             voiced = voiced if given is None else torch.where(given > 0, 1, voiced)
             pulses = torch.lerp(noise, pulses, voiced[..., None, None])
         spectrum = (pulses * share + noise * (1 - share)) * envelope[..., None]

@@ -13,7 +13,8 @@ from spectral_loss import COMPRESSION, KNEE, TERMS, unit_stft
 PULSE_WEIGHT, PULSE_COUPLING = 2.0, 3.0
 ROUGHNESS_WEIGHT, LEVEL_WEIGHT = 1.5, 0.5
 BANDS = 40
-KEYS = ("band_weight", "top_weight", "steady_weight", "roughness_weight")  # keys of a model that only `loss` reads
+# Keys of a model that only `loss` reads.
+KEYS = ("band_weight", "top_weight", "steady_weight", "roughness_weight", "shortfall")
 
 
 def spectrum_error(made: Tensor, real: Tensor, size: int, phase: float, knee: float, top: float) -> Tensor:
@@ -46,7 +47,7 @@ def texture(signal: Tensor, size: int, roughness_weight: float) -> Tensor:
 
 
 def band_error(
-    made: Tensor, real: Tensor, size: int, rate: int, weight: float, top: float, top_weight: float
+    made: Tensor, real: Tensor, size: int, rate: int, weight: float, top: float, top_weight: float, shortfall: float
 ) -> Tensor:
     """Compressed mean power in BANDS triangles on the mel scale. Those centred above `top` gain `top_weight`."""
     knees = rate / 2 / 700
@@ -57,7 +58,8 @@ def band_error(
     bank = bank / bank.sum(0).clamp(min=1e-12)
     powers = (unit_stft(signal, size, size // 4).square().sum(-1) @ bank for signal in (made, real))
     a, b = ((power + 1e-7) ** (COMPRESSION / 2) for power in powers)
-    return ((a - b).abs() * (weight + top_weight * (centres * spacing > math.log1p(top * knees)))).mean()
+    above = (centres * spacing > math.log1p(top * knees)).to(made.dtype)
+    return (((a - b).abs() - shortfall * above * (a - b)) * (weight + top_weight * above)).mean()
 
 
 def steady_error(made: Tensor, real: Tensor, size: int) -> Tensor:
@@ -76,6 +78,7 @@ def loss(
     top_weight: float = 0,
     steady_weight: float = 0,
     roughness_weight: float = ROUGHNESS_WEIGHT,
+    shortfall: float = 0,
 ) -> Tensor:
     """The mean over items, each at unit level, of the error between their margins.
 
@@ -85,20 +88,21 @@ def loss(
     steady_weight     of each bin's mean level. Without it the network meets the roughness term with fixed lines, one
                       in each of its bands, which stand out of noise and speech alike.
     roughness_weight  more of it makes noise rougher, and brings some of those lines back.
+    shortfall         too little roughness, or power above `fmax`, counts 1 plus this, and too much counts 1 less this.
+                      The other terms favour smooth and quiet guesses, and pull both down.
     """
     top = min(1, 2 * fmax / rate) if top_weight else 1
     cut, scale = MARGIN * hop + (n_fft - hop) // 2, 2 if rate > 32000 else 1
     made, real = made[:, cut:-cut], real[:, cut:-cut]
     level = (real.square().mean(1, keepdim=True) + 1e-6).sqrt()
     made, real = made / level, real / level
-    error = (
-        2 * (texture(made, 512 * scale, roughness_weight) - texture(real, 512 * scale, roughness_weight)).abs().mean()
-    )
+    patches = texture(made, 512 * scale, roughness_weight) - texture(real, 512 * scale, roughness_weight)
+    error = 2 * patches.abs().mean() - shortfall * patches[:, 0].mean()
     for part, weight, phase in TERMS:
         size = int(1024 * scale * part)
         error = error + weight * spectrum_error(made, real, size, phase, KNEE / scale, top)
     if band_weight or top_weight:
-        error = error + band_error(made, real, 512 * scale, rate, band_weight, top, top_weight)
+        error = error + band_error(made, real, 512 * scale, rate, band_weight, top, top_weight, shortfall)
     if steady_weight:
         error = error + steady_weight * steady_error(made, real, 512 * scale)
     return error + PULSE_WEIGHT * (pulses(made, 64 * scale) - pulses(real, 64 * scale)).abs().mean()

@@ -68,7 +68,7 @@ impl Architecture {
         [("wavenet", "wavenet-base"), ("lstm", "lstm-small"), ("spectral", "spectral-base")];
 
     /// The keys that shape no tensor, which a trained model may therefore be given anew.
-    pub const OPEN_KEYS: [&str; 11] = [
+    pub const OPEN_KEYS: [&str; 13] = [
         "model.dropout",
         "model.treble_db",
         "model.rumble_gain",
@@ -76,10 +76,12 @@ impl Architecture {
         "model.pulse_coupling",
         "model.unvoiced",
         "model.refine",
+        "model.short_windows",
         "model.band_weight",
         "model.top_weight",
         "model.steady_weight",
         "model.roughness_weight",
+        "model.shortfall",
     ];
 
     pub fn kind(&self) -> &'static str {

@@ -58,6 +58,9 @@ pub struct SpectralConfig {
     /// The pitch gives way to one nearby whose harmonics leave less than this share of the low bands unexplained.
     #[serde(default)]
     pub refine: f64,
+    /// The search for the pitch makes up for a window so short that it blurs a low voice's harmonics.
+    #[serde(default)]
+    pub short_windows: bool,
     /// Of the loss's band term, and what is added to that for the bands above the mel's top.
     #[serde(default)]
     pub band_weight: f64,
@@ -69,6 +72,10 @@ pub struct SpectralConfig {
     /// Of the roughness in the loss's texture term.
     #[serde(default = "usual_roughness_weight")]
     pub roughness_weight: f64,
+    /// Too little roughness, or too little power above the mel's top, counts 1 plus this in the loss, and too much
+    /// counts 1 less this.
+    #[serde(default)]
+    pub shortfall: f64,
 }
 
 const fn usual_roughness_weight() -> f64 {
@@ -102,10 +109,12 @@ impl SpectralConfig {
             neighbours: false,
             unvoiced: 0.0,
             refine: 0.0,
+            short_windows: false,
             band_weight: 0.0,
             top_weight: 0.0,
             steady_weight: 0.0,
             roughness_weight: usual_roughness_weight(),
+            shortfall: 0.0,
         }
     }
 
@@ -158,6 +167,7 @@ impl SpectralConfig {
         within("model.top_weight", self.top_weight, 0.0..=100.0)?;
         within("model.steady_weight", self.steady_weight, 0.0..=100.0)?;
         within("model.roughness_weight", self.roughness_weight, 0.0..=100.0)?;
+        within("model.shortfall", self.shortfall, 0.0..=1.0)?;
         self.refuse_keys_of_the_other_source()?;
         let require = |holds: bool, key: &str, value: usize, rule: &str| {
             if holds { Ok(()) } else { Err(refusal(key, value, &format!("{rule} for a spectral model"))) }
@@ -182,8 +192,8 @@ impl SpectralConfig {
                 "leave them out, or set model.source to \"none\"",
             )),
             Source::None if without_pitched_keys != *self => Err(usage(
-                "model.neighbours, unvoiced, refine, band_weight, top_weight, steady_weight and roughness_weight need \
-                 the pitch source",
+                "model.neighbours, unvoiced, refine, short_windows, band_weight, top_weight, steady_weight, \
+                 roughness_weight and shortfall need the pitch source",
                 "leave them out, or set model.source to \"pitch\"",
             )),
             _ => Ok(()),

@@ -136,6 +136,8 @@ pub struct Texture {
     pub size: usize,
     /// Roughness and level are compared in patches.
     pub roughness_weight: f32,
+    /// The roughness's error `e`, the made one's less the real one's, counts `|e| - shortfall × e`.
+    pub shortfall: f32,
     /// Of each bin's mean compressed magnitude. Without it, fixed lines would pass for roughness.
     pub steady_weight: f32,
     /// `POWER_BANDS`, or none. A mel nearly settles their power, even where it leaves the bins open.
@@ -149,6 +151,8 @@ pub struct PowerBand {
     /// Their sum is 1, unless there are none.
     pub shares: Vec<f32>,
     pub weight: f32,
+    /// As in [`Texture`].
+    pub shortfall: f32,
 }
 
 impl Texture {
@@ -162,17 +166,19 @@ impl Texture {
             let heights = places[first_bin..].iter().map(|place| 1.0 - (place - centre).abs());
             let heights: Vec<f64> = heights.take_while(|&height| height > 0.0).collect();
             let sum: f64 = heights.iter().sum();
-            let weight = config.band_weight + if centre * spacing > place(top) { config.top_weight } else { 0.0 };
+            let above = f64::from(centre * spacing > place(top));
             PowerBand {
                 first_bin,
                 shares: heights.iter().map(|own| (own / sum) as f32).collect(),
-                weight: weight as f32,
+                weight: (config.band_weight + above * config.top_weight) as f32,
+                shortfall: (above * config.shortfall) as f32,
             }
         };
         let count = if config.band_weight + config.top_weight > 0.0 { POWER_BANDS } else { 0 };
         Self {
             size,
             roughness_weight: config.roughness_weight as f32,
+            shortfall: config.shortfall as f32,
             steady_weight: config.steady_weight as f32,
             bands: (1..=count).map(|centre| band(centre as f64)).collect(),
         }

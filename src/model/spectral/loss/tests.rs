@@ -32,8 +32,14 @@ impl Case {
     /// power band has no bin.
     fn pitched() -> [Self; 5] {
         let plain = SpectralConfig::pitched(0, 1, 1, 1);
-        let further =
-            SpectralConfig { band_weight: 1.5, top_weight: 10.0, steady_weight: 2.0, roughness_weight: 3.0, ..plain };
+        let further = SpectralConfig {
+            band_weight: 1.5,
+            top_weight: 10.0,
+            steady_weight: 2.0,
+            roughness_weight: 3.0,
+            shortfall: 0.4,
+            ..plain
+        };
         [
             (plain, 22_050, 2, 2560),
             (further, 22_050, 2, 2560),

@@ -15,6 +15,8 @@ const LOW_HERTZ: f64 = 3000.0;
 const LIFTER_SECONDS: f64 = 0.0018;
 /// The window for which a stage reads the envelope unscaled.
 const USUAL_WINDOW: f32 = 1024.0;
+/// A window that resolves the harmonics of every candidate.
+const USUAL_SECONDS: f64 = 0.044;
 
 #[derive(Clone, Debug)]
 pub struct PitchedTransform {
@@ -85,7 +87,8 @@ impl PitchedTransform {
         };
         let norm = window.iter().map(|weight| weight * weight).sum::<f32>().sqrt();
         let lags = (0..n_fft).map(|lag| lag as f64 / (LIFTER_SECONDS * f64::from(rate)));
-        let sieve = sieve(&hertz, &covered);
+        let seconds = recipe.win as f64 / f64::from(rate);
+        let sieve = sieve(&hertz, &covered, |pitch| if config.short_windows { boost(pitch, seconds) } else { 1.0 });
         let is_low = |(&hertz, &covered): (&f64, &bool)| f32::from(covered && hertz < LOW_HERTZ);
         let low: Vec<f32> = hertz.iter().zip(&covered).map(is_low).collect();
         let refinement = || Refinement { combs: Combs::new(recipe, &transform), least_fit: 1.0 - config.refine as f32 };
@@ -118,7 +121,18 @@ impl PitchedTransform {
     }
 }
 
-fn sieve(hertz: &[f64], covered: &[bool]) -> Vec<f32> {
+/// Raises a pitch's salience under a window of so many `seconds` to what the usual window gives. The comb of a pitch
+/// with under two periods in the window is finer than the spectrum, and would match its aliases.
+fn boost(pitch: f64, seconds: f64) -> f64 {
+    // A Hann window's autocorrelation at the period, which is the depth of the ripple that harmonics make.
+    let ripple = |seconds: f64| {
+        let lag = (pitch * seconds).recip();
+        (1.0 - lag) * (2.0 + (TAU * lag).cos()) / 3.0 + (TAU * lag).sin() / TAU
+    };
+    if pitch * seconds < 2.0 { 0.0 } else { (ripple(USUAL_SECONDS) / ripple(seconds)).max(1.0) }
+}
+
+fn sieve(hertz: &[f64], covered: &[bool], gain: impl Fn(f64) -> f64) -> Vec<f32> {
     let rows = covered.iter().rposition(|&covered| covered).map_or(1, |last| last + 1);
     let counts: [f64; 26] = std::array::from_fn(|harmonic| f64::from(SIEVED.contains(&harmonic)));
     let tilts: Vec<f64> = hertz.iter().map(|hertz| hertz.max(40.0).sqrt().recip()).collect();
@@ -135,8 +149,9 @@ fn sieve(hertz: &[f64], covered: &[bool]) -> Vec<f32> {
         };
         let comb: Vec<f64> = hertz.iter().zip(&tilts).map_while(tooth).collect();
         let norm = comb.iter().map(|tooth| tooth.max(0.0).powi(2)).sum::<f64>().sqrt().max(1e-12);
+        let gain = gain(pitch);
         for (bin, tooth) in comb.iter().enumerate().filter(|&(bin, _)| covered[bin]) {
-            sieve[bin * PITCHES + candidate] = (tooth / norm) as f32;
+            sieve[bin * PITCHES + candidate] = (gain * tooth / norm) as f32;
         }
     }
     sieve
@@ -155,7 +170,7 @@ fn traits(recipe: &MelConfig, transform: &Transform, octaves: &[Octave], hertz: 
         [((hertz[index] + 100.0) / 1000.0).log2() / 2.0, f64::from(bin.basis[0] > 0.0), breadth.log2() / 2.0]
     };
     let [rate, n_fft, win, hop] = [recipe.rate as usize, recipe.n_fft, recipe.win, recipe.hop].map(|size| size as f64);
-    let shape = [win / rate / 0.044, win / hop / 4.0, n_fft / win, f64::from(recipe.power)].map(f64::log2);
+    let shape = [win / rate / USUAL_SECONDS, win / hop / 4.0, n_fft / win, f64::from(recipe.power)].map(f64::log2);
     let of_band = |first: usize, count: usize| {
         let bins: Vec<[f64; 3]> = (first..hertz.len().min(first + count)).map(of_bin).collect();
         let mean = |index: usize| bins.iter().map(|bin| bin[index]).sum::<f64>() / bins.len() as f64;

@@ -58,9 +58,9 @@ struct __align__(16) Compressed {
 };
 
 // A band's bins, and where its shares of them begin.
-struct __align__(16) PowerBand {
+struct PowerBand {
     int first_bin, bins, first_share;
-    float weight;
+    float weight, shortfall;
 };
 
 // A bin's two bands.
@@ -74,7 +74,7 @@ struct Texture {
     // For each patch, the gradient of each roughness and of each loudness in it. Null if the STFT has no such term.
     float2 *patches;
     int rows, columns, first_error;
-    float of_patch, roughness_weight;
+    float of_patch, roughness_weight, shortfall;
     // Null, or for each item and bin the gradient of its loudness in every frame.
     float *steady;
     int first_steady_error;
@@ -177,7 +177,8 @@ FRAME_KERNEL texture_errors(const __grid_constant__ Term term) {
     }
     for (int step = 16; step; step /= 2) roughness += __shfl_xor_sync(~0u, roughness, step), level += __shfl_xor_sync(~0u, level, step);
     if (threadIdx.x % 32) return;
-    const float2 gradient = float2{sign(roughness) * texture.roughness_weight, sign(level) * PATCH_LEVEL_WEIGHT} * (texture.of_patch / AREA);
+    const float of_roughness = (sign(roughness) - texture.shortfall) * texture.roughness_weight;
+    const float2 gradient = float2{of_roughness, sign(level) * PATCH_LEVEL_WEIGHT} * (texture.of_patch / AREA);
     texture.patches[patch] = gradient;
     term.errors[size_t(item) * term.errors_per_item + texture.first_error + own] = dot(gradient, {roughness, level});
 }
@@ -213,10 +214,11 @@ FRAME_KERNEL band_errors(const __grid_constant__ Term term) {
     float2 powers = band.bins ? float2{} : float2{1, 1};
 #pragma unroll 4
     for (int k = 0; k < band.bins; k++) powers = powers + float2{made[k].power(), real[k].power()} * texture.shares[band.first_share + k];
-    const float own = powf(powers.x, COMPRESSION / 2), difference = own - powf(powers.y, COMPRESSION / 2), weight = band.weight * texture.of_band;
-    texture.powers[index] = sign(difference) * weight * (COMPRESSION / 2) * own / powers.x;
+    const float own = powf(powers.x, COMPRESSION / 2), difference = own - powf(powers.y, COMPRESSION / 2);
+    const float slope = (sign(difference) - band.shortfall) * band.weight * texture.of_band;
+    texture.powers[index] = slope * (COMPRESSION / 2) * own / powers.x;
     const int item = frame / term.per_item, place = index - item * term.per_item * POWER_BANDS;
-    term.errors[size_t(item) * term.errors_per_item + texture.first_band_error + place] = fabsf(difference) * weight;
+    term.errors[size_t(item) * term.errors_per_item + texture.first_band_error + place] = difference * slope;
 }
 
 // The gradient of the loudness of `made`, which is bin `k` of `frame`, through its bands' powers.

@@ -11,9 +11,11 @@ pub struct TextureTerm<'a> {
     /// Of that resolution's STFT: a multiple of 64.
     pub size: usize,
     pub roughness_weight: f32,
+    pub shortfall: f32,
     pub steady_weight: f32,
-    /// Each power band's first bin, its shares of the bins from there on, and its weight. A bin is in at most two.
-    pub bands: Vec<(usize, &'a [f32], f32)>,
+    /// Each power band's first bin, its shares of the bins from there on, and its weight and shortfall. A bin is in at
+    /// most two.
+    pub bands: Vec<(usize, &'a [f32], [f32; 2])>,
 }
 
 /// `Texture` in `loss.cu`.
@@ -26,6 +28,7 @@ pub(super) struct RawTexture {
     first_error: u32,
     of_patch: f32,
     roughness_weight: f32,
+    shortfall: f32,
     steady: Address,
     first_steady_error: u32,
     of_steady: f32,
@@ -38,6 +41,7 @@ pub(super) struct RawTexture {
 pub(super) struct Texture {
     pub size: usize,
     roughness_weight: f32,
+    shortfall: f32,
     steady_weight: f32,
     /// `PowerBand`s, their shares and `BandPair`s, if there are bands.
     tables: Option<[GpuBuffer<u32>; 3]>,
@@ -82,8 +86,9 @@ impl Texture {
         let mut bands = Vec::new();
         let mut all_shares = Vec::new();
         let mut pairs = vec![[0; 4]; term.size / 2];
-        for (band, &(first_bin, shares, weight)) in term.bands.iter().enumerate() {
-            bands.extend([first_bin as u32, shares.len() as u32, all_shares.len() as u32, weight.to_bits()]);
+        for (band, &(first_bin, shares, factors)) in term.bands.iter().enumerate() {
+            bands.extend([first_bin as u32, shares.len() as u32, all_shares.len() as u32]);
+            bands.extend(factors.map(f32::to_bits));
             all_shares.extend(shares.iter().map(|share| share.to_bits()));
             for (pair, share) in pairs[first_bin..][..shares.len()].iter_mut().zip(shares) {
                 pair[band % 2] = band as u32;
@@ -91,8 +96,14 @@ impl Texture {
             }
         }
         let tables = || anyhow::Ok([gpu.upload(&bands)?, gpu.upload(&all_shares)?, gpu.upload(pairs.as_flattened())?]);
-        let TextureTerm { size, roughness_weight, steady_weight, .. } = *term;
-        Ok(Self { size, roughness_weight, steady_weight, tables: (!bands.is_empty()).then(tables).transpose()? })
+        let TextureTerm { size, roughness_weight, shortfall, steady_weight, .. } = *term;
+        Ok(Self {
+            size,
+            roughness_weight,
+            shortfall,
+            steady_weight,
+            tables: (!bands.is_empty()).then(tables).transpose()?,
+        })
     }
 
     /// For an item of so many frames.
@@ -118,6 +129,7 @@ impl Texture {
             first_error: first_error as u32,
             of_patch: scored as f32 / counts.patches() as f32,
             roughness_weight: self.roughness_weight,
+            shortfall: self.shortfall,
             steady: address(steady, counts.steady),
             first_steady_error: (first_error + counts.patches()) as u32,
             of_steady: self.steady_weight * scored as f32 / (counts.frames * self.size / 2) as f32,

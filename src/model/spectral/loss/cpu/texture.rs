@@ -34,7 +34,7 @@ struct Levels<'a, S: Simd> {
 impl<S: Simd> Levels<'_, S> {
     /// A vector is whole patches, since those have at most its frames.
     #[inline(always)]
-    fn patch_error(&mut self, roughness_weight: f32) -> f32 {
+    fn patch_error(&mut self, texture: &Texture) -> f32 {
         let Self { simd, made, real, columns, .. } = *self;
         let patches = (self.bins - 2 * ROUGHNESS_REACH) / PATCH_BINS;
         let frames = self.frames / PATCH_FRAMES * PATCH_FRAMES;
@@ -52,8 +52,8 @@ impl<S: Simd> Levels<'_, S> {
                     roughness = roughness + simd.with_sign(own, own) - simd.with_sign(theirs, theirs);
                     level = level + (made[at] - real[at]);
                 }
-                let roughness_grad =
-                    simd.with_sign(weights * simd.splat(roughness_weight), patch_sums(simd, roughness));
+                let roughness_weights = weights * simd.splat(texture.roughness_weight);
+                let roughness_grad = slope(simd, roughness_weights, texture.shortfall, patch_sums(simd, roughness));
                 let level_grad = simd.with_sign(weights * simd.splat(PATCH_LEVEL_WEIGHT), patch_sums(simd, level));
                 total = roughness_grad.mul_add(roughness, level_grad.mul_add(level, total));
                 for at in places {
@@ -108,7 +108,7 @@ impl<S: Simd> Levels<'_, S> {
                 }
                 let level = raised(simd, own, OF_POWER);
                 let error = level - raised(simd, theirs, OF_POWER);
-                let grad = simd.with_sign(weights * simd.splat(band.weight), error);
+                let grad = slope(simd, weights * simd.splat(band.weight), band.shortfall, error);
                 total = grad.mul_add(error, total);
                 // The two exponents cancel.
                 let grad = grad * level / own;
@@ -120,6 +120,12 @@ impl<S: Simd> Levels<'_, S> {
         }
         total.sum_lanes()
     }
+}
+
+/// Of `weights × (|error| - shortfall × error)`.
+#[inline(always)]
+fn slope<S: Simd>(simd: S, weights: S::Vector, shortfall: f32, error: S::Vector) -> S::Vector {
+    weights.mul_add(simd.splat(-shortfall), simd.with_sign(weights, error))
 }
 
 #[inline(always)]
@@ -180,7 +186,7 @@ impl Term for TexturedError {
             let [made, real] = [simd.vectors(made), simd.vectors(real)];
             let columns = stride / simd.lanes();
             let mut levels = Levels { simd, made, real, grads: simd.vectors_mut(grads), bins, columns, frames };
-            let mut total = levels.patch_error(texture.roughness_weight) + levels.steady_error(texture.steady_weight);
+            let mut total = levels.patch_error(texture) + levels.steady_error(texture.steady_weight);
             if !texture.bands.is_empty() {
                 total += levels.band_error(&texture.bands, simd.vectors_mut(powers).as_chunks_mut().0);
             }
