@@ -47,7 +47,7 @@ def texture(signal: Tensor, size: int, roughness_weight: float) -> Tensor:
 
 
 def band_error(
-    made: Tensor, real: Tensor, size: int, rate: int, weight: float, top: float, top_weight: float, shortfall: float
+    made: Tensor, real: Tensor, size: int, rate: int, weight: float, top: float, top_weight: float
 ) -> Tensor:
     """Compressed mean power in BANDS triangles on the mel scale. Those centred above `top` gain `top_weight`."""
     knees = rate / 2 / 700
@@ -58,8 +58,7 @@ def band_error(
     bank = bank / bank.sum(0).clamp(min=1e-12)
     powers = (unit_stft(signal, size, size // 4).square().sum(-1) @ bank for signal in (made, real))
     a, b = ((power + 1e-7) ** (COMPRESSION / 2) for power in powers)
-    above = (centres * spacing > math.log1p(top * knees)).to(made.dtype)
-    return (((a - b).abs() - shortfall * above * (a - b)) * (weight + top_weight * above)).mean()
+    return ((a - b).abs() * (weight + top_weight * (centres * spacing > math.log1p(top * knees)))).mean()
 
 
 def steady_error(made: Tensor, real: Tensor, size: int) -> Tensor:
@@ -88,8 +87,8 @@ def loss(
     steady_weight     of each bin's mean level. Without it the network meets the roughness term with fixed lines, one
                       in each of its bands, which stand out of noise and speech alike.
     roughness_weight  more of it makes noise rougher, and brings some of those lines back.
-    shortfall         too little roughness, or power above `fmax`, counts 1 plus this, and too much counts 1 less this.
-                      The other terms favour smooth and quiet guesses, and pull both down.
+    shortfall         too little roughness counts 1 plus this, and too much counts 1 less this, since the other terms
+                      favour smooth noise. The same for the power above `fmax` is met with a lattice of chirps.
     """
     top = min(1, 2 * fmax / rate) if top_weight else 1
     cut, scale = MARGIN * hop + (n_fft - hop) // 2, 2 if rate > 32000 else 1
@@ -102,7 +101,7 @@ def loss(
         size = int(1024 * scale * part)
         error = error + weight * spectrum_error(made, real, size, phase, KNEE / scale, top)
     if band_weight or top_weight:
-        error = error + band_error(made, real, 512 * scale, rate, band_weight, top, top_weight, shortfall)
+        error = error + band_error(made, real, 512 * scale, rate, band_weight, top, top_weight)
     if steady_weight:
         error = error + steady_weight * steady_error(made, real, 512 * scale)
     return error + PULSE_WEIGHT * (pulses(made, 64 * scale) - pulses(real, 64 * scale)).abs().mean()

@@ -72,8 +72,7 @@ pub struct SpectralConfig {
     /// Of the roughness in the loss's texture term.
     #[serde(default = "usual_roughness_weight")]
     pub roughness_weight: f64,
-    /// Too little roughness, or too little power above the mel's top, counts 1 plus this in the loss, and too much
-    /// counts 1 less this.
+    /// Too little roughness counts 1 plus this in the loss, and too much counts 1 less this.
     #[serde(default)]
     pub shortfall: f64,
 }

@@ -46,11 +46,7 @@ impl CudaLoss {
             roughness_weight: own.roughness_weight,
             shortfall: own.shortfall,
             steady_weight: own.steady_weight,
-            bands: own
-                .bands
-                .iter()
-                .map(|band| (band.first_bin, &band.shares[..], [band.weight, band.shortfall]))
-                .collect(),
+            bands: own.bands.iter().map(|band| (band.first_bin, &band.shares[..], band.weight)).collect(),
         });
         let kernels = LossKernels::new(gpu, spectra, pulses, terms.pulse_coupling, texture)?;
         Ok(Some(Self { terms, kernels, scratch }))

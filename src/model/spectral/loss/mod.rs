@@ -151,8 +151,6 @@ pub struct PowerBand {
     /// Their sum is 1, unless there are none.
     pub shares: Vec<f32>,
     pub weight: f32,
-    /// As in [`Texture`].
-    pub shortfall: f32,
 }
 
 impl Texture {
@@ -166,12 +164,11 @@ impl Texture {
             let heights = places[first_bin..].iter().map(|place| 1.0 - (place - centre).abs());
             let heights: Vec<f64> = heights.take_while(|&height| height > 0.0).collect();
             let sum: f64 = heights.iter().sum();
-            let above = f64::from(centre * spacing > place(top));
+            let weight = config.band_weight + if centre * spacing > place(top) { config.top_weight } else { 0.0 };
             PowerBand {
                 first_bin,
                 shares: heights.iter().map(|own| (own / sum) as f32).collect(),
-                weight: (config.band_weight + above * config.top_weight) as f32,
-                shortfall: (above * config.shortfall) as f32,
+                weight: weight as f32,
             }
         };
         let count = if config.band_weight + config.top_weight > 0.0 { POWER_BANDS } else { 0 };

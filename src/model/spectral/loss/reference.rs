@@ -3,7 +3,7 @@
 use anyhow::Result;
 use melwave_core::spectral::constants::*;
 
-use super::{Loss, PowerBand, Resolution, Signals, Terms, Texture, WantedGradient, unit_window};
+use super::{Loss, Resolution, Signals, Terms, Texture, WantedGradient, unit_window};
 use crate::device::{Buffer, Device};
 use crate::model::autograd::gradients;
 use crate::model::spectral::forward::Analysis;
@@ -77,12 +77,7 @@ fn texture_error(texture: &Texture, spectra: [&Complex; 2], frames: usize) -> Te
     }
     let bank = error.constant(&[texture.bands.len(), texture.size / 2], &texture.bank());
     let [made, real] = spectra.map(|spectrum| (bank.matmul(&spectrum.power()) + BIN_EPSILON).powf(COMPRESSION / 2.0));
-    let column = |of: fn(&PowerBand) -> f32| error.column(texture.bands.iter().map(of));
-    (leaning(made - real, column(|band| band.shortfall)) * column(|band| band.weight)).mean(3).mean(2) + error
-}
-
-fn leaning(error: Tensor, shortfalls: Tensor) -> Tensor {
-    error.abs() - error * shortfalls
+    ((made - real).abs() * error.column(texture.bands.iter().map(|band| band.weight))).mean(3).mean(2) + error
 }
 
 fn patch_error(texture: &Texture, levels: [Tensor; 2], frames: usize) -> Tensor {
@@ -96,8 +91,7 @@ fn patch_error(texture: &Texture, levels: [Tensor; 2], frames: usize) -> Tensor 
     let whole = (made - real).trim(2, [0, bins % PATCH_BINS]).trim(3, [0, frames % PATCH_FRAMES]);
     let over_bins = whole.reshape(&[0, -1, PATCH_BINS as i64, (frames - frames % PATCH_FRAMES) as i64]).mean(2);
     let patches = over_bins.reshape(&[0, 1, -1, PATCH_FRAMES as i64]).mean(3).reshape(&[0, 1, 2, -1]);
-    let shortfalls = patches.column([texture.shortfall, 0.0]);
-    leaning(patches, shortfalls).mean(3).mean(2) * 2.0
+    (patches.abs() - &patches * patches.column([texture.shortfall, 0.0])).mean(3).mean(2) * 2.0
 }
 
 fn spectrum_error(term: &Resolution, made: &Complex, real: &Complex) -> Tensor {

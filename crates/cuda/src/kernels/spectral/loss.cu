@@ -58,9 +58,9 @@ struct __align__(16) Compressed {
 };
 
 // A band's bins, and where its shares of them begin.
-struct PowerBand {
+struct __align__(16) PowerBand {
     int first_bin, bins, first_share;
-    float weight, shortfall;
+    float weight;
 };
 
 // A bin's two bands.
@@ -214,11 +214,10 @@ FRAME_KERNEL band_errors(const __grid_constant__ Term term) {
     float2 powers = band.bins ? float2{} : float2{1, 1};
 #pragma unroll 4
     for (int k = 0; k < band.bins; k++) powers = powers + float2{made[k].power(), real[k].power()} * texture.shares[band.first_share + k];
-    const float own = powf(powers.x, COMPRESSION / 2), difference = own - powf(powers.y, COMPRESSION / 2);
-    const float slope = (sign(difference) - band.shortfall) * band.weight * texture.of_band;
-    texture.powers[index] = slope * (COMPRESSION / 2) * own / powers.x;
+    const float own = powf(powers.x, COMPRESSION / 2), difference = own - powf(powers.y, COMPRESSION / 2), weight = band.weight * texture.of_band;
+    texture.powers[index] = sign(difference) * weight * (COMPRESSION / 2) * own / powers.x;
     const int item = frame / term.per_item, place = index - item * term.per_item * POWER_BANDS;
-    term.errors[size_t(item) * term.errors_per_item + texture.first_band_error + place] = difference * slope;
+    term.errors[size_t(item) * term.errors_per_item + texture.first_band_error + place] = fabsf(difference) * weight;
 }
 
 // The gradient of the loudness of `made`, which is bin `k` of `frame`, through its bands' powers.

@@ -13,9 +13,8 @@ pub struct TextureTerm<'a> {
     pub roughness_weight: f32,
     pub shortfall: f32,
     pub steady_weight: f32,
-    /// Each power band's first bin, its shares of the bins from there on, and its weight and shortfall. A bin is in at
-    /// most two.
-    pub bands: Vec<(usize, &'a [f32], [f32; 2])>,
+    /// Each power band's first bin, its shares of the bins from there on, and its weight. A bin is in at most two.
+    pub bands: Vec<(usize, &'a [f32], f32)>,
 }
 
 /// `Texture` in `loss.cu`.
@@ -86,9 +85,8 @@ impl Texture {
         let mut bands = Vec::new();
         let mut all_shares = Vec::new();
         let mut pairs = vec![[0; 4]; term.size / 2];
-        for (band, &(first_bin, shares, factors)) in term.bands.iter().enumerate() {
-            bands.extend([first_bin as u32, shares.len() as u32, all_shares.len() as u32]);
-            bands.extend(factors.map(f32::to_bits));
+        for (band, &(first_bin, shares, weight)) in term.bands.iter().enumerate() {
+            bands.extend([first_bin as u32, shares.len() as u32, all_shares.len() as u32, weight.to_bits()]);
             all_shares.extend(shares.iter().map(|share| share.to_bits()));
             for (pair, share) in pairs[first_bin..][..shares.len()].iter_mut().zip(shares) {
                 pair[band % 2] = band as u32;

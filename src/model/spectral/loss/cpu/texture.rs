@@ -52,8 +52,9 @@ impl<S: Simd> Levels<'_, S> {
                     roughness = roughness + simd.with_sign(own, own) - simd.with_sign(theirs, theirs);
                     level = level + (made[at] - real[at]);
                 }
-                let roughness_weights = weights * simd.splat(texture.roughness_weight);
-                let roughness_grad = slope(simd, roughness_weights, texture.shortfall, patch_sums(simd, roughness));
+                let slope =
+                    simd.with_sign(simd.splat(1.0), patch_sums(simd, roughness)) - simd.splat(texture.shortfall);
+                let roughness_grad = slope * weights * simd.splat(texture.roughness_weight);
                 let level_grad = simd.with_sign(weights * simd.splat(PATCH_LEVEL_WEIGHT), patch_sums(simd, level));
                 total = roughness_grad.mul_add(roughness, level_grad.mul_add(level, total));
                 for at in places {
@@ -108,7 +109,7 @@ impl<S: Simd> Levels<'_, S> {
                 }
                 let level = raised(simd, own, OF_POWER);
                 let error = level - raised(simd, theirs, OF_POWER);
-                let grad = slope(simd, weights * simd.splat(band.weight), band.shortfall, error);
+                let grad = simd.with_sign(weights * simd.splat(band.weight), error);
                 total = grad.mul_add(error, total);
                 // The two exponents cancel.
                 let grad = grad * level / own;
@@ -120,12 +121,6 @@ impl<S: Simd> Levels<'_, S> {
         }
         total.sum_lanes()
     }
-}
-
-/// Of `weights × (|error| - shortfall × error)`.
-#[inline(always)]
-fn slope<S: Simd>(simd: S, weights: S::Vector, shortfall: f32, error: S::Vector) -> S::Vector {
-    weights.mul_add(simd.splat(-shortfall), simd.with_sign(weights, error))
 }
 
 #[inline(always)]
