@@ -49,16 +49,16 @@ def texture(signal: Tensor, size: int, roughness_weight: float) -> Tensor:
 def band_error(
     made: Tensor, real: Tensor, size: int, rate: int, weight: float, top: float, top_weight: float
 ) -> Tensor:
-    """Compressed mean power in BANDS triangles on the mel scale. Those centred above `top` gain `top_weight`."""
+    """Compressed mean power in BANDS triangles on the mel scale: in each frame, and above `top` in the whole item."""
     knees = rate / 2 / 700
     place = (torch.arange(size // 2, device=made.device, dtype=made.dtype) * (knees / (size // 2))).log1p()
     centres = torch.arange(1, BANDS + 1, device=made.device, dtype=made.dtype)
     spacing = math.log1p(knees) / (BANDS + 1)
     bank = (1 - (place[:, None] / spacing - centres).abs()).clamp(min=0)
     bank = bank / bank.sum(0).clamp(min=1e-12)
-    powers = (unit_stft(signal, size, size // 4).square().sum(-1) @ bank for signal in (made, real))
-    a, b = ((power + 1e-7) ** (COMPRESSION / 2) for power in powers)
-    return ((a - b).abs() * (weight + top_weight * (centres * spacing > math.log1p(top * knees)))).mean()
+    powers = torch.stack([unit_stft(signal, size, size // 4).square().sum(-1) @ bank for signal in (made, real)]) + 1e-7
+    in_frames, in_item = ((own ** (COMPRESSION / 2)).diff(dim=0).abs() for own in (powers, powers.mean(2)))
+    return weight * in_frames.mean() + top_weight * (in_item * (centres * spacing > math.log1p(top * knees))).mean()
 
 
 def steady_error(made: Tensor, real: Tensor, size: int) -> Tensor:
@@ -82,8 +82,9 @@ def loss(
     """The mean over items, each at unit level, of the error between their margins.
 
     band_weight       of band powers at half the window, which a mel nearly settles even where it leaves bins open.
-    top_weight        added for the bands above `fmax`, where the phase steps are then left out: against phases that
-                      cannot be known, silence is the best guess.
+    top_weight        of the bands above `fmax`, over the whole item: one frame's best guess is a median, which lies
+                      below the mean. The phase steps are then left out there: against phases that cannot be known,
+                      silence is the best guess.
     steady_weight     of each bin's mean level. Without it the network meets the roughness term with fixed lines, one
                       in each of its bands, which stand out of noise and speech alike.
     roughness_weight  more of it makes noise rougher, and brings some of those lines back.

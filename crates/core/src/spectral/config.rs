@@ -61,7 +61,7 @@ pub struct SpectralConfig {
     /// The search for the pitch makes up for a window so short that it blurs a low voice's harmonics.
     #[serde(default)]
     pub short_windows: bool,
-    /// Of the loss's band term, and what is added to that for the bands above the mel's top.
+    /// Of the power in bands: in each frame, and above the mel's top in the whole item.
     #[serde(default)]
     pub band_weight: f64,
     #[serde(default)]

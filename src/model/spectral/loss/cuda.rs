@@ -46,7 +46,8 @@ impl CudaLoss {
             roughness_weight: own.roughness_weight,
             shortfall: own.shortfall,
             steady_weight: own.steady_weight,
-            bands: own.bands.iter().map(|band| (band.first_bin, &band.shares[..], band.weight)).collect(),
+            band_weight: own.band_weight,
+            bands: own.bands.iter().map(|band| (band.first_bin, &band.shares[..], band.top_weight)).collect(),
         });
         let kernels = LossKernels::new(gpu, spectra, pulses, terms.pulse_coupling, texture)?;
         Ok(Some(Self { terms, kernels, scratch }))

@@ -140,17 +140,21 @@ pub struct Texture {
     pub shortfall: f32,
     /// Of each bin's mean compressed magnitude. Without it, fixed lines would pass for roughness.
     pub steady_weight: f32,
-    /// `POWER_BANDS`, or none. A mel nearly settles their power, even where it leaves the bins open.
+    /// Of each band's power in each frame. A mel nearly settles that, even where it leaves the bins open.
+    pub band_weight: f32,
+    /// `POWER_BANDS`, or none.
     pub bands: Vec<PowerBand>,
 }
 
-/// A triangle on the mel scale, whose compressed mean power is compared in each frame. Only neighbours overlap.
+/// A triangle on the mel scale, whose compressed mean power is compared. Only neighbours overlap.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PowerBand {
     pub first_bin: usize,
     /// Their sum is 1, unless there are none.
     pub shares: Vec<f32>,
-    pub weight: f32,
+    /// Of its power over the whole item, and 0 under the mel's top. The best guess for one frame is a median, which
+    /// lies below the mean.
+    pub top_weight: f32,
 }
 
 impl Texture {
@@ -164,11 +168,10 @@ impl Texture {
             let heights = places[first_bin..].iter().map(|place| 1.0 - (place - centre).abs());
             let heights: Vec<f64> = heights.take_while(|&height| height > 0.0).collect();
             let sum: f64 = heights.iter().sum();
-            let weight = config.band_weight + if centre * spacing > place(top) { config.top_weight } else { 0.0 };
             PowerBand {
                 first_bin,
                 shares: heights.iter().map(|own| (own / sum) as f32).collect(),
-                weight: weight as f32,
+                top_weight: if centre * spacing > place(top) { config.top_weight as f32 } else { 0.0 },
             }
         };
         let count = if config.band_weight + config.top_weight > 0.0 { POWER_BANDS } else { 0 };
@@ -177,6 +180,7 @@ impl Texture {
             roughness_weight: config.roughness_weight as f32,
             shortfall: config.shortfall as f32,
             steady_weight: config.steady_weight as f32,
+            band_weight: config.band_weight as f32,
             bands: (1..=count).map(|centre| band(centre as f64)).collect(),
         }
     }

@@ -76,8 +76,11 @@ fn texture_error(texture: &Texture, spectra: [&Complex; 2], frames: usize) -> Te
         return error;
     }
     let bank = error.constant(&[texture.bands.len(), texture.size / 2], &texture.bank());
-    let [made, real] = spectra.map(|spectrum| (bank.matmul(&spectrum.power()) + BIN_EPSILON).powf(COMPRESSION / 2.0));
-    ((made - real).abs() * error.column(texture.bands.iter().map(|band| band.weight))).mean(3).mean(2) + error
+    let powers = spectra.map(|spectrum| bank.matmul(&spectrum.power()) + BIN_EPSILON);
+    let distance = |[made, real]: &[Tensor; 2]| (made.powf(COMPRESSION / 2.0) - real.powf(COMPRESSION / 2.0)).abs();
+    let top_weights = error.column(texture.bands.iter().map(|band| band.top_weight));
+    let top = distance(&powers.each_ref().map(|power| power.mean(3))) * top_weights;
+    (distance(&powers).mean(3) * texture.band_weight + top).mean(2) + error
 }
 
 fn patch_error(texture: &Texture, levels: [Tensor; 2], frames: usize) -> Tensor {

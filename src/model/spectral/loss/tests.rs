@@ -28,9 +28,9 @@ impl Case {
         Self { terms: Terms::new(&config, &recipe(n_fft, hop)), items, scored }
     }
 
-    /// The shortest items at both scales, and one with frames left over from its patches. At the last rate the lowest
-    /// power band has no bin.
-    fn pitched() -> [Self; 5] {
+    /// The shortest items at both scales, one with frames left over from its patches, and one with more than a CUDA
+    /// block has threads. At the last rate the lowest power band has no bin.
+    fn pitched() -> [Self; 6] {
         let plain = SpectralConfig::pitched(0, 1, 1, 1);
         let further = SpectralConfig {
             band_weight: 1.5,
@@ -44,6 +44,7 @@ impl Case {
             (plain, 22_050, 2, 2560),
             (further, 22_050, 2, 2560),
             (further, 16_000, 1, 3999),
+            (further, 22_050, 1, 33_500),
             (plain, 44_100, 1, 5120),
             (further, 384_000, 1, 5120),
         ]

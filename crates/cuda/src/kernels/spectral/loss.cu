@@ -4,13 +4,14 @@
 constexpr int SUM_THREADS = 1024;
 
 // Every thread gets the sum over the block.
-DEVICE float block_sum(float value) {
-    __shared__ float warps[SUM_THREADS / 32];
+template <int THREADS = SUM_THREADS> DEVICE float block_sum(float value) {
+    __shared__ float warps[THREADS / 32];
     for (int step = 16; step; step /= 2) value += __shfl_xor_sync(~0u, value, step);
+    __syncthreads();  // an earlier call may still be reading
     if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
     __syncthreads();
-    value = warps[threadIdx.x % 32];
-    for (int step = 16; step; step /= 2) value += __shfl_xor_sync(~0u, value, step);
+    value = warps[threadIdx.x % (THREADS / 32)];
+    for (int step = THREADS / 64; step; step /= 2) value += __shfl_xor_sync(~0u, value, step);
     return value;
 }
 
@@ -60,7 +61,7 @@ struct __align__(16) Compressed {
 // A band's bins, and where its shares of them begin.
 struct __align__(16) PowerBand {
     int first_bin, bins, first_share;
-    float weight;
+    float top_weight;
 };
 
 // A bin's two bands.
@@ -85,7 +86,7 @@ struct Texture {
     const float *shares;
     const BandPair *pairs;
     int first_band_error;
-    float of_band;
+    float of_band, band_weight;
 };
 
 // One STFT of the loss, over `count` frames: `per_item` in each item.
@@ -202,22 +203,35 @@ FRAME_KERNEL steady_errors(const __grid_constant__ Term term) {
     term.errors[size_t(item) * term.errors_per_item + texture.first_steady_error + k] = fabsf(sum) * texture.of_steady;
 }
 
-// A thread writes one of `powers`, and its error.
+// The gradient of the made power, and the error.
+DEVICE float2 power_error(float2 powers, float weight) {
+    const float own = powf(powers.x, COMPRESSION / 2), difference = own - powf(powers.y, COMPRESSION / 2);
+    return float2{sign(difference) * (COMPRESSION / 2) * own / powers.x, fabsf(difference)} * weight;
+}
+
+// A block writes the `powers` of one band of one item, and their errors. Each frame takes a share of their mean's.
 FRAME_KERNEL band_errors(const __grid_constant__ Term term) {
     const Texture &texture = term.texture;
-    const int index = blockIdx.x * FRAME_THREADS + threadIdx.x, frame = index / POWER_BANDS, bins = term.fft.size / 2;
+    const int item = blockIdx.y, bins = term.fft.size / 2;
     wait_for_previous_kernel();
-    if (frame >= term.count) return;
-    const PowerBand band = texture.bands[index % POWER_BANDS];
-    const Compressed *made = term.spectra + size_t(frame) * bins + band.first_bin, *real = made + size_t(term.count) * bins;
-    // Each power holds its epsilon already, and the shares add up to 1.
-    float2 powers = band.bins ? float2{} : float2{1, 1};
+    const PowerBand band = texture.bands[blockIdx.x];
+    float *gradients = texture.powers + size_t(item) * term.per_item * POWER_BANDS + blockIdx.x;
+    float *errors = term.errors + size_t(item) * term.errors_per_item + texture.first_band_error + blockIdx.x;
+    float2 sums = {};
+    for (int time = threadIdx.x; time < term.per_item; time += FRAME_THREADS) {
+        const Compressed *made = term.spectra + (size_t(item) * term.per_item + time) * bins + band.first_bin, *real = made + size_t(term.count) * bins;
+        // Each power holds its epsilon already, and the shares add up to 1.
+        float2 powers = band.bins ? float2{} : float2{1, 1};
 #pragma unroll 4
-    for (int k = 0; k < band.bins; k++) powers = powers + float2{made[k].power(), real[k].power()} * texture.shares[band.first_share + k];
-    const float own = powf(powers.x, COMPRESSION / 2), difference = own - powf(powers.y, COMPRESSION / 2), weight = band.weight * texture.of_band;
-    texture.powers[index] = sign(difference) * weight * (COMPRESSION / 2) * own / powers.x;
-    const int item = frame / term.per_item, place = index - item * term.per_item * POWER_BANDS;
-    term.errors[size_t(item) * term.errors_per_item + texture.first_band_error + place] = fabsf(difference) * weight;
+        for (int k = 0; k < band.bins; k++) powers = powers + float2{made[k].power(), real[k].power()} * texture.shares[band.first_share + k];
+        const float2 own = power_error(powers, texture.band_weight * texture.of_band);
+        gradients[time * POWER_BANDS] = own.x, errors[time * POWER_BANDS] = own.y, sums = sums + powers;
+    }
+    if (band.top_weight == 0) return;
+    sums = {block_sum<FRAME_THREADS>(sums.x), block_sum<FRAME_THREADS>(sums.y)};
+    const float2 shared = power_error(sums * (1.0f / term.per_item), band.top_weight * texture.of_band);
+    for (int time = threadIdx.x; time < term.per_item; time += FRAME_THREADS)
+        gradients[time * POWER_BANDS] += shared.x, errors[time * POWER_BANDS] += shared.y;
 }
 
 // The gradient of the loudness of `made`, which is bin `k` of `frame`, through its bands' powers.

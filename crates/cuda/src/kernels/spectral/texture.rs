@@ -13,7 +13,8 @@ pub struct TextureTerm<'a> {
     pub roughness_weight: f32,
     pub shortfall: f32,
     pub steady_weight: f32,
-    /// Each power band's first bin, its shares of the bins from there on, and its weight. A bin is in at most two.
+    pub band_weight: f32,
+    /// Each power band's first bin, its shares of the bins from there on, and its mean's weight. A bin is in at most two.
     pub bands: Vec<(usize, &'a [f32], f32)>,
 }
 
@@ -35,6 +36,7 @@ pub(super) struct RawTexture {
     tables: [Address; 3],
     first_band_error: u32,
     of_band: f32,
+    band_weight: f32,
 }
 
 pub(super) struct Texture {
@@ -42,6 +44,7 @@ pub(super) struct Texture {
     roughness_weight: f32,
     shortfall: f32,
     steady_weight: f32,
+    band_weight: f32,
     /// `PowerBand`s, their shares and `BandPair`s, if there are bands.
     tables: Option<[GpuBuffer<u32>; 3]>,
 }
@@ -74,7 +77,7 @@ impl Counts {
         [
             ("texture_errors", grid((items * self.patches()).div_ceil(FRAME_THREADS / 32), 1, FRAME_THREADS)),
             ("steady_errors", grid(self.steady / 32, items, FRAME_THREADS)),
-            ("band_errors", grid((items * self.powers).div_ceil(FRAME_THREADS), 1, FRAME_THREADS)),
+            ("band_errors", grid(self.powers / self.frames, items, FRAME_THREADS)),
         ]
     }
 }
@@ -94,12 +97,13 @@ impl Texture {
             }
         }
         let tables = || anyhow::Ok([gpu.upload(&bands)?, gpu.upload(&all_shares)?, gpu.upload(pairs.as_flattened())?]);
-        let TextureTerm { size, roughness_weight, shortfall, steady_weight, .. } = *term;
+        let TextureTerm { size, roughness_weight, shortfall, steady_weight, band_weight, .. } = *term;
         Ok(Self {
             size,
             roughness_weight,
             shortfall,
             steady_weight,
+            band_weight,
             tables: (!bands.is_empty()).then(tables).transpose()?,
         })
     }
@@ -135,6 +139,7 @@ impl Texture {
             tables: self.tables.as_ref().map_or([0; 3], |tables| tables.each_ref().map(|table| table.ptr().0)),
             first_band_error: (first_error + counts.patches() + counts.steady) as u32,
             of_band: scored as f32 / (counts.frames * POWER_BANDS) as f32,
+            band_weight: self.band_weight,
         }
     }
 }

@@ -91,7 +91,7 @@ impl<S: Simd> Levels<'_, S> {
 
     /// A band's shares add up to 1, so its mean of the bins' powers has their epsilon too. `powers` is scratch.
     #[inline(always)]
-    fn band_error(&mut self, bands: &[PowerBand], powers: &mut [[S::Vector; 2]]) -> f32 {
+    fn band_error(&mut self, bands: &[PowerBand], weight: f32, powers: &mut [[S::Vector; 2]]) -> f32 {
         let Self { simd, made, real, columns, frames, .. } = *self;
         let mut total = simd.splat(0.0);
         for column in 0..frames.div_ceil(S::LANES) {
@@ -99,7 +99,8 @@ impl<S: Simd> Levels<'_, S> {
                 let at = bin * columns + column;
                 *powers = [raised(simd, made[at], OF_POWER.recip()), raised(simd, real[at], OF_POWER.recip())];
             }
-            let weights = simd.first_lanes(frames - column * S::LANES) / simd.splat((frames * bands.len()) as f32);
+            let weights =
+                simd.first_lanes(frames - column * S::LANES) * simd.splat(weight / (frames * bands.len()) as f32);
             for band in bands.iter().filter(|band| !band.shares.is_empty()) {
                 let bins = (band.first_bin..).zip(&band.shares);
                 let [mut own, mut theirs] = [simd.splat(0.0); 2];
@@ -109,7 +110,7 @@ impl<S: Simd> Levels<'_, S> {
                 }
                 let level = raised(simd, own, OF_POWER);
                 let error = level - raised(simd, theirs, OF_POWER);
-                let grad = simd.with_sign(weights * simd.splat(band.weight), error);
+                let grad = simd.with_sign(weights, error);
                 total = grad.mul_add(error, total);
                 // The two exponents cancel.
                 let grad = grad * level / own;
@@ -120,6 +121,35 @@ impl<S: Simd> Levels<'_, S> {
             }
         }
         total.sum_lanes()
+    }
+
+    #[inline(always)]
+    fn top_error(&mut self, bands: &[PowerBand]) -> f32 {
+        let Self { simd, made, real, columns, frames, .. } = *self;
+        let mut total = 0.0;
+        for band in bands.iter().filter(|band| band.top_weight > 0.0 && !band.shares.is_empty()) {
+            let places = (band.first_bin..).zip(&band.shares).flat_map(|(bin, &share)| {
+                (0..frames.div_ceil(S::LANES))
+                    .map(move |column| (bin * columns + column, column, share / frames as f32))
+            });
+            let [mut own, mut theirs] = [simd.splat(0.0); 2];
+            for (at, column, share) in places.clone() {
+                let shares = simd.first_lanes(frames - column * S::LANES) * simd.splat(share);
+                own = raised(simd, made[at], OF_POWER.recip()).mul_add(shares, own);
+                theirs = raised(simd, real[at], OF_POWER.recip()).mul_add(shares, theirs);
+            }
+            let [own, theirs] = [simd.splat(own.sum_lanes()), simd.splat(theirs.sum_lanes())];
+            let level = raised(simd, own, OF_POWER);
+            let error = level - raised(simd, theirs, OF_POWER);
+            let grad = simd.with_sign(simd.splat(band.top_weight / bands.len() as f32), error);
+            total += (grad * error).sum_lanes() / S::LANES as f32;
+            let grad = grad * level / own;
+            for (at, _, share) in places {
+                let slope = raised(simd, made[at], OF_POWER.recip() - 1.0);
+                self.grads[at] = slope.mul_add(grad * simd.splat(share), self.grads[at]);
+            }
+        }
+        total
     }
 }
 
@@ -183,7 +213,9 @@ impl Term for TexturedError {
             let mut levels = Levels { simd, made, real, grads: simd.vectors_mut(grads), bins, columns, frames };
             let mut total = levels.patch_error(texture) + levels.steady_error(texture.steady_weight);
             if !texture.bands.is_empty() {
-                total += levels.band_error(&texture.bands, simd.vectors_mut(powers).as_chunks_mut().0);
+                let powers = simd.vectors_mut(powers).as_chunks_mut().0;
+                total +=
+                    levels.band_error(&texture.bands, texture.band_weight, powers) + levels.top_error(&texture.bands);
             }
             total
         }));
