@@ -31,8 +31,8 @@ SHAPES: dict[str, dict[str, Any]] = {
     "pitched-base": dict(kind="spectral", source="pitch", rounds=2, stages=8, blocks=2, width=96),
 }
 # The further keys, at the values that paid. Rounds that see no frame ahead gain nothing.
-TUNED = dict(rounds=0, neighbours=True, unvoiced=0.04, refine=0.005)
-TUNED |= dict(band_weight=1.5, top_weight=10, steady_weight=1.5, roughness_weight=2.5)
+TUNED = dict(rounds=0, neighbours=True, unvoiced=0.04, refine=0.005, short_windows=True)
+TUNED |= dict(band_weight=1.5, top_weight=10, steady_weight=1.5, roughness_weight=2.5, shortfall=0.3)
 SHAPES["universal"] = SHAPES["pitched-base"] | TUNED | dict(stages=12, blocks=1)
 SHAPES["universal-small"] = SHAPES["pitched-small"] | TUNED | dict(width=44)
 

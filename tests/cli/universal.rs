@@ -207,9 +207,9 @@ fn each_scores_as_the_card_says() {
     let card = std::fs::read_to_string(in_checkout("models/README.md")).unwrap();
     for voice in VOICES {
         let table = card.split_once(&format!("| `{voice}` | Recipe |")).unwrap().1;
-        let words = [voice, "../shared/speech", "--rows", "0", "2", "4", "9"];
+        let words = [voice, "../shared/speech", "--rows", "0", "2", "4", "8", "9"];
         let rows = python("scripts/score_voice.py", words);
-        assert_eq!(rows.lines().count(), 4, "{rows}");
+        assert_eq!(rows.lines().count(), 5, "{rows}");
         for row in rows.lines() {
             let name: String = row.split_inclusive('|').take(3).collect();
             let stated = table.lines().find(|line| line.starts_with(&name)).expect(row);
