@@ -1,7 +1,9 @@
 //! The terms that compare sums of one resolution's compressed magnitudes, with their gradients: patches, each bin's mean,
 //! and the power in bands. They share that resolution's spectra, so all of an item is one job.
 
-use melwave_core::spectral::constants::{COMPRESSION, PATCH_BINS, PATCH_FRAMES, PATCH_LEVEL_WEIGHT, ROUGHNESS_REACH};
+use melwave_core::spectral::constants::{
+    COMPRESSION, PATCH_BINS, PATCH_FRAMES, PATCH_LEVEL_WEIGHT, POWER_BANDS, ROUGHNESS_REACH,
+};
 use melwave_core::spectral::cpu::strips::Cut;
 use melwave_kernels::Isa;
 use melwave_kernels::simd::{MOST_LANES, Simd, Vector, dispatch_f32};
@@ -94,63 +96,63 @@ impl<S: Simd> Levels<'_, S> {
     fn band_error(&mut self, bands: &[PowerBand], weight: f32, powers: &mut [[S::Vector; 2]]) -> f32 {
         let Self { simd, made, real, columns, frames, .. } = *self;
         let mut total = simd.splat(0.0);
+        let mut sums = [[simd.splat(0.0); 2]; POWER_BANDS];
         for column in 0..frames.div_ceil(S::LANES) {
             for (bin, powers) in powers.iter_mut().enumerate() {
                 let at = bin * columns + column;
                 *powers = [raised(simd, made[at], OF_POWER.recip()), raised(simd, real[at], OF_POWER.recip())];
             }
-            let weights =
-                simd.first_lanes(frames - column * S::LANES) * simd.splat(weight / (frames * bands.len()) as f32);
-            for band in bands.iter().filter(|band| !band.shares.is_empty()) {
+            let lanes = simd.first_lanes(frames - column * S::LANES);
+            let weights = lanes * simd.splat(weight / (frames * bands.len()) as f32);
+            for (band, sums) in bands.iter().zip(&mut sums).filter(|(band, _)| !band.shares.is_empty()) {
                 let bins = (band.first_bin..).zip(&band.shares);
                 let [mut own, mut theirs] = [simd.splat(0.0); 2];
                 for (bin, &share) in bins.clone() {
                     own = powers[bin][0].mul_add(simd.splat(share), own);
                     theirs = powers[bin][1].mul_add(simd.splat(share), theirs);
                 }
-                let level = raised(simd, own, OF_POWER);
-                let error = level - raised(simd, theirs, OF_POWER);
-                let grad = simd.with_sign(weights, error);
-                total = grad.mul_add(error, total);
-                // The two exponents cancel.
-                let grad = grad * level / own;
+                *sums = [own.mul_add(lanes, sums[0]), theirs.mul_add(lanes, sums[1])];
+                let [grad, error] = power_error(simd, [own, theirs], weights);
+                total = total + error;
                 for (bin, &share) in bins {
                     let at = bin * columns + column;
                     self.grads[at] = (grad * simd.splat(share)).mul_add(powers[bin][0] / made[at], self.grads[at]);
                 }
             }
         }
-        total.sum_lanes()
+        total.sum_lanes() + self.top_error(bands, &sums)
     }
 
+    /// The lanes of `sums` add up to each band's made and real power over all frames.
     #[inline(always)]
-    fn top_error(&mut self, bands: &[PowerBand]) -> f32 {
-        let Self { simd, made, real, columns, frames, .. } = *self;
-        let mut total = 0.0;
-        for band in bands.iter().filter(|band| band.top_weight > 0.0 && !band.shares.is_empty()) {
-            let places = (band.first_bin..).zip(&band.shares).flat_map(|(bin, &share)| {
-                (0..frames.div_ceil(S::LANES))
-                    .map(move |column| (bin * columns + column, column, share / frames as f32))
-            });
-            let [mut own, mut theirs] = [simd.splat(0.0); 2];
-            for (at, column, share) in places.clone() {
-                let shares = simd.first_lanes(frames - column * S::LANES) * simd.splat(share);
-                own = raised(simd, made[at], OF_POWER.recip()).mul_add(shares, own);
-                theirs = raised(simd, real[at], OF_POWER.recip()).mul_add(shares, theirs);
-            }
-            let [own, theirs] = [simd.splat(own.sum_lanes()), simd.splat(theirs.sum_lanes())];
-            let level = raised(simd, own, OF_POWER);
-            let error = level - raised(simd, theirs, OF_POWER);
-            let grad = simd.with_sign(simd.splat(band.top_weight / bands.len() as f32), error);
-            total += (grad * error).sum_lanes() / S::LANES as f32;
-            let grad = grad * level / own;
-            for (at, _, share) in places {
-                let slope = raised(simd, made[at], OF_POWER.recip() - 1.0);
-                self.grads[at] = slope.mul_add(grad * simd.splat(share), self.grads[at]);
+    fn top_error(&mut self, bands: &[PowerBand], sums: &[[S::Vector; 2]]) -> f32 {
+        let Self { simd, made, columns, frames, .. } = *self;
+        let per_frame = (frames as f32).recip();
+        let mut total = simd.splat(0.0);
+        for (band, sums) in bands.iter().zip(sums).filter(|(band, _)| band.top_weight > 0.0 && !band.shares.is_empty())
+        {
+            let means = [simd.splat(sums[0].sum_lanes() * per_frame), simd.splat(sums[1].sum_lanes() * per_frame)];
+            let [grad, error] = power_error(simd, means, simd.splat(band.top_weight / bands.len() as f32));
+            total = total + error;
+            for (bin, &share) in (band.first_bin..).zip(&band.shares) {
+                for column in 0..frames.div_ceil(S::LANES) {
+                    let at = bin * columns + column;
+                    let slope = raised(simd, made[at], OF_POWER.recip() - 1.0);
+                    self.grads[at] = slope.mul_add(grad * simd.splat(share * per_frame), self.grads[at]);
+                }
             }
         }
-        total
+        total.sum_lanes() / S::LANES as f32
     }
+}
+
+/// The gradient of the made power, and the error. The gradient lacks the exponent, which that of the powers cancels.
+#[inline(always)]
+fn power_error<S: Simd>(simd: S, [own, theirs]: [S::Vector; 2], weights: S::Vector) -> [S::Vector; 2] {
+    let level = raised(simd, own, OF_POWER);
+    let error = level - raised(simd, theirs, OF_POWER);
+    let grad = simd.with_sign(weights, error);
+    [grad * level / own, grad * error]
 }
 
 #[inline(always)]
@@ -214,8 +216,7 @@ impl Term for TexturedError {
             let mut total = levels.patch_error(texture) + levels.steady_error(texture.steady_weight);
             if !texture.bands.is_empty() {
                 let powers = simd.vectors_mut(powers).as_chunks_mut().0;
-                total +=
-                    levels.band_error(&texture.bands, texture.band_weight, powers) + levels.top_error(&texture.bands);
+                total += levels.band_error(&texture.bands, texture.band_weight, powers);
             }
             total
         }));
