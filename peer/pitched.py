@@ -23,6 +23,7 @@ OCTAVES = ((16, 4), (8, 8), (8, 16), (8, 32), (8, 64))  # (bands, bins in each):
 TRAITS = 7  # numbers that tell the network what the recipe shows of a band
 LOWEST_PITCH, PITCHES, PER_OCTAVE = 50.0, 456, 96  # candidates, up to 1,335 Hz
 USUAL_SECONDS = 0.044  # a window that resolves the harmonics of every candidate
+UNDER_PITCH = 0.15  # with `fundamental`, the depth of the sieve under its first peak
 VOICED = 0.12  # the salience at which the start is half pulses and half noise
 FIT_TOP, FIT_HARMONICS, FIT_REACH = 1400, 28, 2400  # a refined pitch lies within FIT_REACH / hertz candidates: 17 Hz
 
@@ -57,6 +58,9 @@ class Shape:
     refine: float = 0
     # A short window blurs a low voice's harmonics, and the sieve then takes a subharmonic or a formant. See `boost`.
     short_windows: bool = False
+    # A formant that holds one strong harmonic is taken for the pitch, unless what lies under a candidate counts
+    # against it. That favours subharmonics, so the sieve then has all harmonics and the troughs between them.
+    fundamental: bool = False
 
 
 def octaves(bins: int) -> list[tuple[int, int]]:
@@ -86,14 +90,17 @@ def envelope_slopes(envelope: Tensor) -> Tensor:
     return torch.stack([level[:, 2:, 1:-1] - level[:, :-2, 1:-1], level[:, 1:-1, 2:] - level[:, 1:-1, :-2]], -1).tanh()
 
 
-def sieve(hertz: Tensor) -> Tensor:
+def sieve(hertz: Tensor, fundamental: bool) -> Tensor:
     """[bins, PITCHES]: peaks at a pitch's first and prime harmonics, so that its subharmonics score low."""
     pitch = pitch_at(torch.arange(PITCHES).double())
     harmonic = hertz[:, None] / pitch
     counts = torch.zeros(int(harmonic.max()) + 2).double()
-    counts[[n for n in (1, 2, 3, 5, 7, 11, 13, 17, 19, 23) if n < len(counts)]] = 1
+    sieved = range(1, 24) if fundamental else (1, 2, 3, 5, 7, 11, 13, 17, 19, 23)
+    counts[[n for n in sieved if n < len(counts)]] = 1
     wave, below = (2 * math.pi * harmonic).cos(), harmonic.long()
     comb = wave * torch.where(wave > 0, counts[harmonic.round().long()], (counts[below] + counts[below + 1]) / 2)
+    if fundamental:
+        comb = comb - UNDER_PITCH * ((hertz[:, None] > LOWEST_PITCH) & (harmonic < 0.75)).double()
     comb = comb * hertz.clamp(min=40)[:, None] ** -0.5 / (1 + (hertz[:, None] / (900 + 4 * pitch)) ** 4)
     return comb / comb.clamp(min=0).norm(dim=0).clamp(min=1e-12)
 
@@ -111,7 +118,7 @@ def boost(seconds: float) -> Tensor:
 
 
 class Transform(spectral.Transform):
-    sieve: Tensor
+    sieves: Tensor
     combs: Tensor
     boost: Tensor
     low: Tensor
@@ -128,7 +135,7 @@ class Transform(spectral.Transform):
         lag = torch.arange(recipe.n_fft) / (0.0018 * recipe.rate)  # shorter than any period, so it keeps only formants
         covered = self.basis.sum(1) > 0
         buffers = dict(
-            sieve=sieve(hertz) * covered[:, None],
+            sieves=torch.stack([sieve(hertz, False), sieve(hertz, True)]) * covered[:, None],
             boost=boost(self.win / recipe.rate),
             combs=self.projectors(hertz),
             low=(hertz < 3000) & covered,
@@ -163,18 +170,18 @@ class Transform(spectral.Transform):
         ridge = 1e-3 * mels.square().sum(-1).amax(-1)[:, None, None] + 1e-12
         return mels.mT @ torch.linalg.solve(mels @ mels.mT + ridge * torch.eye(FIT_HARMONICS), mels)
 
-    def salience(self, envelope: Tensor, boosted: bool) -> Tensor:
-        root = envelope.sqrt()
-        salience = root / (root * self.low).norm(dim=-1, keepdim=True).clamp(min=1e-12) @ self.sieve
-        return salience * self.boost if boosted else salience
+    def salience(self, envelope: Tensor, shape: Shape) -> Tensor:
+        root, table = envelope.sqrt(), self.sieves[int(shape.fundamental)]
+        salience = root / (root * self.low).norm(dim=-1, keepdim=True).clamp(min=1e-12) @ table
+        return salience * self.boost if shape.short_windows else salience
 
-    def flat(self, boosted: bool) -> Tensor:
+    def flat(self, shape: Shape) -> Tensor:
         """The salience of a flat envelope, which is well above 0 where the mel leaves out the lowest bins."""
-        return self.salience(torch.ones_like(self.low), boosted)[1:-1].max()
+        return self.salience(torch.ones_like(self.low), shape)[1:-1].max()
 
-    def pitch(self, envelope: Tensor, boosted: bool = False) -> tuple[Tensor, Tensor]:
+    def pitch(self, envelope: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
         """Hertz and salience, [B, frames]. Three frames before and one after help to choose among the peaks."""
-        salience = self.salience(envelope, boosted)
+        salience = self.salience(envelope, shape)
         nearby = F.avg_pool1d(F.pad(F.max_pool1d(salience, 9, 1, 4).mT, (3, 1), mode="replicate"), 5, 1).mT
         around = (salience + nearby).argmax(-1, keepdim=True) + torch.arange(-4, 5, device=envelope.device)
         around = around.clamp(1, PITCHES - 2)
@@ -316,14 +323,14 @@ class Pitched(nn.Module):
         self, transform: Transform, mel: Tensor, keys: Tensor, given: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         envelope = transform.envelope(mel)
-        hertz, salience = transform.pitch(envelope, self.shape.short_windows)
+        hertz, salience = transform.pitch(envelope, self.shape)
         if self.shape.refine:
             hertz = transform.refined(hertz, mel, self.shape.refine)
         pulses = transform.pulses(hertz if given is None else torch.where(given > 0, given, hertz), envelope, keys)
         share = (torch.sigmoid((salience - VOICED) / 0.03)[..., None] * transform.pulsed)[..., None]
         noise = polar(first_phases(keys, *envelope.shape[1:]).to(mel.dtype))
         if self.shape.unvoiced:
-            flat = transform.flat(self.shape.short_windows)
+            flat = transform.flat(self.shape)
             voiced = torch.sigmoid(4 * ((salience - flat) / self.shape.unvoiced - 1))
             voiced = voiced if given is None else torch.where(given > 0, 1, voiced)
             pulses = torch.lerp(noise, pulses, voiced[..., None, None])

@@ -29,9 +29,9 @@ def found_pitch(model: pitched.Pitched, transform: Any) -> dict[str, torch.Tenso
     sound = 0.2 * torch.sin(2 * torch.pi * 131 / recipe.rate * time) * (time < 9 * recipe.hop)
     mel = transform.mel(sound[None] + 1e-3 * torch.randn(len(time)))
     envelope = transform.envelope(mel)
-    hertz, salience = transform.pitch(envelope, model.shape.short_windows)
+    hertz, salience = transform.pitch(envelope, model.shape)
     assert (transform.refined(hertz, mel, model.shape.refine) != hertz).any()
-    assert (salience - transform.flat(model.shape.short_windows) < model.shape.unvoiced).any()
+    assert (salience - transform.flat(model.shape) < model.shape.unvoiced).any()
     return dict(found_mel=mel[0].log(), found_spoken=model.speak(transform, mel[0].log().T, SEED))
 
 
@@ -80,6 +80,6 @@ if __name__ == "__main__":
     write("pitched", odd, 26, SHAPE | dict(source="pitch", width=3))
     torch.manual_seed(1)
     further = SHAPE | dict(source="pitch", rounds=0, blocks=1, width=3)
-    further |= dict(neighbours=True, unvoiced=0.1, refine=0.005, short_windows=True)
+    further |= dict(neighbours=True, unvoiced=0.1, refine=0.005, short_windows=True, fundamental=True)
     weights = dict(band_weight=1.5, top_weight=10.0, steady_weight=1.5, roughness_weight=2.0, shortfall=0.4)
     write("pitched-further", odd | dict(mels=40, fmax=6010.0), 26, further, **weights)

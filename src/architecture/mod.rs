@@ -68,7 +68,7 @@ impl Architecture {
         [("wavenet", "wavenet-base"), ("lstm", "lstm-small"), ("spectral", "spectral-base")];
 
     /// The keys that shape no tensor, which a trained model may therefore be given anew.
-    pub const OPEN_KEYS: [&str; 13] = [
+    pub const OPEN_KEYS: [&str; 14] = [
         "model.dropout",
         "model.treble_db",
         "model.rumble_gain",
@@ -77,6 +77,7 @@ impl Architecture {
         "model.unvoiced",
         "model.refine",
         "model.short_windows",
+        "model.fundamental",
         "model.band_weight",
         "model.top_weight",
         "model.steady_weight",

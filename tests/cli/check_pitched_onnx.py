@@ -66,9 +66,10 @@ def main(folder: Path, model: str, clip: str, keys: str) -> dict[str, object]:
     transform = AtPitch(recipe)
     transform.hertz = torch.tensor(found[0, 0])
     linear = transform.linear(F.pad(torch.tensor(mel)[None], (MARGIN, MARGIN), mode="replicate").mT)
-    signal = pitched_synth.load(model)(transform, linear, torch.zeros(1, dtype=torch.long))
+    voice = pitched_synth.load(model)
+    signal = voice(transform, linear, torch.zeros(1, dtype=torch.long))
     expected = signal[0, MARGIN * recipe.hop + recipe.pad :][: audio.shape[1]].numpy()
-    _, salience = transform.pitch(transform.envelope(linear))
+    _, salience = transform.pitch(transform.envelope(linear), voice.shape)
     cents = (1200 * (transform.hertz / transform.found).log2()).abs()[salience > pitched.VOICED]
 
     mel[:, 50:53] = 0

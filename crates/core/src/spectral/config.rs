@@ -61,6 +61,9 @@ pub struct SpectralConfig {
     /// The search for the pitch makes up for a window so short that it blurs a low voice's harmonics.
     #[serde(default)]
     pub short_windows: bool,
+    /// What lies under a candidate for the pitch counts against it, so that a formant is not taken for the pitch.
+    #[serde(default)]
+    pub fundamental: bool,
     /// Of the power in bands: in each frame, and above the mel's top in the whole item.
     #[serde(default)]
     pub band_weight: f64,
@@ -109,6 +112,7 @@ impl SpectralConfig {
             unvoiced: 0.0,
             refine: 0.0,
             short_windows: false,
+            fundamental: false,
             band_weight: 0.0,
             top_weight: 0.0,
             steady_weight: 0.0,
@@ -191,8 +195,8 @@ impl SpectralConfig {
                 "leave them out, or set model.source to \"none\"",
             )),
             Source::None if without_pitched_keys != *self => Err(usage(
-                "model.neighbours, unvoiced, refine, short_windows, band_weight, top_weight, steady_weight, \
-                 roughness_weight and shortfall need the pitch source",
+                "model.neighbours, unvoiced, refine, short_windows, fundamental, band_weight, top_weight, \
+                 steady_weight, roughness_weight and shortfall need the pitch source",
                 "leave them out, or set model.source to \"pitch\"",
             )),
             _ => Ok(()),

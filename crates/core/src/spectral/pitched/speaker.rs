@@ -306,6 +306,27 @@ mod tests {
         Ok(())
     }
 
+    #[test]
+    fn with_fundamental_a_formant_is_not_taken_for_the_pitch() -> Result<()> {
+        let recipe = MelConfig::named("whisper").unwrap();
+        // A vowel at 125 Hz, whose fourth harmonic stands out.
+        let sample = |at: usize| -> f32 {
+            let angle = std::f32::consts::TAU * 125.0 * at as f32 / recipe.rate as f32;
+            let size = |harmonic: f32| if harmonic == 4.0 { 0.36 } else { 0.03 } / harmonic.sqrt();
+            (1..16u8).map(f32::from).map(|harmonic| size(harmonic) * (angle * harmonic).sin()).sum()
+        };
+        let mel = unpadded_mel(&recipe, &Vec::from_iter((0..4096).map(sample)));
+        for (fundamental, expected) in [(false, 500.0), (true, 125.0)] {
+            let mut speaker =
+                speaker(SpectralConfig { short_windows: true, fundamental, ..PLAIN }, &recipe, Isa::best());
+            speaker.push(mel[..].into(), false)?;
+            let sequence = &speaker.stream.sequence;
+            let hertz = sequence.pitch(sequence.received() - 2).hertz;
+            assert!((hertz / expected - 1.0).abs() < 0.01, "{hertz} Hz, not {expected}");
+        }
+        Ok(())
+    }
+
     /// A vowel's frames come again and again. A drift of the turn, or of anything that is kept, would move its harmonics.
     #[test]
     #[ignore = "slow"]

@@ -4,11 +4,14 @@ use std::f64::consts::{PI, TAU};
 
 use super::{Combs, candidate_hertz};
 use crate::mel::MelConfig;
-use crate::spectral::constants::{PITCHES, SALIENCE_EPSILON, TRAITS, UNVOICED_SLOPE};
+use crate::spectral::constants::{LOWEST_PITCH, PITCHES, SALIENCE_EPSILON, TRAITS, UNVOICED_SLOPE};
 use crate::spectral::{Octave, SpectralConfig, Transform};
 
 /// The harmonics at which the sieve has peaks. With only the first and the primes, a pitch's subharmonics score low.
 const SIEVED: [usize; 10] = [1, 2, 3, 5, 7, 11, 13, 17, 19, 23];
+/// With `fundamental`, the depth of the sieve under its first peak. That favours subharmonics, so it then has peaks at
+/// all harmonics up to the last of `SIEVED`, and the troughs between them.
+const UNDER_PITCH: f64 = 0.15;
 /// The salience is relative to the level below so many hertz.
 const LOW_HERTZ: f64 = 3000.0;
 /// Shorter than any period, so that a pulse rings only with the formants.
@@ -88,7 +91,8 @@ impl PitchedTransform {
         let norm = window.iter().map(|weight| weight * weight).sum::<f32>().sqrt();
         let lags = (0..n_fft).map(|lag| lag as f64 / (LIFTER_SECONDS * f64::from(rate)));
         let seconds = recipe.win as f64 / f64::from(rate);
-        let sieve = sieve(&hertz, &covered, |pitch| if config.short_windows { boost(pitch, seconds) } else { 1.0 });
+        let gain = |pitch| if config.short_windows { boost(pitch, seconds) } else { 1.0 };
+        let sieve = sieve(&hertz, &covered, config.fundamental, gain);
         let is_low = |(&hertz, &covered): (&f64, &bool)| f32::from(covered && hertz < LOW_HERTZ);
         let low: Vec<f32> = hertz.iter().zip(&covered).map(is_low).collect();
         let refinement = || Refinement { combs: Combs::new(recipe, &transform), least_fit: 1.0 - config.refine as f32 };
@@ -132,9 +136,10 @@ fn boost(pitch: f64, seconds: f64) -> f64 {
     if pitch * seconds < 2.0 { 0.0 } else { (ripple(USUAL_SECONDS) / ripple(seconds)).max(1.0) }
 }
 
-fn sieve(hertz: &[f64], covered: &[bool], gain: impl Fn(f64) -> f64) -> Vec<f32> {
+fn sieve(hertz: &[f64], covered: &[bool], fundamental: bool, gain: impl Fn(f64) -> f64) -> Vec<f32> {
     let rows = covered.iter().rposition(|&covered| covered).map_or(1, |last| last + 1);
-    let counts: [f64; 26] = std::array::from_fn(|harmonic| f64::from(SIEVED.contains(&harmonic)));
+    let is_sieved = |harmonic| SIEVED.contains(&harmonic) || fundamental && (1..=23).contains(&harmonic);
+    let counts: [f64; 26] = std::array::from_fn(|harmonic| f64::from(is_sieved(harmonic)));
     let tilts: Vec<f64> = hertz.iter().map(|hertz| hertz.max(40.0).sqrt().recip()).collect();
     let mut sieve = vec![0.0; rows * PITCHES];
     for candidate in 0..PITCHES {
@@ -145,7 +150,9 @@ fn sieve(hertz: &[f64], covered: &[bool], gain: impl Fn(f64) -> f64) -> Vec<f32>
             let around = counts.get(below..below + 2)?;
             let wave = (TAU * harmonic).cos();
             let count = if wave > 0.0 { counts[harmonic.round() as usize] } else { (around[0] + around[1]) / 2.0 };
-            Some(wave * count * tilt / (1.0 + (hertz / (900.0 + 4.0 * pitch)).powi(4)))
+            let is_under = fundamental && *hertz > f64::from(LOWEST_PITCH) && harmonic < 0.75;
+            let tooth = wave * count - UNDER_PITCH * f64::from(is_under);
+            Some(tooth * tilt / (1.0 + (hertz / (900.0 + 4.0 * pitch)).powi(4)))
         };
         let comb: Vec<f64> = hertz.iter().zip(&tilts).map_while(tooth).collect();
         let norm = comb.iter().map(|tooth| tooth.max(0.0).powi(2)).sum::<f64>().sqrt().max(1e-12);
