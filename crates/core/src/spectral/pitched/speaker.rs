@@ -282,6 +282,14 @@ mod tests {
         }
     }
 
+    fn vowel_mel(recipe: &MelConfig, hertz: f32, harmonics: u8, size: fn(f32) -> f32) -> Vec<f32> {
+        let sample = |at: usize| -> f32 {
+            let angle = std::f32::consts::TAU * hertz * at as f32 / recipe.rate as f32;
+            (1..=harmonics).map(f32::from).map(|harmonic| size(harmonic) * (angle * harmonic).sin()).sum()
+        };
+        unpadded_mel(recipe, &Vec::from_iter((0..4096).map(sample)))
+    }
+
     #[test]
     fn the_pitch_of_a_vowel_is_found_unless_one_is_given() -> Result<()> {
         let recipe = MelConfig::default();
@@ -290,11 +298,7 @@ mod tests {
             [(PLAIN, 110.0, 15), (FURTHER, 187.0, 15), (PLAIN, 440.0, 15), (FURTHER, 90.0, 1)]
         {
             let mut speaker = speaker(config, &recipe, Isa::best());
-            let sample = |at: usize| -> f32 {
-                let angle = std::f32::consts::TAU * hertz * at as f32 / recipe.rate as f32;
-                (1..=harmonics).map(|harmonic| 0.1 * (angle * harmonic as f32).sin() / harmonic as f32).sum()
-            };
-            let mel = unpadded_mel(&recipe, &Vec::from_iter((0..4096).map(sample)));
+            let mel = vowel_mel(&recipe, hertz, harmonics, |harmonic| 0.1 / harmonic);
             for (given, expected) in [(0.0, hertz), (95.0, 95.0)] {
                 speaker.push(Frames { mel: &mel, pitch: Some(&vec![given; mel.len() / recipe.mels]) }, false)?;
                 let sequence = &speaker.stream.sequence;
@@ -309,13 +313,8 @@ mod tests {
     #[test]
     fn with_fundamental_a_formant_is_not_taken_for_the_pitch() -> Result<()> {
         let recipe = MelConfig::named("whisper").unwrap();
-        // A vowel at 125 Hz, whose fourth harmonic stands out.
-        let sample = |at: usize| -> f32 {
-            let angle = std::f32::consts::TAU * 125.0 * at as f32 / recipe.rate as f32;
-            let size = |harmonic: f32| if harmonic == 4.0 { 0.36 } else { 0.03 } / harmonic.sqrt();
-            (1..16u8).map(f32::from).map(|harmonic| size(harmonic) * (angle * harmonic).sin()).sum()
-        };
-        let mel = unpadded_mel(&recipe, &Vec::from_iter((0..4096).map(sample)));
+        // The fourth harmonic stands out.
+        let mel = vowel_mel(&recipe, 125.0, 15, |harmonic| if harmonic == 4.0 { 0.36 } else { 0.03 } / harmonic.sqrt());
         for (fundamental, expected) in [(false, 500.0), (true, 125.0)] {
             let mut speaker =
                 speaker(SpectralConfig { short_windows: true, fundamental, ..PLAIN }, &recipe, Isa::best());
